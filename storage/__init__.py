@@ -1,0 +1,1 @@
+"""The bottom layer: what is stored, and the store that keeps it. Not public API."""

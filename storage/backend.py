@@ -1,0 +1,30 @@
+"""What a store needs of the place where its bytes live."""
+
+from collections.abc import Iterator, Mapping
+from typing import Protocol, Self, TypeAlias
+
+Batch: TypeAlias = Mapping[bytes, bytes | None]  # None deletes the key
+
+
+class Backend(Protocol):
+    """An ordered map of bytes with atomic, durable batches. One thread uses it at a time."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def scan(
+        self, start: bytes, stop: bytes, *, reverse: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """The records with `start <= key < stop`. A commit ends the iterator's life."""
+
+    def commit(self, batch: Batch) -> None:
+        """Apply all of `batch` or none. After `StorageError` either may be true."""
+
+    def begin_copy(self, destination: str | None) -> Self:
+        """An empty backend, to become a backup at `destination` or, with None, to replace this."""
+
+    def finish_copy(self, copy: Self) -> None:
+        """Put a filled copy in its place, atomically."""
+
+    def abandon_copy(self, copy: Self) -> None: ...
+
+    def close(self) -> None: ...

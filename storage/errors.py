@@ -1,0 +1,13 @@
+"""The root of Perdure's errors, and those that the store raises."""
+
+
+class PerdureError(Exception):
+    """The base of every error that Perdure defines."""
+
+
+class StorageError(PerdureError):
+    """The store could not be written. The call is not known to have happened: repeat it."""
+
+
+class CorruptStore(PerdureError):
+    """The store is damaged, or was written in a format that this release cannot read."""

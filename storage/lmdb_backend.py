@@ -1,0 +1,219 @@
+"""The backend on disk: one LMDB file, with a checksum over each record's key and value."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+from zlib import crc32
+
+import lmdb
+
+from perdure.storage.backend import Batch
+from perdure.storage.directory import Directory, writing
+from perdure.storage.errors import StorageError
+
+LARGEST_MAP = 2**40  # address space only; a map cannot safely grow once open
+SMALLEST_MAP = 2**26
+# After a crash a store up to this size is verified whole, in well under a second.
+QUICK_TO_VERIFY = 16 * 2**20
+
+
+class LmdbBackend:
+    """The caller must be the directory's only user: LMDB's own locking is off."""
+
+    def __init__(self, directory: Directory, file: Path) -> None:
+        self._directory = directory
+        self._is_draft = file == directory.draft
+        self._map(file)
+
+    @classmethod
+    def open(cls, directory: Directory) -> Self:
+        """Open the store in `directory`, which is created if there is none."""
+        with writing(directory.path):
+            directory.draft.unlink(missing_ok=True)
+            if not directory.holds_store():
+                cls(directory, directory.draft).close()
+                directory.adopt_draft()
+            directory.check_format()
+            backend = cls(directory, directory.data)
+            try:
+                backend._check_on_opening()
+                directory.write_format()
+                directory.break_seal()
+            except BaseException:
+                backend._env.close()
+                raise
+        return backend
+
+    def get(self, key: bytes) -> bytes | None:
+        try:
+            cursor = self._cursor or self._begin_reading()
+            found = cursor.set_range(key)
+            if found:
+                next_key, record = cursor.item()
+                value = self._checked(next_key, record)
+                if next_key == key:
+                    return value
+            self._prove_gap(cursor, key, found)
+        except lmdb.Error as error:
+            raise self._directory.damaged(str(error)) from error
+        return None
+
+    def scan(
+        self, start: bytes, stop: bytes, *, reverse: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
+        try:
+            cursor = self._reader().cursor()
+            edge = stop if reverse else start
+            more = self._prove_gap(cursor, edge, cursor.set_range(edge))
+            if not reverse:
+                more = cursor.set_range(start)
+            while more:
+                key, record = cursor.item()
+                value = self._checked(key, record)
+                if not start <= key < stop:
+                    return
+                yield key, value
+                more = cursor.prev() if reverse else cursor.next()
+        except lmdb.Error as error:
+            raise self._directory.damaged(str(error)) from error
+
+    def commit(self, batch: Batch) -> None:
+        self._end_reading()
+        puts = [
+            (key, crc32(value, crc32(key)).to_bytes(4) + value)
+            for key, value in batch.items()
+            if value is not None
+        ]
+        try:
+            with self._env.begin(write=True) as transaction:
+                if len(puts) < len(batch):
+                    for key, value in batch.items():
+                        if value is None:
+                            transaction.delete(key)
+                transaction.cursor().putmulti(puts)
+        except lmdb.Error as error:
+            raise StorageError(
+                f"cannot commit to {self._directory.path} ({error}); check the disk's free space"
+            ) from error
+
+    def begin_copy(self, destination: str | None) -> Self:
+        directory = self._directory if destination is None else Directory(destination)
+        if destination is not None:
+            directory.create()
+            if any(directory.path.iterdir()):
+                raise ValueError(f"{directory.path} is not empty; back up into a new directory")
+        return type(self)(directory, directory.draft)
+
+    def finish_copy(self, copy: Self) -> None:
+        copy.close()
+        with writing(copy._directory.path):
+            if copy._directory is not self._directory:
+                copy._directory.adopt_draft()
+                return
+            self._end_reading()
+            self._env.close()
+            try:
+                self._directory.adopt_draft()
+            finally:
+                self._map(self._directory.data)
+
+    def abandon_copy(self, copy: Self) -> None:
+        copy.close()
+        with contextlib.suppress(OSError):
+            copy._directory.draft.unlink()
+
+    def close(self) -> None:
+        self._end_reading()
+        last_commit = None if self._is_draft else self._env.info()["last_txnid"]
+        self._env.close()
+        if last_commit is not None:
+            self._directory.seal(last_commit)
+
+    def verify(self) -> int:
+        """Check every page and every checksum, and count the records."""
+        # A walk in pure Python comes first, since LMDB answers a broken page with a signal.
+        from lmdb.verify import VerifyError, verify
+
+        try:
+            problems = verify(str(self._directory.data), subdir=False)
+        except VerifyError as error:
+            problems = [str(error)]
+        if problems:
+            raise self._directory.damaged(problems[0])
+        return sum(1 for _ in self.scan(b"\x00", b"\xff"))
+
+    def _check_on_opening(self) -> None:
+        """Verify the file if there is cause to doubt it, or if that is cheap after a crash."""
+        info, size = self._env.info(), self._directory.data.stat().st_size
+        seal = self._directory.read_seal()
+        if seal is None:
+            # A healthy file can be short too, so shortness is only a reason to look.
+            short = size < (info["last_pgno"] + 1) * self._env.stat()["psize"]
+            doubtful = short or size <= QUICK_TO_VERIFY
+        else:
+            last_commit, untouched = seal
+            if last_commit != info["last_txnid"]:
+                raise self._directory.damaged("its last commit is not the one it was closed with")
+            doubtful = not untouched
+        if doubtful and info["last_txnid"]:
+            self.verify()
+
+    def _map(self, file: Path) -> None:
+        self._transaction: lmdb.Transaction | None = None
+        self._cursor: lmdb.Cursor | None = None
+        map_size = LARGEST_MAP
+        while True:
+            try:
+                self._env = lmdb.open(
+                    str(file),
+                    map_size=map_size,
+                    subdir=False,
+                    lock=False,
+                    mode=0o700,
+                    lib_version=0,  # lmdb bundles two file formats that cannot read each other
+                )
+                return
+            except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.VersionMismatchError) as error:
+                raise self._directory.damaged(str(error)) from error
+            except lmdb.Error as error:
+                if not isinstance(error, lmdb.MemoryError) or map_size <= SMALLEST_MAP:
+                    raise StorageError(f"cannot open {file}: {error}") from error
+                map_size //= 2  # `ulimit -v`, or many stores in one process
+
+    def _reader(self) -> lmdb.Transaction:
+        if self._transaction is None:
+            self._transaction = self._env.begin()
+        return self._transaction
+
+    def _begin_reading(self) -> lmdb.Cursor:
+        self._cursor = self._reader().cursor()
+        return self._cursor
+
+    def _end_reading(self) -> None:
+        if self._transaction is not None:
+            self._transaction.abort()
+            self._transaction = self._cursor = None
+
+    def _checked(self, key: bytes, record: bytes) -> bytes:
+        value = record[4:]
+        if crc32(value, crc32(key)).to_bytes(4) != record[:4]:
+            raise self._directory.damaged("a record does not match its checksum")
+        return value
+
+    def _prove_gap(self, cursor: lmdb.Cursor, key: bytes, has_next: bool) -> bool:
+        """Check that the search for `key` ended between two sound neighbours.
+
+        A record whose key was damaged would otherwise just seem absent. The cursor moves from
+        the record after the gap to the one before it; the result says whether there is one.
+        """
+        misled = False
+        if has_next:
+            misled = cursor.key() < key
+        has_previous = cursor.prev() if has_next else cursor.last()
+        if has_previous:
+            self._checked(*cursor.item())
+            misled = misled or cursor.key() >= key
+        if misled:
+            raise self._directory.damaged("its keys are out of order")
+        return has_previous

@@ -1,0 +1,96 @@
+"""Keeps the indexes and counts in step with the runs' records."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+
+from perdure.storage.events import RunStatus
+from perdure.storage.records import SHARED_SPACE, RunRecord
+from perdure.storage.store import Store
+from perdure.storage.table import instant, last_number, u64
+
+ALL_SPACES = b""
+
+_STATUS_PREFIX = {
+    (status, active): f"{status}{'+' if active else '-'}".encode()
+    for status in RunStatus
+    for active in (False, True)
+}
+
+
+def add_run(store: Store, record: RunRecord) -> None:
+    key = u64(record.number)
+    store.ids.put(record.id.encode(), record.number)
+    if record.space != SHARED_SPACE:
+        store.by_space.put(u64(record.space) + key, True)
+    store.runs.put(key, record)
+    _list(store, key, record, True)
+    _recount(store, record.space, None, record.status)
+
+
+def update_run(store: Store, old: RunRecord, new: RunRecord) -> None:
+    key = u64(new.number)
+    store.runs.put(key, new)
+    _list(store, key, old, None)
+    _list(store, key, new, True)
+    if old.status is not new.status:
+        _recount(store, new.space, old.status, new.status)
+
+
+def remove_run(store: Store, record: RunRecord, *, counted: bool = True) -> None:
+    """Make a run unreachable. What it owns goes to the trash, to be deleted in batches."""
+    key = u64(record.number)
+    if store.ids.get(record.id.encode()) == record.number:  # else a newer run has taken the id
+        store.ids.delete(record.id.encode())
+    store.by_space.delete(u64(record.space) + key)
+    store.runs.delete(key)
+    _list(store, key, record, None)
+    if counted:
+        _recount(store, record.space, record.status, None)
+    store.trash.put(key, True)
+
+
+def forget_counts(store: Store, space: int) -> int:
+    """Take an erased space's runs out of the totals, and say how many they were."""
+    gone = store.counts.get(u64(space)) or {}
+    totals = store.counts.get(ALL_SPACES) or {}
+    store.counts.put(ALL_SPACES, {s: count - gone.get(s, 0) for s, count in totals.items()})
+    store.counts.delete(u64(space))
+    return sum(gone.values())
+
+
+def is_erased(store: Store, record: RunRecord) -> bool:
+    return record.space != SHARED_SPACE and store.erased.get(u64(record.space)) is not None
+
+
+def numbers_with_status(
+    store: Store, statuses: Iterable[RunStatus], *, before: int | None, only_active: bool = False
+) -> Iterator[int]:
+    """The runs with one of `statuses`, newest first."""
+    prefixes = [
+        _STATUS_PREFIX[status, active]
+        for status in statuses
+        for active in ((True,) if only_active else (True, False))
+    ]
+    scans = [
+        store.by_status.scan(p, after=None if before is None else p + u64(before), reverse=True)
+        for p in prefixes
+    ]
+    return heapq.merge(*((last_number(key) for key, _ in scan) for scan in scans), reverse=True)
+
+
+def _list(store: Store, key: bytes, record: RunRecord, entry: bool | None) -> None:
+    store.by_status.put(_STATUS_PREFIX[record.status, record.active] + key, entry)
+    if record.wake_at is not None:
+        store.timers.put(instant(record.wake_at) + key, entry)
+    if record.closed_at is not None:
+        store.closed.put(instant(record.closed_at) + key, entry)
+
+
+def _recount(store: Store, space: int, old: RunStatus | None, new: RunStatus | None) -> None:
+    for key in (ALL_SPACES,) if space == SHARED_SPACE else (ALL_SPACES, u64(space)):
+        counts = dict(store.counts.get(key) or ())
+        if old is not None:
+            counts[old] -= 1
+        if new is not None:
+            counts[new] = counts.get(new, 0) + 1
+        store.counts.put(key, counts)

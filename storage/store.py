@@ -1,0 +1,118 @@
+"""The store: every table, and the one commit that covers them all."""
+
+from enum import Enum
+from typing import Any
+
+from perdure.storage.backend import Backend
+from perdure.storage.copy import LiveCopy
+from perdure.storage.events import RunEvent
+from perdure.storage.graph import PackedGraph
+from perdure.storage.purge_events import PurgeEvent
+from perdure.storage.records import Account, Emission, Hooks, RunRecord, ScheduleRecord, Snapshot
+from perdure.storage.table import UNSTAGED, Table, UndoLog
+from perdure.storage.values import MAX_INLINE_SIZE, Value
+
+
+class Counter(Enum):
+    """Numbers that never repeat in a store."""
+
+    EPOCH = b"epoch"
+    RUN = b"run"
+    BLOB = b"blob"
+    SPACE = b"space"
+    JOB = b"job"
+    PLACE = b"place"
+
+
+class Store:
+    """A second `Store` on the same backend, never written to, is a view of what is committed."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.copy: LiveCopy | None = None
+        self._undo: UndoLog = []
+        self._tables: list[Table[Any]] = []
+        table = self._table
+
+        # Tags keep the tables that a start writes close together, so that it dirties few pages,
+        # and large values away from the keys that are often looked up in vain.
+        self.hooks: Table[Hooks] = table(b"A", Hooks)  # one record
+        self.graphs: Table[PackedGraph] = table(b"B", PackedGraph)  # digest
+        self.workflows: Table[bytes] = table(b"C", bytes)  # name: its newest graph's digest
+        self.schedules: Table[ScheduleRecord] = table(b"D", ScheduleRecord)  # id
+        self.ticks: Table[str] = table(b"E", str)  # time, schedule id
+        self.schedules_by_space: Table[str] = table(b"F", str)  # space, schedule id
+        self.purge_log: Table[list[PurgeEvent]] = table(b"G", list[PurgeEvent])  # job id
+        self.purge_queue: Table[int] = table(b"H", int)  # place: job id
+        self.last_purge: Table[int] = table(b"I", int)  # account: job id
+        self.erased: Table[bool] = table(b"J", bool)  # space whose records await deletion
+        self.trash: Table[bool] = table(b"K", bool)  # run whose records await deletion
+        self.rates: Table[float] = table(b"L", float)  # queue, NUL, token: when it began
+        self.accounts: Table[Account] = table(b"M", Account)  # name
+        self.ids: Table[int] = table(b"N", int)  # run id: run
+        self.serial: Table[int] = table(b"O", int)  # space, serial key, NUL, run
+        self.timers: Table[bool] = table(b"P", bool)  # time, run
+        self.by_space: Table[bool] = table(b"Q", bool)  # space, run
+        self.closed: Table[bool] = table(b"R", bool)  # time, run
+        self.counters: Table[int] = table(b"S", int)  # Counter
+        self.counts: Table[dict[str, int]] = table(b"T", dict[str, int])  # space, or none for all
+        self.by_status: Table[bool] = table(b"U", bool)  # status, whether active, run
+        self.runs: Table[RunRecord] = table(b"V", RunRecord)  # run
+        self.log: Table[list[RunEvent]] = table(b"W", list[RunEvent])  # run, record number
+        self.sent: Table[bool] = table(b"X", bool)  # run, id of an input
+        self.streams: Table[Emission] = table(b"Y", Emission)  # run, cursor
+        self.kv: Table[bytes] = table(b"Z", bytes)  # space, key
+        self.snapshots: Table[Snapshot] = table(b"a", Snapshot)  # run
+        self.blobs: Table[bytes] = table(b"b", bytes)  # run, blob
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self._undo)
+
+    def mark(self) -> int:
+        return len(self._undo)
+
+    def roll_back(self, mark: int) -> None:
+        """Drop the writes that were staged since `mark`."""
+        while len(self._undo) > mark:
+            staged, key, before = self._undo.pop()
+            if before is UNSTAGED:
+                del staged[key]
+            else:
+                staged[key] = before
+
+    def commit(self) -> None:
+        """Make the staged writes durable. If that fails they stay staged, for another try."""
+        written = [table for table in self._tables if table.staged]
+        batch: dict[bytes, bytes | None] = {}
+        for table in written:
+            table.encode_into(batch)
+        self.backend.commit(batch)
+        for table in written:
+            table.staged.clear()
+        self._undo.clear()
+        if self.copy is not None:
+            self.copy.mirror(batch)
+
+    def allocate(self, counter: Counter) -> int:
+        number = (self.counters.get(counter.value) or 0) + 1
+        self.counters.put(counter.value, number)
+        return number
+
+    def stow(self, run_key: bytes, encoded: bytes) -> Value:
+        """Keep a large value out of the log, and so out of memory and of every replay."""
+        if len(encoded) <= MAX_INLINE_SIZE:
+            return encoded
+        blob = self.allocate(Counter.BLOB)
+        self.blobs.put(run_key + blob.to_bytes(8), encoded)
+        return blob
+
+    def fetch(self, run_key: bytes, value: Value) -> bytes:
+        if isinstance(value, bytes):
+            return value
+        return self.blobs.require(run_key + value.to_bytes(8))
+
+    def _table(self, tag: bytes, schema: Any) -> Table[Any]:
+        table: Table[Any] = Table(self.backend, self._undo, tag, schema)
+        self._tables.append(table)
+        return table

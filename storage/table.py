@@ -1,0 +1,112 @@
+"""A typed range of keys, whose writes are staged in memory until the store commits."""
+
+import heapq
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import msgspec
+
+from perdure.storage.backend import Backend
+from perdure.storage.errors import CorruptStore
+
+V = TypeVar("V")
+
+UNSTAGED: Any = object()
+# Enough to take a write back: the table's staged writes, the key, and what was staged before.
+UndoLog: TypeAlias = list[tuple[dict[bytes, Any], bytes, Any]]
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def u64(number: int) -> bytes:
+    """A key part that sorts as the number does."""
+    return number.to_bytes(8)
+
+
+def instant(at: float) -> bytes:
+    """A key part that sorts as the time does, rounded up to a microsecond."""
+    return u64(min(max(int(at * 1e6) + 1, 0), 2**63))
+
+
+def last_number(key: bytes) -> int:
+    return int.from_bytes(key[-8:])
+
+
+def _successor(prefix: bytes) -> bytes:
+    """The first key that sorts after every key with this prefix."""
+    stem = prefix.rstrip(b"\xff")
+    return stem[:-1] + bytes([stem[-1] + 1])
+
+
+class Table(Generic[V]):
+    """Reads see staged writes. Values are encoded at commit, so they must not be mutated."""
+
+    def __init__(self, backend: Backend, undo: UndoLog, tag: bytes, schema: Any) -> None:
+        self._backend = backend
+        self._undo = undo
+        self._tag = tag
+        self._decoder: msgspec.msgpack.Decoder[V] = msgspec.msgpack.Decoder(schema)
+        self.staged: dict[bytes, V | None] = {}
+
+    def get(self, key: bytes) -> V | None:
+        if key in self.staged:
+            return self.staged[key]
+        encoded = self._backend.get(self._tag + key)
+        return None if encoded is None else self._decode(encoded)
+
+    def require(self, key: bytes) -> V:
+        """The value of a key that another record refers to."""
+        value = self.get(key)
+        if value is None:
+            raise CorruptStore(f"a record is missing from table {self._tag!r}; restore a backup")
+        return value
+
+    def put(self, key: bytes, value: V | None) -> None:
+        self._undo.append((self.staged, key, self.staged.get(key, UNSTAGED)))
+        self.staged[key] = value
+
+    def delete(self, key: bytes) -> None:
+        self.put(key, None)
+
+    def scan(
+        self, prefix: bytes = b"", *, after: bytes | None = None, reverse: bool = False
+    ) -> Iterator[tuple[bytes, V]]:
+        """The records under `prefix`, from beyond the key `after`. Finish before a commit."""
+        start, stop = self._tag + prefix, _successor(self._tag + prefix)
+        if after is not None and reverse:
+            stop = min(stop, self._tag + after)
+        elif after is not None:
+            start = max(start, self._tag + after + b"\x00")
+        staged = {k: v for k, v in self.staged.items() if start <= self._tag + k < stop}
+        stored = (
+            (key[1:], self._decode(encoded))
+            for key, encoded in self._backend.scan(start, stop, reverse=reverse)
+            if key[1:] not in staged
+        )
+        if not staged:
+            return stored
+        written = sorted(
+            ((key, value) for key, value in staged.items() if value is not None),
+            key=itemgetter(0),
+            reverse=reverse,
+        )
+        return heapq.merge(stored, written, key=itemgetter(0), reverse=reverse)
+
+    def stored_keys(self, prefix: bytes = b"") -> Iterator[bytes]:
+        """The committed keys under `prefix`, even those whose values do not decode."""
+        start = self._tag + prefix
+        return (key[1:] for key, _ in self._backend.scan(start, _successor(start)))
+
+    def encode_into(self, batch: dict[bytes, bytes | None]) -> None:
+        tag = self._tag
+        for key, value in self.staged.items():
+            batch[tag + key] = None if value is None else _encode(value)
+
+    def _decode(self, encoded: bytes) -> V:
+        try:
+            return self._decoder.decode(encoded)
+        except msgspec.DecodeError as error:
+            raise CorruptStore(
+                f"a record in table {self._tag!r} does not decode ({error}); restore a backup"
+            ) from error
