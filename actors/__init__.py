@@ -1,0 +1,1 @@
+"""The middle layer: actors, their state machines and the turn loop. Not public API."""

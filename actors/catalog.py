@@ -1,0 +1,74 @@
+"""Today's code and the stored graphs, by workflow."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from perdure.actors.errors import InvalidWorkflow
+from perdure.actors.run.plan import Plan
+from perdure.storage.graph import PackedGraph
+from perdure.storage.store import Store
+
+PLANS_KEPT = 64
+
+# Users' names cannot hold a NUL, so these never collide with them.
+ON_FINISH = "\0on_finish"
+UNDO = "\0undo:"
+
+
+class QueueSpec(Struct, frozen=True, array_like=True):
+    name: str
+    concurrency: int | None
+    rate: int | None
+    per: float
+
+
+class FunctionSpec(Struct, frozen=True, array_like=True):
+    executor: str
+    is_async: bool
+    pace: str
+    queue: QueueSpec | None = None
+
+
+class Code(Struct, array_like=True):
+    """How to run a workflow's functions. The engine never looks inside the last two fields."""
+
+    workflow: str
+    functions: dict[str, FunctionSpec]
+    shipment: bytes  # for executors in other processes
+    live: Any = None  # for executors in this one
+
+
+class Catalog:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._plans: dict[bytes, Plan] = {}
+        self.code: dict[str, Code] = {}
+
+    def define(self, graph: PackedGraph) -> None:
+        """Make `graph` the one that its workflow's name stands for."""
+        self.resolve(graph)
+        if self._store.workflows.get(graph.workflow.encode()) != graph.digest:
+            self._store.workflows.put(graph.workflow.encode(), graph.digest)
+
+    def resolve(self, workflow: PackedGraph | str) -> bytes:
+        """The digest of a graph, which is stored from now on, or of a name's newest graph."""
+        if isinstance(workflow, PackedGraph):
+            if self._store.graphs.get(workflow.digest) is None:
+                self._store.graphs.put(workflow.digest, workflow)
+            return workflow.digest
+        digest = self._store.workflows.get(workflow.encode())
+        if digest is None:
+            raise InvalidWorkflow(
+                f"no workflow named {workflow!r} was ever registered in this store; "
+                "register it, or pass the Workflow itself"
+            )
+        return digest
+
+    def plan(self, digest: bytes) -> Plan:
+        plan = self._plans.get(digest)
+        if plan is None:
+            if len(self._plans) == PLANS_KEPT:
+                del self._plans[next(iter(self._plans))]
+            plan = self._plans[digest] = Plan(self._store.graphs.require(digest).unpack())
+        return plan

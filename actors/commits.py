@@ -1,0 +1,127 @@
+"""Decides when to commit, and holds back everything that must wait for the commit.
+
+A commit is made at once when a caller waits or the executors have nothing left to run.
+Otherwise commits are grouped. Status updates ride along, or go when their buffer is due.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from perdure.actors.calls import Reply
+from perdure.storage.errors import StorageError
+
+if TYPE_CHECKING:
+    from perdure.actors.engine import Engine
+
+logger = logging.getLogger("perdure")
+
+# A group stays open for a few commits' worth of time, so that a slow disk is not the bottleneck.
+GROUP_SHORTEST, GROUP_LONGEST, GROUP_COMMITS = 0.004, 0.025, 4
+BACKOFF_FIRST, BACKOFF_LONGEST = 0.01, 1.0
+NEVER = float("inf")
+
+
+class Answering:
+    """A reply that waits for the commit. An exception as its value is raised to the caller."""
+
+    __slots__ = ("reply", "value")
+
+    def __init__(self, reply: Reply, value: object) -> None:
+        self.reply = reply
+        self.value = value
+
+    def __call__(self) -> None:
+        if isinstance(self.value, Exception):
+            self.reply.set_exception(self.value)
+        else:
+            self.reply.set_result(self.value)
+
+
+class Commits:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self.actions: list[Callable[[], object]] = []
+        self.events_staged = False  # actors hold events that must be durable
+        self.buffered_updates = 0
+        self.failure: StorageError | None = None  # set while commits fail
+        self.count = self.failures = 0
+        self._urgent = False
+        self._group_until = self._flush_at = self._retry_at = NEVER
+        self._group_length = GROUP_SHORTEST
+        self._backoff = BACKOFF_FIRST
+
+    def afterwards(self, action: Callable[[], object]) -> None:
+        """Do something that a caller or a step waits for, once all that is staged is durable."""
+        self.actions.append(action)
+        self._urgent = True
+
+    def reply(self, reply: Reply, value: object) -> None:
+        self.afterwards(Answering(reply, value))
+
+    def buffer_update(self) -> None:
+        self.buffered_updates += 1
+        options = self._engine.options
+        if self.buffered_updates >= options.flush_threshold:
+            self.events_staged = True
+        elif self.buffered_updates == 1:
+            self._flush_at = self._engine.clock.monotonic() + options.flush_interval
+
+    def flush(self) -> None:
+        self.events_staged |= self.buffered_updates > 0
+
+    def delay(self, *, may_group: bool) -> float:
+        """How long until `commit` is due."""
+        now = self._engine.clock.monotonic()
+        if self.failure is not None:
+            return self._retry_at - now
+        if self._urgent or self._flush_at <= now:
+            return 0.0
+        if not (self.events_staged or self._engine.store.dirty or self._engine.broker.uncommitted):
+            return self._flush_at - now
+        if not may_group:
+            return 0.0
+        if self._group_until == NEVER:
+            self._group_until = now + self._group_length
+        return self._group_until - now
+
+    def commit(self) -> None:
+        engine = self._engine
+        began = engine.clock.monotonic()
+        if self.events_staged or engine.store.dirty or self._flush_at <= began:
+            engine.runs.persist()
+            try:
+                engine.store.commit()
+            except StorageError as error:
+                self._back_off(error)
+                return
+            took = engine.clock.monotonic() - began
+            self._group_length = min(max(GROUP_COMMITS * took, GROUP_SHORTEST), GROUP_LONGEST)
+            self.count += 1
+            self.events_staged, self.buffered_updates, self._flush_at = False, 0, NEVER
+            self.failure, self._backoff = None, BACKOFF_FIRST
+        self._urgent, self._group_until = False, NEVER
+        engine.runs.retire_idle()
+        engine.broker.admit_committed()
+        actions, self.actions = self.actions, []
+        for action in actions:
+            action()
+        engine.waiters.check_touched()
+
+    def fail_replies(self, error: Exception) -> None:
+        """Tell the waiting callers that their calls are not known to have happened."""
+        replies = [action.reply for action in self.actions if isinstance(action, Answering)]
+        self.actions = [action for action in self.actions if not isinstance(action, Answering)]
+        for reply in replies:
+            reply.set_exception(type(error)(*error.args))
+
+    def _back_off(self, error: StorageError) -> None:
+        engine = self._engine
+        if self.failure is None:
+            logger.error("nothing is dispatched until a commit succeeds: %s", error)
+            engine.broker.recall()
+        self.failure = error
+        self.failures += 1
+        self._retry_at = engine.clock.monotonic() + self._backoff
+        self._backoff = min(2 * self._backoff, BACKOFF_LONGEST)
+        self.fail_replies(error)

@@ -1,0 +1,70 @@
+"""The errors with which the engine answers a call."""
+
+from perdure.storage.errors import PerdureError
+
+
+class Refusal(PerdureError):
+    """A call that was turned down and changed nothing. An actor that raises one has not crashed."""
+
+
+class BadArgument(Refusal, ValueError):
+    """An argument that only the store's contents could show to be wrong."""
+
+
+class RunNotFound(Refusal, LookupError):
+    """No such run: it never existed, belongs to another account, or was deleted or purged."""
+
+    @classmethod
+    def of(cls, run_id: str) -> "RunNotFound":
+        return cls(f"there is no run {run_id!r}; it may have been deleted, expired or purged")
+
+
+class RunConflict(Refusal):
+    """The id belongs to a run with another workflow, account or input."""
+
+
+class RunEnded(Refusal):
+    """The run's outcome is decided, so it takes no more input."""
+
+
+class RunNotClosed(Refusal):
+    """The run must be closed before it can be retried or deleted."""
+
+
+class NotWaiting(Refusal):
+    """The step is not waiting for that input now."""
+
+
+class InvalidWorkflow(Refusal, ValueError):
+    """The workflow cannot run as it is defined."""
+
+
+class InvalidCheckpoint(Refusal, ValueError):
+    """The text is not a checkpoint of this workflow."""
+
+
+class AccountLocked(Refusal):
+    """The account's gate is held, by a purge or an operator."""
+
+
+class PurgeConflict(Refusal):
+    """The order contradicts a purge job that already exists."""
+
+
+class CompletionRejected(Refusal):
+    """A token was not the current one. `reason` says why."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"the completion was rejected ({self.reason}); only the newest token counts, once"
+
+
+class ActorCrashed(PerdureError):
+    """The actor that had the call crashed. The call changed nothing and can be repeated."""
+
+
+class SystemClosed(PerdureError):
+    """The system is closed. Open the directory again to go on."""

@@ -1,0 +1,1 @@
+"""Erasing an account: the state of a job, and the queue's actor."""

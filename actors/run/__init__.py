@@ -1,0 +1,1 @@
+"""One run: its pure state machines, and the actor around them."""

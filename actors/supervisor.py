@@ -1,0 +1,132 @@
+"""Delivers messages, and rebuilds an actor whose handler raises."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from perdure.actors import calls, tasks
+from perdure.actors.actor import Actor, Envelope, Mailbox, Wake
+from perdure.actors.errors import ActorCrashed, Refusal
+from perdure.actors.execution import INTERRUPTED, Reported
+from perdure.storage.errors import CorruptStore
+
+if TYPE_CHECKING:
+    from perdure.actors.engine import Engine
+
+logger = logging.getLogger("perdure")
+
+# After this many crashes with no progress between them, an actor is not woken again unasked.
+MAX_CRASHES = 10
+
+
+class Supervisor:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self._turns: deque[Mailbox] = deque()  # one entry for each waiting message
+        self._outbox: list[tuple[Mailbox, Envelope[Any]]] = []
+        self.restarts = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._outbox or self._turns)
+
+    def mailbox(self, name: str, build: Callable[[Mailbox], Actor]) -> Mailbox:
+        return Mailbox(name, self._turns, build)
+
+    def tell(self, mailbox: Mailbox, message: object, reply: Any = None) -> None:
+        """Send a message. If a handler sends it and then raises, it is never delivered."""
+        self._outbox.append((mailbox, Envelope(message, reply)))
+
+    def drain(self) -> None:
+        """Deliver until every mailbox is empty, so that a message commits with its cause."""
+        outbox, turns = self._outbox, self._turns
+        while outbox or turns:
+            for mailbox, envelope in outbox:
+                mailbox.put(envelope)
+            outbox.clear()
+            mailbox = turns.popleft()
+            envelope = mailbox.get()
+            error = self.attempt(self._deliver, mailbox, envelope)
+            if error is not None:
+                self._handle_failure(mailbox, envelope, error)
+
+    def attempt(self, action: Callable[..., None], *arguments: object) -> Exception | None:
+        """Run `action`. If it raises, take back what it staged and return the error."""
+        commits, store = self._engine.commits, self._engine.store
+        marks = store.mark(), len(commits.actions), len(self._outbox)
+        try:
+            action(*arguments)
+        except Exception as error:
+            store.roll_back(marks[0])
+            del commits.actions[marks[1] :], self._outbox[marks[2] :]
+            return error
+        return None
+
+    def _deliver(self, mailbox: Mailbox, envelope: Envelope[Any]) -> None:
+        actor = mailbox.actor
+        if actor is None:
+            actor = mailbox.actor = mailbox.build(mailbox)
+            actor.on_start()
+            if not isinstance(envelope.message, Wake):
+                # What starting staged must stand even if this message is refused.
+                actor.on_receive(Wake())
+                mailbox.put_first(envelope)
+                return
+        if isinstance(envelope.message, calls.CrashActor):
+            raise ActorCrashed("crash_actor was called")
+        result = actor.on_receive(envelope.message)
+        if envelope.reply_to is not None:
+            self._engine.commits.reply(_reply_of(envelope), result)
+
+    def _handle_failure(self, mailbox: Mailbox, envelope: Envelope[Any], error: Exception) -> None:
+        engine, message = self._engine, envelope.message
+        if envelope.reply_to is not None:
+            engine.commits.reply(_reply_of(envelope), _answer_to_failure(message, error))
+            if isinstance(error, Refusal):
+                return
+        self._restart(mailbox, error)
+        if isinstance(message, Reported):
+            self._make_good(mailbox, message)
+        if mailbox.crashes > MAX_CRASHES or isinstance(error, CorruptStore):
+            engine.give_up_on(mailbox, error)
+        elif envelope.reply_to is not None or isinstance(message, Reported):
+            mailbox.put_first(Envelope(Wake()))
+        else:
+            mailbox.put_first(envelope)  # nobody is there to send it again
+
+    def _restart(self, mailbox: Mailbox, error: Exception) -> None:
+        logger.error("actor %r crashed and is rebuilt from the log", mailbox.name, exc_info=error)
+        self.restarts += 1
+        mailbox.crashes += 1
+        crashed, mailbox.actor = mailbox.actor, None
+        if crashed is not None:
+            crashed.salvage()
+            crashed.actor_stopped.set()
+        self._engine.broker.withdraw(mailbox)
+        self._engine.broker.fence_off(mailbox.executions.values(), kill=True)
+
+    def _make_good(self, crashed: Mailbox, dropped: Reported) -> None:
+        """A step's last report was lost in the crash, but its owner must learn that it ended."""
+        execution, report = dropped.execution, dropped.report
+        if (
+            isinstance(report, tasks.Ended)
+            and execution.owner.executions.get(execution.node) is execution
+        ):
+            if crashed is execution.owner:  # it is rebuilt as if the step had never been there
+                del crashed.executions[execution.node]
+            else:
+                interrupted = tasks.Ended(report.token, INTERRUPTED)
+                self.tell(execution.owner, Reported(execution, interrupted))
+
+
+def _reply_of(envelope: Envelope[Any]) -> calls.Reply:
+    return envelope.reply_to  # type: ignore[return-value]
+
+
+def _answer_to_failure(message: object, error: Exception) -> Exception | None:
+    if isinstance(error, Refusal | CorruptStore):
+        return error
+    if isinstance(message, calls.CrashActor):
+        return None
+    return ActorCrashed(f"the call crashed its actor ({error!r}) and changed nothing; repeat it")
