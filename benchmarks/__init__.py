@@ -1,0 +1,1 @@
+"""Perdure measured beside its peers. `make bench` runs this; docs/benchmarks.md explains it."""

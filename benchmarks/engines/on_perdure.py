@@ -1,0 +1,46 @@
+"""Perdure, with its defaults."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from benchmarks import workflows
+from benchmarks.engines import Engine
+from perdure import ActorSystem, Run, Workflow
+
+
+class Perdure(Engine):
+    def __init__(self, directory: str) -> None:
+        self._store = os.path.join(directory, "store")
+        self.system = ActorSystem(self._store, workflows.FIXED.values())
+
+    def define(self, shape: str, value: Any) -> None:
+        self.system.register(_workflow(shape, value))
+
+    def start(self, shape: str, value: Any) -> Run:
+        return self.system.start(_workflow(shape, value), value)
+
+    def start_many(self, shape: str, values: Iterable[Any]) -> list[Run]:
+        return self.system.start_many(workflows.FIXED[shape], list(values))
+
+    def result(self, handle: Run) -> Any:
+        return handle.result()
+
+    def id_of(self, handle: Run) -> str:
+        return handle.id
+
+    def find(self, id: str) -> Run:
+        return self.system.run(id)
+
+    def stored_bytes(self) -> int:
+        # Blocks in use, since the file may be sparse.
+        return os.stat(os.path.join(self._store, "data.mdb")).st_blocks * 512
+
+    def close(self) -> None:
+        self.system.close()
+
+
+def _workflow(shape: str, value: Any) -> Workflow:
+    if shape in workflows.FIXED:
+        return workflows.FIXED[shape]
+    return workflows.SIZED[shape](value)

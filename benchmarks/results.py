@@ -1,0 +1,65 @@
+"""What a benchmark measured, and where. Reports are drawn from this alone, and it is the JSON."""
+
+import os
+import platform
+import re
+import sqlite3
+from collections.abc import Iterator
+from datetime import date
+from importlib.metadata import version
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from benchmarks.engines import DBOS_POSTGRES
+from benchmarks.figures import Comparison, Figure, Round
+from benchmarks.workloads import WORKLOADS
+
+Kind = TypeVar("Kind", Figure, Comparison)
+
+
+class Results(msgspec.Struct):
+    command: str
+    machine: str
+    engines: list[str]
+    quick: bool
+    date: str = msgspec.field(default_factory=lambda: date.today().isoformat())
+    rounds: dict[str, list[Round]] = {}  # by workload
+    failures: list[str] = []
+
+    def figures(self, kind: type[Kind]) -> Iterator[tuple[Kind, list[Round]]]:
+        for name, workload in WORKLOADS.items():
+            for figure in workload.figures:
+                if name in self.rounds and isinstance(figure, kind):
+                    yield figure, self.rounds[name]
+
+    def save(self, file: Path) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
+
+    @classmethod
+    def load(cls, file: Path) -> "Results":
+        return msgspec.json.decode(file.read_bytes(), type=cls)
+
+
+def describe_machine(engines: list[str]) -> str:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    packages = dict.fromkeys(engine.partition("-")[0] for engine in engines)
+    software = [
+        platform.system(),
+        f"Python {platform.python_version()}",
+        f"SQLite {sqlite3.sqlite_version}",
+        *(f"{package} {version(package)}" for package in packages),
+    ]
+    if DBOS_POSTGRES in engines:
+        from benchmarks.engines.on_dbos import postgres_version
+
+        software.append(f"PostgreSQL {postgres_version()}")
+    return f"{os.cpu_count()} cores of {_processor()}, {memory:.0f} GiB; {', '.join(software)}"
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    return model[1] if model else platform.machine()

@@ -1,0 +1,81 @@
+"""Takes the measurements: one at a time, interleaved, each in a fresh process and directory."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import engines
+from benchmarks.figures import Case
+from benchmarks.results import Results
+from benchmarks.trial import Metrics, Trial
+from benchmarks.workloads import FLOOR, WORKLOADS
+
+ROOT = Path(__file__).parent.parent
+
+
+@dataclass(frozen=True)
+class Runner:
+    results: Results
+    scratch: Path
+    wrapper: list[str]  # a command to run each trial under, such as a profiler
+
+    def run(self, workloads: list[str], rounds: int) -> None:
+        for number in range(rounds):
+            for name in workloads:
+                self._run_round(name, number)
+
+    def _run_round(self, name: str, number: int) -> None:
+        cases = [
+            (label, case)
+            for label, case in WORKLOADS[name].cases.items()
+            if case.engine in self.results.engines or name == FLOOR
+        ]
+        if not cases:
+            return
+        measured: dict[str, Metrics] = {}
+        self.results.rounds.setdefault(name, []).append(measured)
+        first = number % len(cases)  # no case always goes first
+        for label, case in cases[first:] + cases[:first]:
+            began = time.monotonic()
+            metrics = self._measure(case, [] if name == FLOOR else self.wrapper)
+            trial = f"round {number + 1}, {name}, {label}"
+            if metrics is None:
+                self.results.failures.append(trial)
+                outcome = "FAILED"
+            else:
+                measured[label] = metrics
+                outcome = ", ".join(f"{key} {value:.5g}" for key, value in metrics.items())
+            print(f"{trial}: {outcome} (took {time.monotonic() - began:.1f} s)", file=sys.stderr)
+
+    def _measure(self, case: Case, wrapper: list[str]) -> Metrics | None:
+        size = case.quick_size if self.results.quick else case.size
+        trial = Trial(case.engine, size, Path(tempfile.mkdtemp(dir=self.scratch)))
+        try:
+            status = _run_to_end([*wrapper, *trial.command(case.task)])
+            # A wrapper's exit status is its own, and says nothing of the trial.
+            if trial.metrics_file.exists() and (status == 0 or wrapper):
+                metrics: Metrics = json.loads(trial.metrics_file.read_text())
+                return metrics
+            return None
+        finally:
+            shutil.rmtree(trial.directory)
+            if case.engine == engines.DBOS_POSTGRES:
+                engines.load(case.engine).discard(str(trial.directory))
+
+
+def _run_to_end(command: list[str]) -> int:
+    """Run a command, and leave none of its process group behind to slow the next trial."""
+    with subprocess.Popen(command, cwd=ROOT, stdout=sys.stderr, process_group=0) as process:
+        try:
+            return process.wait()
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
