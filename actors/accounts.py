@@ -104,5 +104,6 @@ class Accounts:
         if account is not None and account.holders:
             if self._engine.admission.close_gate(name):
                 self._engine.broker.recall()
+                self._engine.waiters.touch_all()  # those who wait on its runs are refused
         else:
             self._engine.admission.open_gate(name)

@@ -11,29 +11,35 @@ RINGS_PER_TURN = 256
 
 
 class Alarms:
-    """`ring` gets what follows the time in a due key. The entry is deleted in the same commit."""
+    """`ring` gets what follows the time in a due key. The entry is deleted in the same commit.
 
-    def __init__(self, table: Table[Any], clock: Clock, ring: Callable[[bytes], None]) -> None:
+    An entry is due `lag` seconds after its time.
+    """
+
+    def __init__(
+        self, table: Table[Any], clock: Clock, ring: Callable[[bytes], None], lag: float = 0.0
+    ) -> None:
+        self._lag = lag
         self._table = table
         self._clock = clock
         self._ring = ring
-        self._next_at = 0.0
+        self._next_at = float("-inf")
 
     def expect(self, at: float) -> None:
         self._next_at = min(self._next_at, at)
 
     def delay(self) -> float:
-        return self._next_at - self._clock.now()
+        return self._next_at + self._lag - self._clock.now()
 
     def ring_due(self) -> None:
         now = self._clock.now()
-        if now < self._next_at:
+        if self.delay() > 0:
             return
         self._next_at = float("inf")
         for key, _ in list(islice(self._table.scan(), RINGS_PER_TURN)):
             at = int.from_bytes(key[:8]) / 1e6
             self.expect(at)
-            if at > now:
+            if self._lag + at > now:
                 break
             self._table.delete(key)
             self._ring(key[8:])

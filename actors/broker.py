@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # A lease runs from a step's beginning. Until then its worker gets this much more, for imports.
 TIME_TO_BEGIN = 60.0
+LOWEST = float("-inf")
 
 
 class Broker:
@@ -27,16 +28,29 @@ class Broker:
         self.reports: deque[tasks.Report] = deque()  # any thread may append
         self.live: dict[int, Execution] = {}  # launched and not yet ended, by token
         self.uncommitted: list[Execution] = []
+        self._best_uncommitted = LOWEST
 
     def offer(self, execution: Execution) -> None:
         """Have a step run, once the events that made it ready have committed."""
         execution.owner.executions[execution.node] = execution
         self.uncommitted.append(execution)
+        if execution.priority > self._best_uncommitted:
+            self._best_uncommitted = execution.priority
+
+    def has_enough_to_do(self) -> bool:
+        """Whether committed steps wait for room, and no uncommitted one would go before them."""
+        best = self._admission.top_priority()
+        return best is not None and best >= self._best_uncommitted
+
+    def count_waiting(self) -> int:
+        offered = sum(len(mailbox.executions) for mailbox in self._engine.runs.mailboxes.values())
+        return max(offered - len(self.live), 0)
 
     def admit_committed(self) -> None:
         for execution in self.uncommitted:
             self._admission.add(execution)
         self.uncommitted.clear()
+        self._best_uncommitted = LOWEST
 
     def withdraw(self, owner: Mailbox) -> None:
         """Take back every step of `owner` that has not begun."""

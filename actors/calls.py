@@ -12,7 +12,7 @@ from perdure.storage.purge_events import OrderRecord
 from perdure.storage.records import Emission, Hooks, RunRecord, ScheduleRecord
 from perdure.storage.values import Value
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 
 
 class Reply(Protocol):
@@ -34,6 +34,10 @@ class Read(Call[T]):
 class RunRef(Struct, frozen=True, array_like=True, gc=False):
     number: int
     id: str
+
+
+class RunRead(Read[T]):
+    run: RunRef
 
 
 class Register(Call[None]):
@@ -107,6 +111,8 @@ class Send(Call[None]):
 
 class FindRun(Read[RunRecord]):
     id: str
+    account: str | None
+    any_account: bool
 
 
 class RunPage(Struct, array_like=True):
@@ -121,8 +127,8 @@ class ListRuns(Read[RunPage]):
     before: int | None
 
 
-class ReadRecord(Read[RunRecord]):
-    run: RunRef
+class ReadRecord(RunRead[RunRecord]):
+    pass
 
 
 class AwaitRun(Read[RunRecord | None]):
@@ -133,35 +139,32 @@ class AwaitRun(Read[RunRecord | None]):
     timeout: float
 
 
-class ReadValue(Read[bytes]):
-    run: RunRef
+class ReadValue(RunRead[bytes]):
     value: Value
 
 
-class ReadInfo(Read[RunInfo]):
-    run: RunRef
+class ReadInfo(RunRead[RunInfo]):
+    pass
 
 
-class ReadFailures(Read[list[Failure]]):
-    run: RunRef
+class ReadFailures(RunRead[list[Failure]]):
+    pass
 
 
-class ReadCheckpoint(Read[Checkpoint]):
-    run: RunRef
+class ReadCheckpoint(RunRead[Checkpoint]):
+    pass
 
 
-class ReadStepResult(Read[Value | None]):
-    run: RunRef
+class ReadStepResult(RunRead[Value | None]):
     step: str
 
 
-class ReadLastInput(Read[Value | None]):
-    run: RunRef
+class ReadLastInput(RunRead[Value | None]):
     step: str
 
 
-class ReadHistory(Read[list[EventView]]):
-    run: RunRef
+class ReadHistory(RunRead[list[EventView]]):
+    pass
 
 
 class StreamPage(Struct, array_like=True):
@@ -214,6 +217,10 @@ class ReadHolders(Read[dict[str, str]]):
     account: str
 
 
+class ListGates(Read[dict[str, dict[str, str]]]):
+    pass
+
+
 class TakeGate(Call[None]):
     account: str
     holder: str
@@ -241,6 +248,12 @@ class StopPurges(Call[int | None]):
 
 class FindPurge(Read[int | None]):
     account: str
+
+
+class ListPurges(Read[list[int]]):
+    """One page of job ids, newest first. An empty one is the last."""
+
+    before: int | None
 
 
 class ReadPurge(Read[PurgeReport]):

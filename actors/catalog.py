@@ -45,11 +45,15 @@ class Catalog:
         self._plans: dict[bytes, Plan] = {}
         self.code: dict[str, Code] = {}
 
-    def define(self, graph: PackedGraph) -> None:
-        """Make `graph` the one that its workflow's name stands for."""
+    def register(self, graph: PackedGraph, code: Code | None) -> None:
+        """A name stands for the graph that last came with code, or else for the first."""
+        name = graph.workflow.encode()
         self.resolve(graph)
-        if self._store.workflows.get(graph.workflow.encode()) != graph.digest:
-            self._store.workflows.put(graph.workflow.encode(), graph.digest)
+        newest = self._store.workflows.get(name)
+        if newest is None or (code is not None and newest != graph.digest):
+            self._store.workflows.put(name, graph.digest)
+        if code is not None:
+            self.code[graph.workflow] = code
 
     def resolve(self, workflow: PackedGraph | str) -> bytes:
         """The digest of a graph, which is stored from now on, or of a name's newest graph."""

@@ -70,16 +70,20 @@ class Commits:
     def flush(self) -> None:
         self.events_staged |= self.buffered_updates > 0
 
-    def delay(self, *, may_group: bool) -> float:
+    @property
+    def pending(self) -> bool:
+        return self.events_staged or self._engine.store.dirty
+
+    def delay(self) -> float:
         """How long until `commit` is due."""
         now = self._engine.clock.monotonic()
         if self.failure is not None:
             return self._retry_at - now
         if self._urgent or self._flush_at <= now:
             return 0.0
-        if not (self.events_staged or self._engine.store.dirty or self._engine.broker.uncommitted):
+        if not (self.pending or self._engine.broker.uncommitted or self._engine.runs.may_retire):
             return self._flush_at - now
-        if not may_group:
+        if not self._engine.broker.has_enough_to_do():
             return 0.0
         if self._group_until == NEVER:
             self._group_until = now + self._group_length
@@ -88,7 +92,7 @@ class Commits:
     def commit(self) -> None:
         engine = self._engine
         began = engine.clock.monotonic()
-        if self.events_staged or engine.store.dirty or self._flush_at <= began:
+        if self.pending or self._flush_at <= began:
             engine.runs.persist()
             try:
                 engine.store.commit()
@@ -112,7 +116,7 @@ class Commits:
         """Tell the waiting callers that their calls are not known to have happened."""
         replies = [action.reply for action in self.actions if isinstance(action, Answering)]
         self.actions = [action for action in self.actions if not isinstance(action, Answering)]
-        for reply in replies:
+        for reply in replies + self._engine.chores.take_replies():
             reply.set_exception(type(error)(*error.args))
 
     def _back_off(self, error: StorageError) -> None:

@@ -83,8 +83,8 @@ class Supervisor:
         engine, message = self._engine, envelope.message
         if envelope.reply_to is not None:
             engine.commits.reply(_reply_of(envelope), _answer_to_failure(message, error))
-            if isinstance(error, Refusal):
-                return
+        if isinstance(error, Refusal) and (envelope.reply_to is not None or mailbox.actor is None):
+            return  # the call was turned down, or the message was for a run that is gone
         self._restart(mailbox, error)
         if isinstance(message, Reported):
             self._make_good(mailbox, message)

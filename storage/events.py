@@ -25,6 +25,9 @@ class RunStatus(StrEnum):
     RUNNING = "running"
 
 
+DECIDED = (RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED)
+
+
 class Verdict(Struct, frozen=True, array_like=True):
     """How a run ended."""
 
@@ -60,7 +63,7 @@ class Entry(Struct, frozen=True, array_like=True):
     verdict: Verdict | None = None  # how that run ended, once it has
 
 
-class Event(Struct, frozen=True, array_like=True, gc=False):
+class Event(Struct, array_like=True, gc=False):
     at: float
 
 

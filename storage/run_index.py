@@ -9,6 +9,7 @@ from perdure.storage.store import Store
 from perdure.storage.table import instant, last_number, u64
 
 ALL_SPACES = b""
+CLOSED = "."
 
 _STATUS_PREFIX = {
     (status, active): f"{status}{'+' if active else '-'}".encode()
@@ -24,7 +25,7 @@ def add_run(store: Store, record: RunRecord) -> None:
         store.by_space.put(u64(record.space) + key, True)
     store.runs.put(key, record)
     _list(store, key, record, True)
-    _recount(store, record.space, None, record.status)
+    _recount(store, record.space, None, _heading(record))
 
 
 def update_run(store: Store, old: RunRecord, new: RunRecord) -> None:
@@ -32,8 +33,8 @@ def update_run(store: Store, old: RunRecord, new: RunRecord) -> None:
     store.runs.put(key, new)
     _list(store, key, old, None)
     _list(store, key, new, True)
-    if old.status is not new.status:
-        _recount(store, new.space, old.status, new.status)
+    if old.status is not new.status or old.closed_at != new.closed_at:
+        _recount(store, new.space, _heading(old), _heading(new))
 
 
 def remove_run(store: Store, record: RunRecord, *, counted: bool = True) -> None:
@@ -45,7 +46,7 @@ def remove_run(store: Store, record: RunRecord, *, counted: bool = True) -> None
     store.runs.delete(key)
     _list(store, key, record, None)
     if counted:
-        _recount(store, record.space, record.status, None)
+        _recount(store, record.space, _heading(record), None)
     store.trash.put(key, True)
 
 
@@ -56,6 +57,29 @@ def forget_counts(store: Store, space: int) -> int:
     store.counts.put(ALL_SPACES, {s: count - gone.get(s, 0) for s, count in totals.items()})
     store.counts.delete(u64(space))
     return sum(gone.values())
+
+
+def count_by_status(store: Store) -> dict[RunStatus, int]:
+    counts = store.counts.get(ALL_SPACES) or {}
+    return {status: counts.get(status, 0) + counts.get(status + CLOSED, 0) for status in RunStatus}
+
+
+def count_unclosed(store: Store, space: int) -> int:
+    counts = store.counts.get(u64(space)) or {}
+    return sum(counts.get(status, 0) for status in RunStatus)
+
+
+def find_run(store: Store, run_id: str) -> RunRecord | None:
+    number = store.ids.get(run_id.encode())
+    record = None if number is None else store.runs.require(u64(number))
+    return None if record is None or is_erased(store, record) else record
+
+
+def first_in_line(store: Store, record: RunRecord) -> int | None:
+    """The oldest unclosed run that shares this one's serial key."""
+    if record.serial_key is None:
+        return None
+    return next((last_number(key) for key, _ in store.serial.scan(_line(record))), None)
 
 
 def is_erased(store: Store, record: RunRecord) -> bool:
@@ -78,15 +102,26 @@ def numbers_with_status(
     return heapq.merge(*((last_number(key) for key, _ in scan) for scan in scans), reverse=True)
 
 
+def _line(record: RunRecord) -> bytes:
+    return u64(record.space) + f"{record.serial_key}\0".encode()
+
+
 def _list(store: Store, key: bytes, record: RunRecord, entry: bool | None) -> None:
     store.by_status.put(_STATUS_PREFIX[record.status, record.active] + key, entry)
     if record.wake_at is not None:
         store.timers.put(instant(record.wake_at) + key, entry)
     if record.closed_at is not None:
         store.closed.put(instant(record.closed_at) + key, entry)
+    elif record.serial_key is not None:
+        store.serial.put(_line(record) + key, entry)
 
 
-def _recount(store: Store, space: int, old: RunStatus | None, new: RunStatus | None) -> None:
+def _heading(record: RunRecord) -> str:
+    """What a run is counted under: its status, with a mark once it is closed."""
+    return record.status if record.closed_at is None else record.status + CLOSED
+
+
+def _recount(store: Store, space: int, old: str | None, new: str | None) -> None:
     for key in (ALL_SPACES,) if space == SHARED_SPACE else (ALL_SPACES, u64(space)):
         counts = dict(store.counts.get(key) or ())
         if old is not None:

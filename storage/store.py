@@ -50,7 +50,7 @@ class Store:
         self.rates: Table[float] = table(b"L", float)  # queue, NUL, token: when it began
         self.accounts: Table[Account] = table(b"M", Account)  # name
         self.ids: Table[int] = table(b"N", int)  # run id: run
-        self.serial: Table[int] = table(b"O", int)  # space, serial key, NUL, run
+        self.serial: Table[bool] = table(b"O", bool)  # space, serial key, NUL, run
         self.timers: Table[bool] = table(b"P", bool)  # time, run
         self.by_space: Table[bool] = table(b"Q", bool)  # space, run
         self.closed: Table[bool] = table(b"R", bool)  # time, run

@@ -62,7 +62,9 @@ class RunActor(Actor):
         engine.runs.touch(self)
         if self.record.active and not self.mailbox.crashes:
             self._recovered = set(state.graph.ready)
-        for index in [i for i in state.graph.ready if state.nodes[i].running and i not in executions]:
+        for index in [
+            i for i in state.graph.ready if state.nodes[i].running and i not in executions
+        ]:
             loss = INTERRUPTED if self.mailbox.crashes else HOST_DIED
             self.emit_all(decide.on_loss(state, index, loss, self.now))
         if self.mailbox.crashes >= MAX_CRASHES and state.life.closed_at is None:
@@ -72,7 +74,7 @@ class RunActor(Actor):
 
     def on_receive(self, message: object) -> object:
         engine = self.engine
-        if self.record.space in engine.runs.erased_spaces:
+        if engine.runs.erasing and engine.runs.is_erased(self.record):
             if isinstance(message, calls.Call):
                 raise RunNotFound.of(self.record.id)
             return None
@@ -99,7 +101,10 @@ class RunActor(Actor):
                 self._refresh()
             case ChildEnded():
                 self._collect_child(message.id)
+        before = self.record
         self._advance()
+        if before.wake_at is not None and before is self.record and isinstance(message, Wake):
+            engine.runs.rearm(before)
         self._sound = len(self._staged)
         return result
 
@@ -151,10 +156,6 @@ class RunActor(Actor):
 
     def _wake(self) -> None:
         state, life = self.state, self.state.life
-        queued_until = life.start.queued_until
-        if life.began_at is None and life.verdict is None and queued_until is not None:
-            if queued_until <= self.now and self.engine.runs.has_its_turn(self.record):
-                self.emit(events.RunBegan(self.now))
         if life.wake_at is not None and life.wake_at <= self.now:
             gated_for, gated = self.engine.accounts.gate_time(self.record.account)
             self.emit_all(decide.on_deadline(state, gated_for, gated, self.now))
@@ -228,6 +229,8 @@ class RunActor(Actor):
     def _advance(self) -> None:
         """Do all that follows from the state, whatever the message was."""
         state, executions = self.state, self.mailbox.executions
+        if state.life.may_begin(self.now) and self.engine.runs.has_its_turn(self.record):
+            self.emit(events.RunBegan(self.now))
         while True:
             if state.graph.gathered:
                 index = next(iter(state.graph.gathered))

@@ -150,7 +150,9 @@ def on_gathered(
             return events.StepFailed(now, index, item.error)
         size += len(encoded[-1])
         if size > MAX_VALUE_SIZE:
-            message = f"the map's results come to {size} bytes or more; the limit is {MAX_VALUE_SIZE}"
+            message = (
+                f"the map's results come to {size} bytes or more; the limit is {MAX_VALUE_SIZE}"
+            )
             return events.StepFailed(now, index, ErrorInfo("ValueTooLarge", message))
     return events.StepCompleted(now, index, stow(values.encode_list(encoded)))
 

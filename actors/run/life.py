@@ -51,6 +51,11 @@ class Life(Struct, array_like=True, gc=False):
         """When time alone next changes the life cycle."""
         return None if self.verdict is not None or self.held_since is not None else self.deadline
 
+    def may_begin(self, now: float) -> bool:
+        if self.began_at is not None or self.verdict is not None:
+            return False
+        return (self.start.queued_until or 0.0) <= now
+
     def apply(self, event: events.Event) -> None:
         match event:
             case events.RunDecided():

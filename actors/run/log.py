@@ -1,6 +1,7 @@
 """A run's log in the store: appending to it, and folding it from the latest snapshot."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import msgspec
 
@@ -8,7 +9,7 @@ from perdure.actors.catalog import Catalog
 from perdure.actors.run.state import SNAPSHOT_VERSION, Frozen, RunState
 from perdure.storage.errors import CorruptStore
 from perdure.storage.events import RunEvent, RunStarted
-from perdure.storage.records import Snapshot
+from perdure.storage.records import RunRecord, Snapshot
 from perdure.storage.store import Store
 from perdure.storage.table import u64
 
@@ -16,6 +17,10 @@ from perdure.storage.table import u64
 # stay linear in the number of events.
 FEWEST_EVENTS_PER_SNAPSHOT = 256
 SNAPSHOT_BYTES_PER_EVENT = 32
+
+
+def start_of(store: Store, record: RunRecord) -> RunStarted:
+    return cast(RunStarted, store.log.require(u64(record.number) + u64(0))[0])
 
 
 class RunLog:

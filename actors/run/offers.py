@@ -32,7 +32,9 @@ def find_code(engine: "Engine", state: RunState, node: Node) -> FunctionSpec | s
         return f"workflow {workflow!r} is not registered; register it"
     function = code.functions.get(function_of(state, node))
     if function is None:
-        return f"workflow {workflow!r} has no step {label(state, node)!r} now; register one that has"
+        return (
+            f"workflow {workflow!r} has no step {label(state, node)!r} now; register one that has"
+        )
     if function.executor not in engine.broker.executors:
         return f"there is no executor {function.executor!r}; add it to `executors`"
     return function

@@ -44,7 +44,9 @@ class Plan:
                 return False
             if frontier[0] in below:
                 break
-            unseen = [parent for parent in self.steps[frontier.popleft()].after if parent not in seen]
+            unseen = [
+                parent for parent in self.steps[frontier.popleft()].after if parent not in seen
+            ]
             seen.update(unseen)
             frontier.extend(unseen)
         below.add(step)

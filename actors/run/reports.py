@@ -77,6 +77,8 @@ def _settle(run: "RunActor", execution: Execution, outcome: tasks.Outcome) -> No
             run.emit(events.StepLost(now, index, outcome.reason, counted=False))
             if state.life.blocked is None and state.nodes[index].phase is Phase.READY:
                 run.emit(events.RunBlocked(now, outcome.reason))
+        case tasks.Lost(counted=False) if not (execution.announced or state.life.chosen):
+            state.graph.newly_ready.append(index)  # it never began, so there is nothing to record
         case tasks.Lost():
             run.emit_all(decide.on_loss(state, index, outcome, now))
 
@@ -125,7 +127,9 @@ def _look_up(run: "RunActor", index: int, lookup: tasks.Lookup) -> object:
         case tasks.ReadResult():  # False for a step that it may not read, None for no result
             state, node = run.state, run.state.nodes[index]
             step = state.plan.position.get(lookup.step)
-            if step is None or (node.role is Role.STEP and not state.plan.is_ancestor(step, node.step)):
+            if step is None or (
+                node.role is Role.STEP and not state.plan.is_ancestor(step, node.step)
+            ):
                 return False
             return state.nodes[step].result
 
