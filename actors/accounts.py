@@ -1,7 +1,6 @@
 """Accounts: their gates, and the keyspace that each one's data lives in."""
 
 from functools import partial
-from hashlib import blake2b
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -40,11 +39,6 @@ def kv_page(
         if len(page) == PAGE_KEYS or size >= PAGE_BYTES:
             break
     return page
-
-
-def kv_digest(value: bytes | None) -> bytes | None:
-    """Stands for what a step read, when its settlement checks that nobody has changed it."""
-    return None if value is None else blake2b(value, digest_size=16).digest()
 
 
 class Accounts:

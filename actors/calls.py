@@ -144,7 +144,7 @@ class ReadValue(RunRead[bytes]):
 
 
 class ReadInfo(RunRead[RunInfo]):
-    pass
+    steps: bool
 
 
 class ReadFailures(RunRead[list[Failure]]):

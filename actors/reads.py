@@ -65,7 +65,7 @@ class Reads:
                 return record
             case calls.ReadValue():
                 return fetch(read.value)
-            case calls.ReadInfo() if record.quarantined:
+            case calls.ReadInfo() if record.quarantined or not read.steps:
                 return show.bare_info(record)
         state = RunLog(self._store, record.number).replay(self._engine.catalog)
         match read:

@@ -1,6 +1,7 @@
 """What passes between the engine and a running step. Every message is serialisable."""
 
 from enum import IntEnum
+from hashlib import blake2b
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -43,6 +44,7 @@ class Task(Message):
     outcome: Verdict | None = None  # set for clean-up
     scheduled_at: float | None = None
     trace: dict[str, str] | None = None
+    is_async: bool = False
 
 
 class Answer(Message):
@@ -81,6 +83,11 @@ class Effects(Message):
     writes: dict[bytes, bytes | None]
     reads: dict[bytes, bytes | None]  # a digest of what it saw at each key that it also writes
     spawns: list[Spawn]
+
+
+def kv_digest(value: bytes | None) -> bytes | None:
+    """Stands for what a step read, when its settlement checks that nobody has changed it."""
+    return None if value is None else blake2b(value, digest_size=16).digest()
 
 
 class Returned(Message):

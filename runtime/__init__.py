@@ -1,0 +1,172 @@
+"""Durable workflows inside a Python process, with no server."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from perdure._checks import MAX_KV_VALUE_SIZE
+from perdure._endings import Cancel, Continue, Fail, Skip, Succeed
+from perdure._errors import (
+    ConflictingEffect,
+    EffectsSealed,
+    NonRetryable,
+    NoResult,
+    PurgeFailed,
+    ReservedKey,
+    RetryAfter,
+    RunCancelled,
+    RunFailed,
+    StepMisuse,
+    UnstorableValue,
+    ValueTooLarge,
+    WaitTimeout,
+)
+from perdure._policies import Queue, Retry
+from perdure._purge_order import PurgeOrder
+from perdure._step.context import Context, Outcome
+from perdure._step.effects import EffectsHandle
+from perdure._workflow import Workflow
+from perdure.actors.errors import (
+    AccountLocked,
+    ActorCrashed,
+    CompletionRejected,
+    InvalidCheckpoint,
+    InvalidWorkflow,
+    NotWaiting,
+    PurgeConflict,
+    RunConflict,
+    RunEnded,
+    RunNotClosed,
+    RunNotFound,
+    SystemClosed,
+)
+from perdure.storage.errors import CorruptStore, PerdureError, StorageError
+from perdure.storage.events import RunStatus
+from perdure.storage.values import ErrorInfo
+
+if TYPE_CHECKING:
+    from perdure._client.client import Client
+    from perdure._client.fences import CompletionFences
+    from perdure._client.purges import PurgeJob, PurgeQueue
+    from perdure._client.records import Event, Output, StoredValue
+    from perdure._client.run import Run
+    from perdure._executors.processes import ProcessExecutor
+    from perdure._executors.protocol import ExecutorHost, TaskExecutor
+    from perdure._executors.threads import ThreadExecutor
+    from perdure._system import ActorSystem
+    from perdure.actors.views import (
+        Failure,
+        Progress,
+        PurgeReport,
+        PurgeState,
+        RunInfo,
+        ScheduleInfo,
+        Stats,
+        StepInfo,
+        StepStatus,
+        WorkerInfo,
+    )
+
+__all__ = [
+    "MAX_KV_VALUE_SIZE",
+    "AccountLocked",
+    "ActorCrashed",
+    "ActorSystem",
+    "Cancel",
+    "Client",
+    "CompletionFences",
+    "CompletionRejected",
+    "ConflictingEffect",
+    "Context",
+    "Continue",
+    "CorruptStore",
+    "EffectsHandle",
+    "EffectsSealed",
+    "ErrorInfo",
+    "Event",
+    "ExecutorHost",
+    "Fail",
+    "Failure",
+    "InvalidCheckpoint",
+    "InvalidWorkflow",
+    "NoResult",
+    "NonRetryable",
+    "NotWaiting",
+    "Outcome",
+    "Output",
+    "PerdureError",
+    "ProcessExecutor",
+    "Progress",
+    "PurgeConflict",
+    "PurgeFailed",
+    "PurgeJob",
+    "PurgeOrder",
+    "PurgeQueue",
+    "PurgeReport",
+    "PurgeState",
+    "Queue",
+    "ReservedKey",
+    "Retry",
+    "RetryAfter",
+    "Run",
+    "RunCancelled",
+    "RunConflict",
+    "RunEnded",
+    "RunFailed",
+    "RunInfo",
+    "RunNotClosed",
+    "RunNotFound",
+    "RunStatus",
+    "ScheduleInfo",
+    "Skip",
+    "Stats",
+    "StepInfo",
+    "StepMisuse",
+    "StepStatus",
+    "StorageError",
+    "StoredValue",
+    "Succeed",
+    "SystemClosed",
+    "TaskExecutor",
+    "ThreadExecutor",
+    "UnstorableValue",
+    "ValueTooLarge",
+    "WaitTimeout",
+    "WorkerInfo",
+    "Workflow",
+]
+
+# What only a host needs is loaded on first use, since every worker imports this package too.
+_LAZY = {
+    "_client.client": ("Client",),
+    "_client.fences": ("CompletionFences",),
+    "_client.purges": ("PurgeJob", "PurgeQueue"),
+    "_client.records": ("Event", "Output", "StoredValue"),
+    "_client.run": ("Run",),
+    "_executors.processes": ("ProcessExecutor",),
+    "_executors.protocol": ("ExecutorHost", "TaskExecutor"),
+    "_executors.threads": ("ThreadExecutor",),
+    "_system": ("ActorSystem",),
+    "actors.views": (
+        "Failure",
+        "Progress",
+        "PurgeReport",
+        "PurgeState",
+        "RunInfo",
+        "ScheduleInfo",
+        "Stats",
+        "StepInfo",
+        "StepStatus",
+        "WorkerInfo",
+    ),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(importlib.import_module(f"perdure.{module}"), name)
+        raise AttributeError(f"module 'perdure' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

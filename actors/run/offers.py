@@ -80,10 +80,12 @@ def build_execution(
         state.life.verdict,
         start.scheduled_at,
         start.trace,
+        function.is_async,
     )
     execution = Execution(mailbox, index, task, function.executor, start.priority)
     if spec.over is not None and node.map is None:
-        task.split, task.shares_loop, task.pace = steps[spec.over].name, False, ""
+        task.split, task.pace = steps[spec.over].name, ""
+        task.is_async = task.shares_loop = False
         return execution
     execution.timeout, execution.lease = spec.timeout, spec.lease
     if (most := state.plan.graph.max_concurrent) is not None:

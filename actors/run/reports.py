@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from perdure.actors import tasks
-from perdure.actors.accounts import kv_digest, kv_page
+from perdure.actors.accounts import kv_page
 from perdure.actors.errors import InvalidWorkflow
 from perdure.actors.execution import Execution
 from perdure.actors.run import decide
@@ -87,7 +87,7 @@ def _commit_effects(run: "RunActor", effects: tasks.Effects) -> tasks.Outcome | 
     """Stage a step's effects, or stage nothing and return what its outcome becomes instead."""
     engine, space = run.engine, u64(run.record.space)
     kv = engine.store.kv
-    if any(kv_digest(kv.get(space + key)) != seen for key, seen in effects.reads.items()):
+    if any(tasks.kv_digest(kv.get(space + key)) != seen for key, seen in effects.reads.items()):
         return CONFLICT
     try:
         graphs = [engine.catalog.resolve(spawn.workflow) for spawn in effects.spawns]

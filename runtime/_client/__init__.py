@@ -1,0 +1,1 @@
+"""The handles through which a host makes its calls."""

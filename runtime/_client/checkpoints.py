@@ -1,0 +1,37 @@
+"""A checkpoint as JSON text. Its values are pickles, so it is trusted like code."""
+
+from typing import Literal, cast
+
+import msgspec
+from msgspec import Struct
+
+from perdure.actors.calls import Checkpoint
+from perdure.actors.errors import InvalidCheckpoint
+from perdure.storage.events import Carried
+
+
+class Document(Struct):
+    """msgspec writes bytes as base64. A step with no result was skipped."""
+
+    version: Literal[1]
+    workflow: str
+    input: bytes
+    steps: dict[str, bytes | None]
+
+
+def write(checkpoint: Checkpoint) -> str:
+    steps = {name: cast(bytes | None, step.result) for name, step in checkpoint.steps.items()}
+    return msgspec.json.encode(Document(1, checkpoint.workflow, checkpoint.input, steps)).decode()
+
+
+def read(text: str, workflow: str) -> Checkpoint:
+    try:
+        document = msgspec.json.decode(text.removeprefix("\N{BYTE ORDER MARK}"), type=Document)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidCheckpoint(f"this is not the text of run.checkpoint(): {error}") from None
+    if document.workflow != workflow:
+        raise InvalidCheckpoint(
+            f"the checkpoint is of workflow {document.workflow!r}, not of {workflow!r}"
+        )
+    steps = {name: Carried(result, result is None) for name, result in document.steps.items()}
+    return Checkpoint(workflow, document.input, steps)

@@ -1,0 +1,286 @@
+"""The calls that every kind of system offers, blocking and awaitable."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from types import TracebackType
+from typing import Any, Self, TypeVar, cast
+
+from perdure import _checks as check
+from perdure._checks import Duration
+from perdure._client import checkpoints
+from perdure._client.cron import check_timetable
+from perdure._client.fences import AsyncCompletionFences, CompletionFences
+from perdure._client.gates import AsyncGates, Gates
+from perdure._client.ids import new_ids
+from perdure._client.kv import AsyncKv, Kv
+from perdure._client.purges import AsyncPurgeQueue, PurgeJob, PurgeQueue, _QueueCalls
+from perdure._client.registry import Registry
+from perdure._client.run import Run
+from perdure._client.starts import start_all
+from perdure._host.link import Link
+from perdure._ops import Op, Pages, async_iterating, awaitable, blocking, iterating
+from perdure._purge_order import PurgeOrder
+from perdure._values import encode
+from perdure._workflow import Workflow
+from perdure.actors import calls
+from perdure.actors.views import ScheduleInfo, Stats
+from perdure.storage.events import RunStatus
+from perdure.storage.records import Hooks, RunRecord, ScheduleRecord
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+ANY_ACCOUNT: Any = object()
+
+
+class _SystemCalls:
+    def __init__(self, link: Link, registry: Registry, hooks: Hooks) -> None:
+        self._port = link
+        self._registry = registry
+        self._hooks = hooks
+
+    def _register(self, wf: Workflow[Any, Any]) -> Op[None]:
+        """Make this the workflow's code from now on, and unblock its stored runs."""
+        yield from self._registry.register(wf)
+
+    def _start(
+        self,
+        wf: Workflow[In, Out] | str,
+        input: In | None = None,
+        *,
+        id: str | None = None,
+        account: str | None = None,
+        priority: int = 0,
+        checkpoint: str | None = None,
+        serial_key: str | None = None,
+        delay: Duration | None = None,
+    ) -> Op[Run[Out]]:
+        """Start a run, which is on disk when this returns. The same `id` gives the same run."""
+        start = _describe_start([input], None if id is None else [id], account, priority)
+        start.serial_key = check.optional_name("serial_key", serial_key)
+        start.delay = check.optional_duration("delay", delay)
+        start.workflow, start.graph = yield from self._registry.ensure(wf)
+        if checkpoint is not None:
+            saved = checkpoints.read(check.typed("checkpoint", checkpoint, str), start.workflow)
+            start.carried = saved.steps
+            if input is None:
+                start.inputs = [saved.input]
+        [ref] = yield from start_all(start)
+        return Run(self._port, ref, self._registry.names(start.workflow))
+
+    def _start_many(
+        self,
+        wf: Workflow[In, Out] | str,
+        inputs: Iterable[In],
+        *,
+        ids: Iterable[str] | None = None,
+        account: str | None = None,
+        priority: int = 0,
+    ) -> Op[list[Run[Out]]]:
+        """Start a run for each input. They commit in batches; with `ids`, it is safe to repeat."""
+        if isinstance(inputs, str | bytes) or isinstance(ids, str):
+            raise TypeError("inputs and ids take one item for each run; put them in a list")
+        start = _describe_start(inputs, ids, account, priority)
+        start.workflow, start.graph = yield from self._registry.ensure(wf)
+        names = self._registry.names(start.workflow)
+        return [Run(self._port, ref, names) for ref in (yield from start_all(start))]
+
+    def _run(self, id: str, *, account: str | None = ANY_ACCOUNT) -> Op[Run[Any]]:
+        """The run with this id. If `account` is given and is not its own, there is no such run."""
+        owner = None if account is ANY_ACCOUNT else check.optional_name("account", account)
+        find = calls.FindRun(check.name("id", id), owner, account is ANY_ACCOUNT)
+        return self._handle((yield find))
+
+    def _runs(
+        self,
+        *,
+        status: RunStatus | str | None = None,
+        workflow: Workflow[Any, Any] | str | None = None,
+        account: str | None = None,
+        before: Run[Any] | None = None,
+    ) -> Pages[Run[Any]]:
+        """The runs that match, newest first; with `before`, only those older than that one."""
+        name = workflow.name if isinstance(workflow, Workflow) else workflow
+        query: calls.ListRuns | None = calls.ListRuns(
+            None if status is None else RunStatus(check.one_of("status", status, list(RunStatus))),
+            check.optional_name("workflow", name),
+            check.optional_name("account", account),
+            None if before is None else check.typed("before", before, Run)._ref.number,
+        )
+
+        def fetch() -> Op[list[Run[Any]] | None]:
+            nonlocal query
+            if query is None:
+                return None
+            page: calls.RunPage = yield query
+            query.before = page.before
+            if page.before is None:
+                query = None
+            return [self._handle(record) for record in page.records]
+
+        return Pages(fetch)
+
+    def _flush(self) -> Op[None]:
+        """Write the buffered status updates now."""
+        yield calls.Flush()
+
+    def _stats(self) -> Op[Stats]:
+        """Counts of runs by status, and what the owner has done since it opened the store."""
+        return cast(Stats, (yield calls.ReadStats()))
+
+    def _purge(
+        self,
+        account: str,
+        *,
+        reason: str = "",
+        principal: str = "",
+        expect_empty: bool = False,
+        details: Any = None,
+        compact: bool = False,
+    ) -> Op[PurgeJob]:
+        """Lock the account out, as of this call's return, and queue its erasure."""
+        order = PurgeOrder(  # checked before an id is spent on it
+            account,
+            1,
+            reason=reason,
+            principal=principal,
+            expect_empty=expect_empty,
+            details=details,
+            compact=compact,
+        )
+        queue = _QueueCalls(self._port, self._hooks)
+        return (yield from queue._enqueue(replace(order, job_id=(yield calls.NextJobId()))))
+
+    def _compact(self) -> Op[None]:
+        """Rewrite the live store, so that deleted bytes leave its files."""
+        yield calls.CopyStore(None)
+
+    def _backup(self, path: str | os.PathLike[str]) -> Op[None]:
+        """Copy the live store into a new directory, which opens as a store of its own."""
+        yield calls.CopyStore(os.path.abspath(path))
+
+    def _schedule(
+        self,
+        id: str,
+        wf: Workflow[Any, Any] | str,
+        cron: str,
+        *,
+        tz: str = "UTC",
+        input: Any = None,
+        account: str | None = None,
+        missed: str = "once",
+        overlap: str = "skip",
+    ) -> Op[None]:
+        """Start a run at each tick of `cron`. The same `id` again replaces the schedule."""
+        check_timetable(cron, tz)
+        id, account = check.name("id", id), check.optional_name("account", account)
+        missed = check.one_of("missed", missed, ("skip", "once", "all"))
+        overlap = check.one_of("overlap", overlap, ("skip", "allow"))
+        encoded = encode("the input", input)
+        workflow, _ = yield from self._registry.ensure(wf)
+        schedule = ScheduleRecord(id, workflow, cron, tz, encoded, account, missed, overlap)
+        yield calls.PutSchedule(schedule)
+
+    def _schedules(self) -> Op[list[ScheduleInfo]]:
+        """Every schedule, by id."""
+        return cast(list[ScheduleInfo], (yield calls.ListSchedules()))
+
+    def _unschedule(self, id: str) -> Op[None]:
+        """Remove a schedule, if there is one. The runs that it has started go on."""
+        yield calls.Unschedule(check.name("id", id))
+
+    def _handle(self, record: RunRecord) -> Run[Any]:
+        ref = calls.RunRef(record.number, record.id)
+        return Run(self._port, ref, self._registry.names(record.workflow))
+
+
+class AsyncClient(_SystemCalls):
+    """The calls of a system, as awaitables."""
+
+    register = awaitable(_SystemCalls._register)
+    start = awaitable(_SystemCalls._start)
+    start_many = awaitable(_SystemCalls._start_many)
+    run = awaitable(_SystemCalls._run)
+    runs = async_iterating(_SystemCalls._runs)
+    flush = awaitable(_SystemCalls._flush)
+    stats = awaitable(_SystemCalls._stats)
+    purge = awaitable(_SystemCalls._purge)
+    compact = awaitable(_SystemCalls._compact)
+    backup = awaitable(_SystemCalls._backup)
+    schedule = awaitable(_SystemCalls._schedule)
+    schedules = awaitable(_SystemCalls._schedules)
+    unschedule = awaitable(_SystemCalls._unschedule)
+
+    def __init__(self, link: Link, registry: Registry, hooks: Hooks) -> None:
+        super().__init__(link, registry, hooks)
+        self.kv = AsyncKv(link)
+        self.fences = AsyncCompletionFences(link)
+        self.gates = AsyncGates(link)
+        self.purges = AsyncPurgeQueue(link, hooks)
+
+    async def close(self, timeout: Duration = 10) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self._port.close, check.duration("timeout", timeout))
+
+
+class Client(_SystemCalls):
+    """The calls of a system. It is a context manager, and any thread may use it."""
+
+    register = blocking(_SystemCalls._register)
+    start = blocking(_SystemCalls._start)
+    start_many = blocking(_SystemCalls._start_many)
+    run = blocking(_SystemCalls._run)
+    runs = iterating(_SystemCalls._runs)
+    flush = blocking(_SystemCalls._flush)
+    stats = blocking(_SystemCalls._stats)
+    purge = blocking(_SystemCalls._purge)
+    compact = blocking(_SystemCalls._compact)
+    backup = blocking(_SystemCalls._backup)
+    schedule = blocking(_SystemCalls._schedule)
+    schedules = blocking(_SystemCalls._schedules)
+    unschedule = blocking(_SystemCalls._unschedule)
+
+    def __init__(self, link: Link, registry: Registry, hooks: Hooks) -> None:
+        super().__init__(link, registry, hooks)
+        self.kv = Kv(link)
+        self.fences = CompletionFences(link)
+        self.gates = Gates(link)
+        self.purges = PurgeQueue(link, hooks)
+        self.aio = AsyncClient(link, registry, hooks)
+
+    @property
+    def buffered_update_count(self) -> int:
+        """How many status updates wait for a commit."""
+        return self.stats().buffered_updates
+
+    def close(self, timeout: Duration = 10) -> None:
+        """Give running steps `timeout` to finish, then kill them; they run again at no cost."""
+        self._port.close(check.duration("timeout", timeout))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            self.close(0)
+        else:
+            self.close()
+
+
+def _describe_start(
+    inputs: Iterable[object], ids: Iterable[str] | None, account: str | None, priority: int
+) -> calls.Start:
+    """All of a start but its workflow, so that a bad argument is refused before any call."""
+    encoded = [encode("the input", input) for input in inputs]
+    run_ids = new_ids(len(encoded)) if ids is None else [check.name("id", id) for id in ids]
+    if len(run_ids) != len(encoded):
+        raise ValueError(f"there are {len(run_ids)} ids for {len(encoded)} inputs; give one each")
+    account, priority = check.optional_name("account", account), check.integer("priority", priority)
+    return calls.Start("", None, run_ids, encoded, account, priority)

@@ -1,0 +1,50 @@
+"""The fence actor, lent to the host for work that it hands out itself."""
+
+from typing import cast
+
+from perdure import _checks as check
+from perdure._host.link import Link
+from perdure._ops import Op, awaitable, blocking
+from perdure.actors import calls
+
+
+class _FenceCalls:
+    def __init__(self, link: Link) -> None:
+        self._port = link
+
+    def _issue(self, workflow_id: str, activity_id: str) -> Op[int]:
+        """A token that supersedes any earlier one for this activity. Tokens never repeat."""
+        return cast(int, (yield calls.IssueToken(_key(workflow_id, activity_id))))
+
+    def _accept(self, workflow_id: str, activity_id: str, token: int | None) -> Op[None]:
+        """Consume the current token, or raise `CompletionRejected`."""
+        token = None if token is None else check.integer("token", token)
+        yield calls.AcceptToken(_key(workflow_id, activity_id), token)
+
+    def _revoke(self, workflow_id: str, activity_id: str, token: int) -> Op[None]:
+        """Withdraw `token`. A newer one is left alone."""
+        yield calls.RevokeToken(_key(workflow_id, activity_id), check.integer("token", token))
+
+    def _revoke_current(self, workflow_id: str, activity_id: str) -> Op[None]:
+        """Withdraw whichever token is current."""
+        yield calls.RevokeToken(_key(workflow_id, activity_id), None)
+
+
+class CompletionFences(_FenceCalls):
+    """Fences live in memory, and start empty after any restart."""
+
+    issue = blocking(_FenceCalls._issue)
+    accept = blocking(_FenceCalls._accept)
+    revoke = blocking(_FenceCalls._revoke)
+    revoke_current = blocking(_FenceCalls._revoke_current)
+
+
+class AsyncCompletionFences(_FenceCalls):
+    issue = awaitable(_FenceCalls._issue)
+    accept = awaitable(_FenceCalls._accept)
+    revoke = awaitable(_FenceCalls._revoke)
+    revoke_current = awaitable(_FenceCalls._revoke_current)
+
+
+def _key(workflow_id: str, activity_id: str) -> tuple[str, str]:
+    return check.name("workflow_id", workflow_id), check.name("activity_id", activity_id)

@@ -1,0 +1,46 @@
+"""Locking an account out."""
+
+from typing import cast
+
+from perdure import _checks as check
+from perdure._client.ids import new_call_id
+from perdure._host.link import Link
+from perdure._ops import Op, awaitable, blocking
+from perdure.actors import calls
+
+
+class _GateCalls:
+    def __init__(self, link: Link) -> None:
+        self._port = link
+
+    def _holders(self, account: str) -> Op[dict[str, str]]:
+        """Who holds the account's gate, each with its note."""
+        return cast(dict[str, str], (yield calls.ReadHolders(check.name("account", account))))
+
+    def _held(self) -> Op[dict[str, dict[str, str]]]:
+        """Every locked account, with its holders."""
+        return cast(dict[str, dict[str, str]], (yield calls.ListGates()))
+
+    def _take(self, account: str, holder: str, note: str = "") -> Op[None]:
+        """Lock the account until `holder` releases it. Its runs stand as if paused."""
+        account, holder = check.name("account", account), check.name("holder", holder)
+        yield calls.TakeGate(account, holder, check.text("note", note))
+
+    def _release(self, account: str, holder: str) -> Op[bool]:
+        """True if `holder` had a hold, which is now gone. A purge's cannot be released."""
+        account, holder = check.name("account", account), check.name("holder", holder)
+        return cast(bool, (yield calls.ReleaseGate(account, holder, new_call_id())))
+
+
+class Gates(_GateCalls):
+    holders = blocking(_GateCalls._holders)
+    held = blocking(_GateCalls._held)
+    take = blocking(_GateCalls._take)
+    release = blocking(_GateCalls._release)
+
+
+class AsyncGates(_GateCalls):
+    holders = awaitable(_GateCalls._holders)
+    held = awaitable(_GateCalls._held)
+    take = awaitable(_GateCalls._take)
+    release = awaitable(_GateCalls._release)

@@ -1,0 +1,45 @@
+"""A host's view of the committed keys. Only steps write them."""
+
+from typing import cast
+
+from perdure import _checks as check
+from perdure._checks import MAX_KV_KEY_SIZE
+from perdure._host.link import Link
+from perdure._ops import Op, Pages, async_iterating, awaitable, blocking, iterating
+from perdure.actors import calls
+
+Pair = tuple[bytes, bytes]
+
+
+class _KvCalls:
+    def __init__(self, link: Link) -> None:
+        self._port = link
+
+    def _get(self, key: bytes | str, *, account: str | None = None) -> Op[bytes | None]:
+        """The value in `account`'s keyspace, or None."""
+        get = calls.KvGet(check.optional_name("account", account), check.kv_key(key))
+        return cast(bytes | None, (yield get))
+
+    def _scan(self, prefix: bytes | str = "", *, account: str | None = None) -> Pages[Pair]:
+        """The (key, value) pairs under `prefix`, in order."""
+        account = check.optional_name("account", account)
+        start = check.as_bytes("the prefix", prefix, MAX_KV_KEY_SIZE)
+        last = None
+
+        def fetch() -> Op[list[Pair] | None]:
+            nonlocal last
+            page: list[Pair] = yield calls.KvScan(account, start, last)
+            last = page[-1][0] if page else None
+            return page or None
+
+        return Pages(fetch)
+
+
+class Kv(_KvCalls):
+    get = blocking(_KvCalls._get)
+    scan = iterating(_KvCalls._scan)
+
+
+class AsyncKv(_KvCalls):
+    get = awaitable(_KvCalls._get)
+    scan = async_iterating(_KvCalls._scan)

@@ -1,0 +1,53 @@
+"""What a run's history and stream are made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from perdure._values import decode
+
+
+class StoredValue:
+    """A value in a run's history. A large one is read from the store only when it is asked for."""
+
+    def __init__(self, read: Callable[[], bytes]) -> None:
+        self._read = read
+
+    def load(self) -> Any:
+        """The value itself. This unpickles it, so its classes must be importable."""
+        return decode(self._read())
+
+    def preview(self, limit: int = 2000) -> str:
+        """Up to `limit` characters that show the value. None of its code is imported or run."""
+        from perdure._preview import preview
+
+        return preview(self._read(), limit)
+
+    def __repr__(self) -> str:
+        return "<StoredValue>"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One entry of a run's history. `details` holds only what JSON can."""
+
+    kind: str
+    at: datetime
+    step: str | None
+    item: int | None
+    details: dict[str, Any]
+    value: StoredValue | None
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """One `ctx.emit`. `execution` counts the step's executions, so that a repeat can be told."""
+
+    cursor: int
+    value: Any
+    step: str
+    item: int | None
+    round: int
+    attempt: int
+    execution: int

@@ -1,0 +1,57 @@
+"""Remembers which workflows a host has registered, so that `start` does it only when need be."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from perdure import _checks as check
+from perdure._graph import StepNames
+from perdure._ops import Op
+from perdure._workflow import Workflow
+from perdure.actors import calls
+from perdure.storage.graph import PackedGraph
+
+if TYPE_CHECKING:
+    from perdure._shipping import Packer
+
+
+class Registered(NamedTuple):
+    graph: PackedGraph
+    names: StepNames | None
+
+
+class Registry:
+    """With no `packer`, only graphs are registered, and never code."""
+
+    def __init__(self, packer: "Packer | None") -> None:
+        self._packer = packer
+        self._registered: dict[str, Registered] = {}
+
+    def prepare(self, workflow: Workflow[Any, Any]) -> calls.Register:
+        """The call that registers `workflow`. It counts as registered after `note`."""
+        graph = check.typed("a workflow", workflow, Workflow)._graph()
+        if self._packer is None or not workflow._functions:
+            return calls.Register(graph, None)
+        return calls.Register(graph, self._packer.pack(workflow.name, workflow._functions))
+
+    def note(self, workflow: Workflow[Any, Any], graph: PackedGraph) -> Registered:
+        steps = [(name, step.call) for name, step in workflow._steps.items()]
+        registered = Registered(graph, StepNames(steps) if steps else None)
+        self._registered[workflow.name] = registered
+        return registered
+
+    def register(self, workflow: Workflow[Any, Any]) -> Op[Registered]:
+        call = self.prepare(workflow)
+        yield call
+        return self.note(workflow, call.graph)
+
+    def ensure(self, workflow: Workflow[Any, Any] | str) -> Op[tuple[str, bytes | None]]:
+        """The workflow's name and its graph's digest; for a bare name, no digest."""
+        if isinstance(workflow, str):
+            return check.name("the workflow's name", workflow), None
+        known = self._registered.get(check.typed("the workflow", workflow, Workflow).name)
+        if known is None or known.graph is not workflow._graph():
+            known = yield from self.register(workflow)
+        return workflow.name, known.graph.digest
+
+    def names(self, workflow: str) -> StepNames | None:
+        known = self._registered.get(workflow)
+        return None if known is None else known.names

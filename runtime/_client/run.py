@@ -1,0 +1,227 @@
+"""The handle of one run."""
+
+from functools import partial
+from typing import Any, Generic, cast
+
+from perdure import _checks as check
+from perdure._checks import Duration
+from perdure._client import checkpoints
+from perdure._client.ids import new_call_id, new_ids
+from perdure._client.records import Event, Output, StoredValue
+from perdure._client.waiting import wait_for
+from perdure._errors import NoResult, raise_unless_completed
+from perdure._generics import Out
+from perdure._graph import StepNames, StepRef
+from perdure._host.link import Link
+from perdure._ops import Op, Pages, async_iterating, awaitable, blocking, drive, iterating
+from perdure._values import decode, encode
+from perdure.actors import calls
+from perdure.actors.views import EventView, Failure, RunInfo
+from perdure.storage.events import RunStatus
+from perdure.storage.records import RunRecord
+from perdure.storage.values import NONE, Value
+
+
+class _RunCalls(Generic[Out]):
+    def __init__(self, link: Link, ref: calls.RunRef, names: StepNames | None = None) -> None:
+        self._port = link
+        self._ref = ref
+        self._names = names
+
+    def _status(self) -> Op[RunStatus]:
+        record: RunRecord = yield calls.ReadRecord(self._ref)
+        return record.status
+
+    def _is_paused(self) -> Op[bool]:
+        status = yield from self._status()
+        if status is RunStatus.BLOCKED:  # which hides a pause
+            return (yield from self._info()).is_paused
+        return status is RunStatus.PAUSED
+
+    def _info(self, *, steps: bool = True) -> Op[RunInfo]:
+        """The run and its steps. Without `steps` it is quick at any size, and leaves them out."""
+        return cast(RunInfo, (yield calls.ReadInfo(self._ref, bool(steps))))
+
+    def _history(self) -> Op[list[Event]]:
+        """The run's events, in order."""
+        views: list[EventView] = yield calls.ReadHistory(self._ref)
+        return [
+            Event(v.kind, v.at, v.step, v.item, v.details, self._stored(v.value)) for v in views
+        ]
+
+    def _failures(self) -> Op[list[Failure]]:
+        """The steps, map items and clean-up steps that have failed for good."""
+        return cast(list[Failure], (yield calls.ReadFailures(self._ref)))
+
+    def _checkpoint(self) -> Op[str]:
+        """JSON with which `start(wf, checkpoint=...)` skips the completed steps, in any store."""
+        return checkpoints.write((yield calls.ReadCheckpoint(self._ref)))
+
+    def _result(self, step: StepRef | None = None, *, timeout: Duration | None = None) -> Op[Out]:
+        """Wait for the outcome and its clean-up; give the result of the run, or of one `step`.
+
+        Raises `RunFailed`, `RunCancelled` or `TimeoutError`. A step that has completed gives its
+        result at once, whatever becomes of the run.
+        """
+        name = None if step is None else self._name_of(step)
+        value = None if name is None else (yield calls.ReadStepResult(self._ref, name))
+        if value is None:
+            record = yield from self._await(False, timeout, "has no outcome")
+            assert record.verdict is not None
+            if name is not None:
+                value = yield calls.ReadStepResult(self._ref, name)
+            if value is None:
+                raise_unless_completed(self._ref.id, record.verdict)
+                if name is not None:
+                    raise NoResult(f"step {name!r} was skipped, so it has no result")
+                value = record.verdict.result or NONE
+        return cast(Out, decode((yield from self._fetch(value))))
+
+    def _wait(self, timeout: Duration | None = None) -> Op[RunInfo]:
+        """Wait until the run is closed, or is paused, blocked or in need of input."""
+        yield from self._await(True, timeout, "is still going")
+        return (yield from self._info())
+
+    def _pause(self) -> Op[None]:
+        """Dispatch nothing more. Steps in flight finish, and their results count."""
+        yield calls.Pause(self._ref)
+
+    def _resume(self) -> Op[None]:
+        """End a pause, and give a blocked run another chance."""
+        yield calls.Resume(self._ref)
+
+    def _cancel(self, reason: str = "", *, kill: bool = False) -> Op[bool]:
+        """True if this call decided the run. With `kill`, its steps' processes are ended."""
+        cancel = calls.Cancel(self._ref, check.text("reason", reason), bool(kill), new_call_id())
+        return cast(bool, (yield cancel))
+
+    def _send(
+        self, name: str, value: Any = None, *, id: str | None = None, step: StepRef | None = None
+    ) -> Op[None]:
+        """Give input to a `ctx.wait(name)`. A second send with the same `id` does nothing."""
+        yield calls.Send(
+            self._ref,
+            check.name("name", name),
+            encode("the value", value),
+            new_call_id().hex() if id is None else check.name("id", id),
+            None if step is None else self._name_of(step),
+        )
+
+    def _resume_input(self, step: StepRef) -> Op[Any]:
+        """The latest input that `step` received, or None."""
+        value = yield calls.ReadLastInput(self._ref, self._name_of(step))
+        return None if value is None else decode((yield from self._fetch(value)))
+
+    def _retry(self, from_step: StepRef | None = None, *, id: str | None = None) -> "Op[Run[Out]]":
+        """Start a new run that redoes what did not complete, and all from `from_step` on."""
+        rewind = None if from_step is None else self._name_of(from_step)
+        run_id = new_ids(1)[0] if id is None else check.name("id", id)
+        record: RunRecord = yield calls.Retry(self._ref, rewind, run_id)
+        return Run(self._port, calls.RunRef(record.number, record.id), self._names)
+
+    def _delete(self) -> Op[None]:
+        """Remove a closed run, and free its id."""
+        yield calls.Delete(self._ref)
+
+    def _stream(self, after: int | None = None) -> Pages[Output]:
+        """What the run's steps emit, from beyond the cursor `after` until the run has ended."""
+        cursor, ended = 0 if after is None else check.integer("after", after, 0), False
+
+        def fetch() -> Op[list[Output] | None]:
+            nonlocal cursor, ended
+            if ended:
+                return None
+            ask = partial(calls.ReadStream, self._ref, cursor)
+            page: calls.StreamPage = yield from wait_for(self._port, ask, None, "")
+            outputs, ended = [], page.ended
+            for cursor, e in page.items:
+                value = decode((yield from self._fetch(e.value)))
+                outputs.append(
+                    Output(cursor, value, e.step, e.item, e.round, e.attempt, e.execution)
+                )
+            return outputs
+
+        return Pages(fetch)
+
+    def _await(self, until_idle: bool, timeout: Duration | None, state: str) -> Op[RunRecord]:
+        ask = partial(calls.AwaitRun, self._ref, until_idle)
+        return wait_for(self._port, ask, timeout, f"run {self._ref.id!r} {state}")
+
+    def _fetch(self, value: Value) -> Op[bytes]:
+        return value if isinstance(value, bytes) else (yield calls.ReadValue(self._ref, value))
+
+    def _stored(self, value: Value | None) -> StoredValue | None:
+        return None if value is None else StoredValue(lambda: drive(self._fetch(value), self._port))
+
+    def _name_of(self, step: StepRef) -> str:
+        if callable(step):
+            try:
+                step = step.__name__ if self._names is None else self._names.of(step)
+            except LookupError as error:
+                raise ValueError(f"in the workflow of run {self._ref.id!r}, {error}") from None
+        return check.name("the step's name", step)
+
+
+class AsyncRun(_RunCalls[Out]):
+    """The calls of a `Run`, as awaitables. Cancelling one that waits leaves the run alone."""
+
+    status = awaitable(_RunCalls._status)
+    is_paused = awaitable(_RunCalls._is_paused)
+    info = awaitable(_RunCalls._info)
+    history = awaitable(_RunCalls._history)
+    failures = awaitable(_RunCalls._failures)
+    checkpoint = awaitable(_RunCalls._checkpoint)
+    result = awaitable(_RunCalls._result)
+    wait = awaitable(_RunCalls._wait)
+    pause = awaitable(_RunCalls._pause)
+    resume = awaitable(_RunCalls._resume)
+    cancel = awaitable(_RunCalls._cancel)
+    send = awaitable(_RunCalls._send)
+    resume_input = awaitable(_RunCalls._resume_input)
+    retry = awaitable(_RunCalls._retry)
+    delete = awaitable(_RunCalls._delete)
+    stream = async_iterating(_RunCalls._stream)
+
+
+class Run(_RunCalls[Out]):
+    """A handle, which holds no state of its own: every call asks the store."""
+
+    info = blocking(_RunCalls._info)
+    history = blocking(_RunCalls._history)
+    failures = blocking(_RunCalls._failures)
+    checkpoint = blocking(_RunCalls._checkpoint)
+    result = blocking(_RunCalls._result)
+    wait = blocking(_RunCalls._wait)
+    pause = blocking(_RunCalls._pause)
+    resume = blocking(_RunCalls._resume)
+    cancel = blocking(_RunCalls._cancel)
+    send = blocking(_RunCalls._send)
+    resume_input = blocking(_RunCalls._resume_input)
+    retry = blocking(_RunCalls._retry)
+    delete = blocking(_RunCalls._delete)
+    stream = iterating(_RunCalls._stream)
+
+    @property
+    def id(self) -> str:
+        return self._ref.id
+
+    @property
+    def status(self) -> RunStatus:
+        return drive(self._status(), self._port)
+
+    @property
+    def is_paused(self) -> bool:
+        return drive(self._is_paused(), self._port)
+
+    @property
+    def aio(self) -> AsyncRun[Out]:
+        return AsyncRun(self._port, self._ref, self._names)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and other._ref == self._ref
+
+    def __hash__(self) -> int:
+        return hash(self._ref)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id!r}>"

@@ -1,0 +1,47 @@
+"""Starting runs: in commits of bounded size, and never twice under one id."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from perdure._ops import Op
+from perdure._values import decode
+from perdure.actors import calls
+from perdure.actors.errors import RunConflict
+
+RUNS_PER_COMMIT = 250
+BYTES_PER_COMMIT = 8 * 2**20
+
+
+def start_all(start: calls.Start) -> Op[list[calls.RunRef]]:
+    refs: list[calls.RunRef] = []
+    for batch in _batches(start):
+        started: calls.Started = yield batch
+        while started.differing:
+            for position, stored in started.differing.items():
+                if not _are_equal(stored, batch.inputs[position]):
+                    raise RunConflict(
+                        f"the id {batch.ids[position]!r} is taken by a run with another input; "
+                        "use another id"
+                    )
+                batch.inputs[position] = stored
+            started = yield batch
+        refs += map(calls.RunRef, started.numbers, batch.ids)
+    return refs
+
+
+def _batches(start: calls.Start) -> Iterator[calls.Start]:
+    first = size = 0
+    for end, encoded in enumerate(start.inputs, 1):
+        size += len(encoded)
+        if end - first == RUNS_PER_COMMIT or size >= BYTES_PER_COMMIT or end == len(start.ids):
+            yield replace(start, ids=start.ids[first:end], inputs=start.inputs[first:end])
+            first, size = end, 0
+
+
+def _are_equal(stored: bytes, given: bytes) -> bool:
+    """Equal values can pickle to different bytes."""
+    try:
+        return bool(decode(stored) == decode(given))
+    except Exception:  # such as arrays, which have no one truth value
+        return False

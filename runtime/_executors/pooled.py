@@ -1,0 +1,138 @@
+"""The tasks that one worker holds, and who is to blame when it dies."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from perdure._executors.child import Child
+from perdure._executors.pace import Paces
+from perdure._executors.protocol import ExecutorHost
+from perdure._executors.services import Services
+from perdure._worker import wire
+from perdure.actors import tasks
+from perdure.actors.catalog import Code
+
+TIME_TO_STOP = 1.0  # for a cancelled async step, before its whole worker goes
+TIME_TO_CLAIM = 5.0  # an idle worker that takes longer over a new task is frozen
+
+BYSTANDER = tasks.Lost("its worker went down because of another step", counted=False)
+FROZE_THE_LOOP = tasks.Lost("it blocked the event loop", counted=False, alone=True)
+
+
+class PooledWorker:
+    def __init__(
+        self,
+        host: ExecutorHost,
+        paces: Paces,
+        services: Services,
+        leave: Callable[["PooledWorker"], None],
+    ) -> None:
+        self._host, self._paces, self._services, self._leave = host, paces, services, leave
+        self.child = Child(host, self._receive, self._bury)
+        self.tasks: dict[int, tasks.Task] = {}  # oldest first
+        self.ready = False
+        self.shares_loop = False  # what kind of tasks it holds
+        self.takes_more = False  # all that it holds is expected to be over in no time
+        self._asked_at: float | None = None  # when it was given a task, if it is silent since
+        self._oldest_seen = 0  # the oldest task's token, at the last patrol
+        self._levels: dict[str, int] = {}
+        self._loaded: dict[str, Code] = {}
+        self._doomed: set[int] = set()
+        self._killed_for: int | None = None
+
+    def give(self, task: tasks.Task, *, tiny: bool, levels: dict[str, int]) -> None:
+        child, code = self.child, self._host.code(task.workflow)
+        if self._loaded.get(task.workflow) is not code:
+            self._loaded[task.workflow] = code
+            child.orders.put(wire.Load(task.workflow, code.shipment))
+        if self._levels is not levels:
+            self._levels = levels
+            child.orders.put(wire.SetLevels(levels))
+        if not self.tasks:
+            self.shares_loop, self.takes_more = task.shares_loop, tiny
+            self._asked_at = time.monotonic()
+        self.tasks[task.token] = task
+        child.issue_ticket(task.token)
+        child.orders.put(task)
+
+    def recall(self) -> None:
+        for token in self.child.take_back_tickets():
+            self._end(token, tasks.Recalled())
+
+    def unstick(self, another_is_idle: bool) -> bool:
+        """Give back the tasks that wait here in vain. True if that is worth another look."""
+        oldest = next(iter(self.tasks.values()))
+        if self.child.killed:
+            return False
+        if not self.ready:
+            if another_is_idle:
+                self.recall()
+        elif self._asked_at is not None:
+            if time.monotonic() - self._asked_at > TIME_TO_CLAIM:
+                self._asked_at = None
+                self.recall()
+                if not self.tasks:  # else it has claimed one, and is importing its code
+                    self.child.kill()
+        elif self.takes_more and oldest.token == self._oldest_seen:
+            self._paces.forget(oldest)
+            self.takes_more = False
+            self.recall()
+        self._oldest_seen = oldest.token
+        return self.takes_more or not self.ready or self._asked_at is not None
+
+    def kill(self, token: int) -> None:
+        self.recall()
+        if token not in self.tasks:
+            return
+        self._doomed.add(token)
+        if self.shares_loop:
+            self.child.notices.put(wire.Stop(token))
+            self._host.call_later(TIME_TO_STOP, partial(self._kill_for, token))
+        else:
+            self._kill_for(token)
+
+    def _kill_for(self, token: int) -> None:
+        if token in self.tasks and not self.child.killed:
+            self._killed_for = token
+            self.child.kill()
+
+    def _receive(self, message: wire.FromWorker) -> None:
+        self._asked_at = None
+        if isinstance(message, tasks.Ended):
+            self._paces.learn(self.tasks.pop(message.token), message.seconds)
+            self._doomed.discard(message.token)
+            self._host.report(message)
+        elif isinstance(message, wire.Ready):
+            self.ready = True
+        elif isinstance(message, wire.Log | wire.Fetch):
+            self._services.submit(message, self._answer_later)
+        else:
+            self._host.report(message)
+
+    def _answer_later(self, served: wire.Served) -> None:
+        self._host.post(partial(self.child.notices.put, served))
+
+    def _bury(self) -> None:
+        if (
+            self.ready
+        ):  # else it died in starting, and the loss is counted so that it is not endless
+            self.recall()
+        culprit = self.child.blamed() if self.shares_loop else 0
+        known = culprit if culprit in self.tasks else None
+        for token in list(self.tasks):
+            self._end(token, self._fate(token, known))
+        self._leave(self)
+
+    def _fate(self, token: int, culprit: int | None) -> tasks.Outcome:
+        """`culprit` is the async step that had the event loop at the end, if one had."""
+        if self._killed_for is None:
+            is_guilty = culprit in (None, token)
+            cause = self.child.cause_of_death()
+            return tasks.Lost(cause, alone=culprit is not None) if is_guilty else BYSTANDER
+        if token in self._doomed and culprit in (None, token):
+            return tasks.Killed(alone=self.shares_loop)
+        return FROZE_THE_LOOP if token == culprit else BYSTANDER
+
+    def _end(self, token: int, outcome: tasks.Outcome) -> None:
+        del self.tasks[token]
+        self._host.report(tasks.Ended(token, outcome))

@@ -1,0 +1,43 @@
+"""What workers ask of the host itself. It runs users' code, so it has a thread of its own."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from queue import SimpleQueue
+from threading import Thread
+
+from perdure._shipping import dumps
+from perdure._worker import logs, wire
+
+Job = tuple[wire.Log | wire.Fetch, Callable[[wire.Served], object]]
+
+
+def serve(request: wire.Log | wire.Fetch) -> wire.Served:
+    """A handler that raises, or a name that is missing or will not pickle, gives no value."""
+    with contextlib.suppress(Exception):
+        if isinstance(request, wire.Fetch):
+            value = vars(sys.modules["__main__"])[request.name]
+            return wire.Served(request.request, dumps(value))
+        logs.replay(request.fields)
+    return wire.Served(request.request, None)
+
+
+class Services:
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._thread: Thread | None = None
+
+    def submit(self, request: wire.Log | wire.Fetch, done: Callable[[wire.Served], object]) -> None:
+        self._jobs.put((request, done))
+        if self._thread is None:
+            self._thread = Thread(target=self._serve, name="perdure-services", daemon=True)
+            self._thread.start()
+
+    def close(self) -> None:
+        if self._thread is not None:
+            self._jobs.put(None)
+            self._thread.join(1.0)
+
+    def _serve(self) -> None:
+        while (job := self._jobs.get()) is not None:
+            job[1](serve(job[0]))

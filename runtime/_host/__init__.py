@@ -1,0 +1,1 @@
+"""Owning a directory, and driving its engine."""

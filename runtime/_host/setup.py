@@ -1,0 +1,47 @@
+"""Turns a host's arguments into what its engine is opened with."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from perdure import _checks as check
+from perdure._client.registry import Registry
+from perdure._graph import Function
+from perdure._purge_order import PurgeOrder, call_release, call_runner
+from perdure._shipping import Packer
+from perdure._workflow import Workflow
+from perdure.actors.calls import Register
+from perdure.actors.purge.actor import HOOKS, RELEASE, RUNNER
+from perdure.storage.graph import Graph, PackedGraph
+from perdure.storage.records import Hooks
+
+# The hooks have executors of their own, so that a purge never waits behind ordinary steps.
+RUNNER_EXECUTOR, RELEASE_EXECUTOR = f"\0{RUNNER}", f"\0{RELEASE}"
+
+
+class Setup:
+    """The code that a host brings at the start."""
+
+    def __init__(
+        self,
+        packer: Packer,
+        workflows: Iterable[Workflow[Any, Any]],
+        purge_runner: Callable[[PurgeOrder], object] | None,
+        gate_release: Callable[[str, int], object] | None,
+    ) -> None:
+        if isinstance(workflows, Workflow):
+            raise TypeError("workflows takes several; put the workflow in a list")
+        self.registry = Registry(packer)
+        self.registrations: list[Register] = []
+        for workflow in workflows:
+            self.registrations.append(self.registry.prepare(workflow))
+            self.registry.note(workflow, self.registrations[-1].graph)
+        hooks = {}
+        if runner := check.optional_function(RUNNER, purge_runner):
+            hooks[RUNNER] = Function(partial(call_runner, runner), RUNNER_EXECUTOR)
+        if release := check.optional_function(RELEASE, gate_release):
+            hooks[RELEASE] = Function(partial(call_release, release), RELEASE_EXECUTOR)
+        self.hooks = Hooks(RUNNER in hooks, RELEASE in hooks)
+        if hooks:
+            code = packer.pack(HOOKS, hooks, wrap=False)
+            self.registrations.append(Register(PackedGraph.of(Graph(HOOKS, (), 0)), code))

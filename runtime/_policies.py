@@ -1,0 +1,59 @@
+"""How often, and how many at a time, steps are run."""
+
+from dataclasses import dataclass
+
+from perdure import _checks as check
+from perdure._checks import Duration
+from perdure.actors.catalog import QueueSpec
+from perdure.storage.graph import RetryPolicy
+
+
+@dataclass(frozen=True)
+class Retry:
+    """An error or a timeout spends one of `attempts`; a lost worker or host, one of `crashes`.
+
+    The wait after attempt n is `delay * factor ** (n - 1)`, give or take the share `jitter`, and
+    at most `max_delay`.
+    """
+
+    attempts: int = 3
+    delay: Duration = 1.0
+    factor: float = 2.0
+    max_delay: Duration = 60.0
+    jitter: float = 0.1
+    crashes: int = 5
+
+    def __post_init__(self) -> None:
+        self._stored()
+
+    def _stored(self) -> RetryPolicy:
+        return RetryPolicy(
+            check.integer("attempts", self.attempts, 1),
+            check.duration("delay", self.delay),
+            check.number("factor", self.factor, 1.0),
+            check.duration("max_delay", self.max_delay),
+            check.number("jitter", self.jitter, 0.0, 1.0),
+            check.integer("crashes", self.crashes, 1),
+        )
+
+
+@dataclass(frozen=True)
+class Queue:
+    """Limits that all steps naming this queue share: `concurrency` at once, `rate` starts `per`."""
+
+    name: str
+    concurrency: int | None = None
+    rate: int | None = None
+    per: Duration = 1.0
+
+    def __post_init__(self) -> None:
+        self._spec()
+
+    def _spec(self) -> QueueSpec:
+        check.time_limit("per", self.per)
+        return QueueSpec(
+            check.name("the queue's name", self.name),
+            check.optional_count("concurrency", self.concurrency),
+            check.optional_count("rate", self.rate),
+            check.duration("per", self.per),
+        )

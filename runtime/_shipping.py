@@ -1,0 +1,146 @@
+"""Packs a workflow's code for other processes. Code is shipped, and never stored."""
+
+import enum
+import inspect
+import io
+import os
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from types import CodeType, FunctionType
+from typing import Any
+
+import cloudpickle
+import msgspec
+
+from perdure._graph import Function
+from perdure._step.runner import AroundStep, Program
+from perdure._worker.library import Shipment, main_globals, restore_class
+from perdure._workflow import Workflow, without_code
+from perdure.actors.catalog import Code, FunctionSpec
+from perdure.actors.errors import InvalidWorkflow
+
+
+class Packer:
+    """Builds the `Code` of workflows, for one host."""
+
+    def __init__(
+        self,
+        stays_in_host: Callable[[str], bool],
+        worker_init: Callable[[], object] | None = None,
+        around_step: AroundStep | None = None,
+    ) -> None:
+        self._stays_in_host = stays_in_host  # of an executor's name
+        self._worker_init = worker_init
+        self._around_step = around_step
+
+    def pack(self, workflow: str, functions: Mapping[str, Function], *, wrap: bool = True) -> Code:
+        """Without `wrap`, the functions are run with no `around_step`."""
+        calls = {key: function.call for key, function in functions.items()}
+        around = self._around_step if wrap else None
+        specs = {key: _spec(workflow, key, function) for key, function in functions.items()}
+        local = {key for key, spec in specs.items() if self._stays_in_host(spec.executor)}
+        shipment = b"" if len(local) == len(calls) else self._ship(workflow, calls, local, around)
+        return Code(workflow, specs, shipment, Program(calls, around))
+
+    def _ship(
+        self,
+        workflow: str,
+        calls: dict[str, Callable[..., Any]],
+        local: Collection[str],
+        around: AroundStep | None,
+    ) -> bytes:
+        # A step that stays may still be named in another's `ctx.result`, whatever it holds.
+        staying = {id(calls[key]): calls[key] for key in local}
+        for key in calls.keys() - local:
+            staying.pop(id(calls[key]), None)
+        stubbed = {identity for identity, call in staying.items() if not _can_ship(call)}
+        try:
+            init, program = dumps(self._worker_init), dumps((calls, around), stubbed)
+        except Exception as error:
+            sent = (call for call in calls.values() if id(call) not in stubbed)
+            culprit = _find_culprit([self._worker_init, around, *sent], stubbed)
+            raise InvalidWorkflow(
+                f"workflow {workflow!r} cannot be sent to a worker: {culprit} cannot be pickled "
+                f"({error}); create it inside the step or in worker_init, move the step to an "
+                'importable module, or use executor="threads"'
+            ) from error
+        return msgspec.msgpack.encode(Shipment(search_path(), init, program))
+
+
+def search_path() -> list[bytes]:
+    return [os.fsencode(os.path.abspath(entry)) for entry in sys.path]
+
+
+def dumps(value: object, stubbed: Collection[int] = ()) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file, stubbed).dump(value)
+    return file.getvalue()
+
+
+class _MainGlobals:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return main_globals, ()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, stubbed: Collection[int]) -> None:
+        super().__init__(file)  # type: ignore[no-untyped-call]
+        self._stubbed = stubbed
+        # Functions of `__main__` share their globals in the worker too, whichever pickle they are in.
+        self.globals_ref[id(vars(sys.modules["__main__"]))] = _MainGlobals()
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, Workflow):
+            return without_code, (obj._graph(),)
+        if id(obj) in self._stubbed:
+            return object, ()
+        reduced = super().reducer_override(obj)  # type: ignore[no-untyped-call]
+        if isinstance(obj, type) and reduced is not NotImplemented and len(reduced) == 6:
+            members = obj.__members__.items() if isinstance(obj, enum.EnumType) else ()
+            attributes = {name: _own_attributes(member) for name, member in members}
+            state = reduced[5], reduced[2], obj.__qualname__, attributes
+            return *reduced[:2], state, None, None, restore_class
+        return reduced
+
+
+def _own_attributes(member: object) -> dict[str, Any]:
+    return {name: value for name, value in vars(member).items() if not name.endswith("_")}
+
+
+def _spec(workflow: str, key: str, function: Function) -> FunctionSpec:
+    call = function.call
+    is_async = any(map(inspect.iscoroutinefunction, (call, type(call).__call__)))
+    code = getattr(call, "__code__", None)
+    pace = f"{workflow}/{key if code is None else f'{code.co_qualname}:{code.co_firstlineno}'}"
+    return FunctionSpec(function.executor, is_async, pace, function.queue)
+
+
+def _can_ship(value: object, stubbed: Collection[int] = ()) -> bool:
+    try:
+        dumps(value, stubbed)
+    except Exception:
+        return False
+    return True
+
+
+def _find_culprit(roots: list[Any], stubbed: Collection[int]) -> str:
+    """Follow what cannot be pickled, through the variables of functions, to where it is held."""
+    suspect = next((root for root in roots if not _can_ship(root, stubbed)), None)
+    culprit, seen = repr(suspect), set()
+    while isinstance(suspect, FunctionType):
+        seen.add(id(suspect))
+        variables = (pair for pair in _variables(suspect) if id(pair[1]) not in seen)
+        found = next((pair for pair in variables if not _can_ship(pair[1], stubbed)), None)
+        if found is None:
+            break
+        culprit, suspect = f"{found[0]!r}, which {suspect.__name__} uses,", found[1]
+    return culprit
+
+
+def _variables(function: FunctionType) -> Iterator[tuple[str, object]]:
+    yield from inspect.getclosurevars(function).nonlocals.items()
+    codes = [function.__code__]
+    for code in codes:
+        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        known = function.__globals__
+        yield from ((name, known[name]) for name in code.co_names if name in known)

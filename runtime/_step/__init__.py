@@ -1,0 +1,1 @@
+"""What runs around a step's function, in whichever process that is."""

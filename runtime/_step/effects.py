@@ -1,0 +1,85 @@
+"""A step's writes, which commit with its outcome, and the reads that they may depend on."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Self
+
+from perdure import _checks as check
+from perdure._checks import MAX_KV_VALUE_SIZE
+from perdure._errors import ConflictingEffect, EffectsSealed, ReservedKey, StepMisuse
+from perdure.actors.tasks import Effects, Spawn, kv_digest
+
+RESERVED_PREFIX = b"workflow/"
+
+inside_once: ContextVar[bool] = ContextVar("inside_once", default=False)
+
+
+def refuse_inside_once(what: str) -> None:
+    if inside_once.get():
+        raise StepMisuse(f"{what} inside ctx.once would be skipped on a re-run; move it outside")
+
+
+class Ledger:
+    """All that one execution has read, written and spawned."""
+
+    def __init__(self) -> None:
+        self.sealed = False
+        self.writes: dict[bytes, bytes | None] = {}
+        self.spawns: list[Spawn] = []
+        self._first_seen: dict[bytes, bytes | None] = {}
+        self._scanned: list[Callable[[bytes], bool]] = []
+
+    def check_open(self, what: str) -> None:
+        if self.sealed:
+            raise EffectsSealed(f"{what} came after its step had returned; do it before returning")
+        refuse_inside_once(what)
+
+    def note_read(self, key: bytes, value: bytes | None) -> None:
+        if key not in self._first_seen:
+            self._first_seen[key] = None if self._was_scanned(key) else kv_digest(value)
+
+    def note_scan(self, covers: Callable[[bytes], bool]) -> None:
+        """A key that a scan covered and did not find was read as absent."""
+        self._scanned.append(covers)
+
+    def effects(self) -> Effects | None:
+        if not (self.writes or self.spawns):
+            return None
+        seen = self._first_seen
+        reads = {key: seen.get(key) for key in self.writes if key in seen or self._was_scanned(key)}
+        return Effects(self.writes, reads, self.spawns)
+
+    def _was_scanned(self, key: bytes) -> bool:
+        return any(covers(key) for covers in self._scanned)
+
+
+class EffectsHandle:
+    """Writes to the account's keyspace. They commit with the step's outcome, or not at all."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    @classmethod
+    def detached(cls) -> Self:
+        """A handle that checks each call alike, but is never sealed and never applied."""
+        return cls(Ledger())
+
+    def put(self, key: bytes | str, value: bytes | str) -> None:
+        self._write(key, check.as_bytes("the value", value, MAX_KV_VALUE_SIZE))
+
+    def delete(self, key: bytes | str) -> None:
+        self._write(key, None)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return type(self)(self._ledger)
+
+    def _write(self, key: bytes | str, value: bytes | None) -> None:
+        self._ledger.check_open("an effect")
+        key = check.kv_key(key)
+        if key.startswith(RESERVED_PREFIX):
+            raise ReservedKey(
+                f"the key {key!r} begins with {RESERVED_PREFIX!r}; use another prefix"
+            )
+        if (self._ledger.writes.get(key, value) is None) != (value is None):
+            raise ConflictingEffect(f"the step both puts and deletes {key!r}; do only one")
+        self._ledger.writes[key] = value

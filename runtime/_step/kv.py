@@ -1,0 +1,52 @@
+"""A step's view of its account's committed keys."""
+
+from perdure import _checks as check
+from perdure._checks import MAX_KV_KEY_SIZE
+from perdure._ops import Op, Pages, async_iterating, awaitable, blocking, iterating
+from perdure._step.session import Session
+from perdure.actors import tasks
+
+Pair = tuple[bytes, bytes]
+
+
+class _KvReads:
+    def __init__(self, session: Session) -> None:
+        self._port = session
+        self._ledger = session.open_ledger()
+
+    def _get(self, key: bytes | str) -> Op[bytes | None]:
+        """The committed value, or None. The step's own effects do not show yet."""
+        key = check.kv_key(key)
+        value: bytes | None = yield tasks.ReadKey(key)
+        self._ledger.note_read(key, value)
+        return value
+
+    def _scan(self, prefix: bytes | str = "") -> Pages[Pair]:
+        """The committed (key, value) pairs under `prefix`, in order."""
+        start = check.as_bytes("the prefix", prefix, MAX_KV_KEY_SIZE)
+        last: bytes | None = None
+        finished = False
+
+        def covers(key: bytes) -> bool:
+            return key.startswith(start) and (finished or key <= (last or b""))
+
+        def fetch() -> Op[list[Pair] | None]:
+            nonlocal last, finished
+            page = [(key, value) for key, value in (yield tasks.ReadKeys(start, last))]
+            for key, value in page:
+                self._ledger.note_read(key, value)
+            last, finished = (page[-1][0], False) if page else (last, True)
+            return page or None
+
+        self._ledger.note_scan(covers)
+        return Pages(fetch)
+
+
+class StepKv(_KvReads):
+    get = blocking(_KvReads._get)
+    scan = iterating(_KvReads._scan)
+
+
+class AsyncStepKv(_KvReads):
+    get = awaitable(_KvReads._get)
+    scan = async_iterating(_KvReads._scan)

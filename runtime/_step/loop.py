@@ -1,0 +1,101 @@
+"""The event loop that async steps share, on a thread of its own."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any
+
+from perdure._step.runner import Execution, Program, current_task
+from perdure.actors import tasks
+
+
+class StepLoop:
+    """`blame`, if given, is kept set to the token of the step that has the loop, or else to 0."""
+
+    def __init__(self, blame: "memoryview[int] | None" = None) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._blame = blame
+        self._running: dict[int, asyncio.Task[tasks.Ended]] = {}
+        self._closed = False
+        if blame is not None:
+            self._loop.set_task_factory(self._create_watched_task)
+        self.thread = threading.Thread(target=self._serve, name="perdure-loop", daemon=True)
+        self.thread.start()
+
+    def start(
+        self,
+        execution: Execution,
+        load: Callable[[str], Program],
+        done: Callable[[tasks.Ended], object],
+    ) -> None:
+        task = execution.session.task
+
+        def finish(future: "asyncio.Task[tasks.Ended]") -> None:
+            del self._running[task.token]
+            done(tasks.Ended(task.token, tasks.Killed()) if future.cancelled() else future.result())
+
+        def begin() -> None:
+            current_task.set(task)  # for the task factory; this callback has a context of its own
+            future = self._running[task.token] = self._loop.create_task(execution.run_async(load))
+            future.add_done_callback(finish)
+            if execution.session.cancelled:
+                future.cancel()
+
+        self._loop.call_soon_threadsafe(begin)
+
+    def cancel(self, token: int) -> None:
+        def cancel() -> None:
+            if token in self._running:
+                self._running[token].cancel()
+
+        self._loop.call_soon_threadsafe(cancel)
+
+    def close(self) -> None:
+        def stop() -> None:
+            self._closed = True
+            self._loop.stop()
+
+        self._loop.call_soon_threadsafe(stop)
+
+    def _serve(self) -> None:
+        asyncio.set_event_loop(self._loop)
+        while not self._closed:
+            # `sys.exit` in a step's own task comes out here, and to whoever awaits that task.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+        self._loop.close()
+
+    def _create_watched_task(
+        self, loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any
+    ) -> "asyncio.Task[Any]":
+        if (task := current_task.get()) is not None and self._blame is not None:
+            coroutine = _Watched(coroutine, self._blame, task.token)
+        return asyncio.Task(coroutine, loop=loop, **options)
+
+
+class _Watched(Coroutine[Any, Any, Any]):
+    def __init__(self, inner: Any, blame: "memoryview[int]", token: int) -> None:
+        self._inner, self._blame, self._token = inner, blame, token
+
+    def send(self, value: Any, /) -> Any:
+        return self._resume(self._inner.send, value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._resume(self._inner.throw, *error)
+
+    def close(self) -> None:
+        self._inner.close()
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        return self._inner.__await__()  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)  # asyncio and anyio look at its frame and state
+
+    def _resume(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        self._blame[0] = self._token
+        try:
+            return method(*arguments)
+        finally:
+            self._blame[0] = 0

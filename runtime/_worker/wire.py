@@ -1,0 +1,93 @@
+"""What a worker and its pool say to each other, and the framing of it."""
+
+from collections.abc import Iterator
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+import msgspec
+
+from perdure.actors.tasks import Message, Notice, Report, Task
+
+M = TypeVar("M")
+
+HEADER_SIZE = TICKET_SIZE = 8
+READ_SIZE = 2**16
+
+
+class Pipes(NamedTuple):
+    """The descriptors that a worker is started with.
+
+    A worker begins a task only if it can read that task's token from `tickets`. The pool takes
+    tasks back by reading the same pipe, so each is either begun or recalled, and never both.
+    """
+
+    orders: int
+    notices: int  # read by a thread of its own, since the main one may be in a step
+    reports: int
+    tickets: int
+    lifeline: int  # never written to; its closing means that the host is dead
+    blame: int  # a file holding the token of the async step that has the event loop
+
+
+class Load(Message):
+    workflow: str
+    shipment: bytes
+
+
+class SetLevels(Message):
+    levels: dict[str, int]
+
+
+class Stop(Message):
+    """Cancel an async step."""
+
+    token: int
+
+
+class Served(Message):
+    request: int
+    value: bytes | None
+
+
+class Ready(Message):
+    pass
+
+
+class Log(Message):
+    request: int
+    fields: dict[str, Any]
+
+
+class Fetch(Message):
+    """Asks for a name in the host's `__main__`."""
+
+    request: int
+    name: str
+
+
+Order: TypeAlias = Task | Load | SetLevels
+Interjection: TypeAlias = Notice | Stop | Served
+FromWorker: TypeAlias = Report | Ready | Log | Fetch
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def frame_into(buffer: bytearray, message: Message) -> None:
+    body = _encode(message)
+    buffer += len(body).to_bytes(HEADER_SIZE)
+    buffer += body
+
+
+class Frames(Generic[M]):
+    """Cuts a stream of bytes into messages."""
+
+    def __init__(self, decoder: "msgspec.msgpack.Decoder[M]") -> None:
+        self._decode = decoder.decode
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[M]:
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= (end := HEADER_SIZE + int.from_bytes(buffer[:HEADER_SIZE])):
+            body = buffer[HEADER_SIZE:end]
+            del buffer[:end]
+            yield self._decode(body)
