@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test soak lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/index_files.py $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/python -m pytest $(ARGS)
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.simulation $(ARGS)
+	$(BIN)/python -m tests.faults
 
 lint: .venv/.dev .typing
 	$(BIN)/ruff check .

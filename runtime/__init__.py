@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from perdure._client.purges import PurgeJob, PurgeQueue
     from perdure._client.records import Event, Output, StoredValue
     from perdure._client.run import Run
+    from perdure._connect import connect
     from perdure._executors.processes import ProcessExecutor
     from perdure._executors.protocol import ExecutorHost, TaskExecutor
     from perdure._executors.threads import ThreadExecutor
@@ -133,6 +134,7 @@ __all__ = [
     "WaitTimeout",
     "WorkerInfo",
     "Workflow",
+    "connect",
 ]
 
 # What only a host needs is loaded on first use, since every worker imports this package too.
@@ -142,6 +144,7 @@ _LAZY = {
     "_client.purges": ("PurgeJob", "PurgeQueue"),
     "_client.records": ("Event", "Output", "StoredValue"),
     "_client.run": ("Run",),
+    "_connect": ("connect",),
     "_executors.processes": ("ProcessExecutor",),
     "_executors.protocol": ("ExecutorHost", "TaskExecutor"),
     "_executors.threads": ("ThreadExecutor",),

@@ -84,9 +84,9 @@ class _MainGlobals:
 
 class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, stubbed: Collection[int]) -> None:
-        super().__init__(file)  # type: ignore[no-untyped-call]
+        super().__init__(file)
         self._stubbed = stubbed
-        # Functions of `__main__` share their globals in the worker too, whichever pickle they are in.
+        # Functions of `__main__` share its globals in the worker too, whichever pickle has them.
         self.globals_ref[id(vars(sys.modules["__main__"]))] = _MainGlobals()
 
     def reducer_override(self, obj: Any) -> Any:
@@ -94,10 +94,10 @@ class _Pickler(cloudpickle.Pickler):
             return without_code, (obj._graph(),)
         if id(obj) in self._stubbed:
             return object, ()
-        reduced = super().reducer_override(obj)  # type: ignore[no-untyped-call]
+        reduced = super().reducer_override(obj)
         if isinstance(obj, type) and reduced is not NotImplemented and len(reduced) == 6:
-            members = obj.__members__.items() if isinstance(obj, enum.EnumType) else ()
-            attributes = {name: _own_attributes(member) for name, member in members}
+            members: Mapping[str, Any] = obj.__members__ if isinstance(obj, enum.EnumType) else {}
+            attributes = {name: _own_attributes(member) for name, member in members.items()}
             state = reduced[5], reduced[2], obj.__qualname__, attributes
             return *reduced[:2], state, None, None, restore_class
         return reduced

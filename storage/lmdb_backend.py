@@ -160,8 +160,8 @@ class LmdbBackend:
             self.verify()
 
     def _map(self, file: Path) -> None:
-        self._transaction: lmdb.Transaction | None = None
-        self._cursor: lmdb.Cursor | None = None
+        self._transaction: lmdb.Transaction[bytes] | None = None
+        self._cursor: lmdb.Cursor[bytes] | None = None
         map_size = LARGEST_MAP
         while True:
             try:
@@ -181,12 +181,12 @@ class LmdbBackend:
                     raise StorageError(f"cannot open {file}: {error}") from error
                 map_size //= 2  # `ulimit -v`, or many stores in one process
 
-    def _reader(self) -> lmdb.Transaction:
+    def _reader(self) -> "lmdb.Transaction[bytes]":
         if self._transaction is None:
             self._transaction = self._env.begin()
         return self._transaction
 
-    def _begin_reading(self) -> lmdb.Cursor:
+    def _begin_reading(self) -> "lmdb.Cursor[bytes]":
         self._cursor = self._reader().cursor()
         return self._cursor
 
@@ -201,7 +201,7 @@ class LmdbBackend:
             raise self._directory.damaged("a record does not match its checksum")
         return value
 
-    def _prove_gap(self, cursor: lmdb.Cursor, key: bytes, has_next: bool) -> bool:
+    def _prove_gap(self, cursor: "lmdb.Cursor[bytes]", key: bytes, has_next: bool) -> bool:
         """Check that the search for `key` ended between two sound neighbours.
 
         A record whose key was damaged would otherwise just seem absent. The cursor moves from

@@ -124,7 +124,7 @@ class ProcessExecutor:
         return spare
 
     def _patrol(self) -> None:
-        """Take back the tasks that are stuck behind a slow step, a slow start or a frozen worker."""
+        """Take back the tasks stuck behind a slow step, a slow start or a frozen worker."""
         has_idle = any(worker.ready and not worker.tasks for worker in self._workers)
         unsettled = [worker.unstick(has_idle) for worker in self._workers if worker.tasks]
         self._patrolling = any(unsettled)

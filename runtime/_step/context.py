@@ -157,7 +157,7 @@ class Context(_StepCalls, Generic[In]):
 
     @property
     def idempotency_key(self) -> str:
-        """The same over retries and restarts; different for each run, step, item, round and undo."""
+        """The same over retries and restarts; differs by run, step, item, round and undo."""
         return fingerprint(self._task)
 
     @property
@@ -180,13 +180,15 @@ class Context(_StepCalls, Generic[In]):
         return twin
 
     @overload
-    def result(self, step: Callable[..., Awaitable[T]]) -> T: ...
+    def result(self, step: Callable[[Any], Awaitable[T]]) -> T: ...
+    @overload
+    def result(self, step: Callable[[Any, Any], Awaitable[T]]) -> list[T]: ...
     @overload
     def result(self, step: Callable[[Any], T]) -> T: ...
     @overload
     def result(self, step: Callable[[Any, Any], T]) -> list[T]: ...
     @overload
-    def result(self, step: Callable[..., Awaitable[T]], default: D) -> T | D: ...
+    def result(self, step: Callable[[Any], Awaitable[T]], default: D) -> T | D: ...
     @overload
     def result(self, step: Callable[[Any], T], default: D) -> T | D: ...
     @overload

@@ -101,5 +101,5 @@ def _unpack(workflow: str, pickled: bytes) -> Any:
         return pickle.loads(pickled)
     except Exception as error:
         raise MissingCode(
-            f"a worker cannot load workflow {workflow!r} ({error!r}); fix that and register it again"
+            f"a worker cannot load workflow {workflow!r} ({error!r}); fix it and register again"
         ) from error

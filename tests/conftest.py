@@ -1,0 +1,59 @@
+import threading
+
+import psutil
+import pytest
+
+from perdure import ActorSystem
+from tests.support import Hosts, Signals, eventually, is_alive
+
+
+@pytest.fixture(autouse=True)
+def nothing_leaks():
+    """Fail a test that leaves a thread or a process behind."""
+
+    def alive():
+        children = psutil.Process().children(recursive=True)
+        return {*threading.enumerate(), *(child for child in children if is_alive(child.pid))}
+
+    before = alive()
+    yield
+    try:
+        eventually(lambda: alive() <= before, timeout=10)
+    except AssertionError:
+        pytest.fail(f"the test leaked {alive() - before}")
+
+
+@pytest.fixture
+def directory(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def open_system(directory, nothing_leaks):
+    """Opens `directory`, or another `path`. Whatever is still open is closed after the test."""
+    systems = []
+
+    def open_system(*workflows, path=directory, **options):
+        systems.append(ActorSystem(path, workflows, **options))
+        return systems[-1]
+
+    yield open_system
+    for system in reversed(systems):
+        system.close(0)
+
+
+@pytest.fixture
+def system(open_system):
+    return open_system()
+
+
+@pytest.fixture
+def signals(tmp_path):
+    return Signals(tmp_path / "signals")
+
+
+@pytest.fixture
+def hosts(tmp_path, nothing_leaks):
+    hosts = Hosts(tmp_path)
+    yield hosts
+    hosts.end_all()
