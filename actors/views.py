@@ -6,6 +6,7 @@ from typing import Any, overload
 
 from msgspec import Struct
 
+from perdure.actors import metrics
 from perdure.storage.events import RunStatus
 from perdure.storage.values import ErrorInfo, Value
 
@@ -147,3 +148,7 @@ class Stats(Struct, frozen=True):
     purge_runner_calls: int
     purges_peak_in_flight: int
     workers: list[WorkerInfo]
+
+    def prometheus(self) -> str:
+        """These figures in Prometheus's text format."""
+        return metrics.prometheus(self)

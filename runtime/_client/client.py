@@ -21,6 +21,7 @@ from perdure._client.starts import start_all
 from perdure._host.link import Link
 from perdure._ops import Op, Pages, async_iterating, awaitable, blocking, iterating
 from perdure._purge_order import PurgeOrder
+from perdure._tracing import start_span
 from perdure._values import encode
 from perdure._workflow import Workflow
 from perdure.actors import calls
@@ -66,8 +67,7 @@ class _SystemCalls:
             start.carried = saved.steps
             if input is None:
                 start.inputs = [saved.input]
-        [ref] = yield from start_all(start)
-        return Run(self._port, ref, self._registry.names(start.workflow))
+        return (yield from self._launch(start))[0]
 
     def _start_many(
         self,
@@ -83,8 +83,13 @@ class _SystemCalls:
             raise TypeError("inputs and ids take one item for each run; put them in a list")
         start = _describe_start(inputs, ids, account, priority)
         start.workflow, start.graph = yield from self._registry.ensure(wf)
+        return (yield from self._launch(start))
+
+    def _launch(self, start: calls.Start) -> Op[list[Run[Any]]]:
+        with start_span(start.workflow, start.ids) as start.trace:
+            refs = yield from start_all(start)
         names = self._registry.names(start.workflow)
-        return [Run(self._port, ref, names) for ref in (yield from start_all(start))]
+        return [Run(self._port, ref, names) for ref in refs]
 
     def _run(self, id: str, *, account: str | None = ANY_ACCOUNT) -> Op[Run[Any]]:
         """The run with this id. If `account` is given and is not its own, there is no such run."""

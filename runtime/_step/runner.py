@@ -14,6 +14,7 @@ from perdure._errors import NonRetryable, RetryAfter, StepMisuse, ValueTooLarge
 from perdure._graph import StepNames
 from perdure._step.context import Context
 from perdure._step.session import Session
+from perdure._tracing import step_span
 from perdure._values import describe, encode
 from perdure.actors import tasks
 from perdure.actors.tasks import Ending
@@ -89,12 +90,13 @@ class Execution:
     @contextlib.contextmanager
     def _running(self, program: Program) -> Iterator[Context]:
         outside = current_task.set(self._task)
-        try:
-            yield Context(self.session, program.names)
-        except BaseException as error:  # sys.exit too is only this step's failure
-            self._fail(error)
-        finally:
-            current_task.reset(outside)
+        with step_span(self._task, self._final_outcome):
+            try:
+                yield Context(self.session, program.names)
+            except BaseException as error:  # sys.exit too is only this step's failure
+                self._fail(error)
+            finally:
+                current_task.reset(outside)
 
     def _around(self, program: Program, context: Context) -> AbstractContextManager[object]:
         self._began = time.perf_counter()
@@ -126,8 +128,11 @@ class Execution:
             retryable = not isinstance(error, NonRetryable)
             self._outcome = tasks.Raised(describe(error), retryable, after)
 
+    def _final_outcome(self) -> tasks.Outcome:
+        return self.session.cut_short_as or self._outcome
+
     def _end(self) -> tasks.Ended:
-        outcome = self.session.cut_short_as or self._outcome
+        outcome = self._final_outcome()
         self.session.end()
         seconds = time.perf_counter() - self._began if self._began else 0.0
         return tasks.Ended(self._task.token, outcome, seconds)

@@ -1,0 +1,77 @@
+"""OpenTelemetry spans. A process that has not imported OpenTelemetry pays one look-up for this."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+from perdure.actors import tasks
+from perdure.actors.catalog import UNDO
+
+NO_SPAN = contextlib.nullcontext()
+
+
+def start_span(workflow: str, ids: list[str]) -> AbstractContextManager[dict[str, str] | None]:
+    """The span of a start. It gives the context that is stored with the runs."""
+    return _start_span(workflow, ids) if "opentelemetry.trace" in sys.modules else NO_SPAN
+
+
+def step_span(
+    task: tasks.Task, outcome: Callable[[], tasks.Outcome]
+) -> AbstractContextManager[None]:
+    """The span of one execution, under its run's start. `outcome` is asked at its end."""
+    return _step_span(task, outcome) if "opentelemetry.trace" in sys.modules else NO_SPAN
+
+
+@contextlib.contextmanager
+def _start_span(workflow: str, ids: list[str]) -> Iterator[dict[str, str] | None]:
+    from opentelemetry import propagate, trace
+
+    attributes: dict[str, str | int] = {"perdure.workflow": workflow, "perdure.runs": len(ids)}
+    if len(ids) == 1:
+        attributes["perdure.run_id"] = ids[0]
+    tracer, carrier = trace.get_tracer("perdure"), dict[str, str]()
+    # It is never made current, since the caller's own code may run before it ends.
+    with tracer.start_span(
+        f"start {workflow}", kind=trace.SpanKind.PRODUCER, attributes=attributes
+    ) as span:
+        propagate.inject(carrier, trace.set_span_in_context(span))
+        yield carrier or None
+
+
+@contextlib.contextmanager
+def _step_span(task: tasks.Task, outcome: Callable[[], tasks.Outcome]) -> Iterator[None]:
+    from opentelemetry import context, propagate, trace
+
+    step = f"undo:{task.step}" if task.function.startswith(UNDO) else task.step
+    attributes: dict[str, str | int] = {
+        "perdure.workflow": task.workflow.lstrip("\0"),
+        "perdure.run_id": task.run_id,
+        "perdure.step": step,
+        "perdure.attempt": task.attempt,
+        "perdure.round": task.round,
+    }
+    if task.item is not None:
+        attributes["perdure.item"] = task.item
+    outside = context.attach(propagate.extract(task.trace or {}))
+    try:
+        with trace.get_tracer("perdure").start_as_current_span(
+            f"step {step}", kind=trace.SpanKind.CONSUMER, attributes=attributes
+        ) as span:
+            yield
+            ended = outcome()
+            span.set_attribute("perdure.outcome", type(ended).__name__.lower())
+            if isinstance(ended, tasks.Raised):
+                span.set_status(trace.StatusCode.ERROR, str(ended.error))
+                span.add_event(
+                    "exception",
+                    {
+                        "exception.type": ended.error.type,
+                        "exception.message": ended.error.message,
+                        "exception.stacktrace": ended.error.traceback,
+                    },
+                )
+            elif isinstance(ended, tasks.Returned) and ended.ending is tasks.Ending.FAIL:
+                span.set_status(trace.StatusCode.ERROR, ended.reason)
+    finally:
+        context.detach(outside)
