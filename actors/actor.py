@@ -23,9 +23,9 @@ class Mailbox:
     __slots__ = ("_queue", "_turns", "actor", "build", "crashes", "executions", "name")
 
     def __init__(
-        self, name: str, turns: "deque[Mailbox]", build: "Callable[[Mailbox], Actor]"
+        self, name: str | int, turns: "deque[Mailbox]", build: "Callable[[Mailbox], Actor]"
     ) -> None:
-        self.name = name
+        self.name = name  # a run's is its number
         self.build = build
         self.actor: Actor | None = None  # built when a message needs it
         self.crashes = 0  # since it last made progress
@@ -48,6 +48,17 @@ class Mailbox:
         return not self._queue
 
 
+class _SetUpOnUse:
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, actor: "Actor | None", owner: type) -> Any:
+        if actor is None:
+            return self
+        pykka.Actor.__init__(actor)
+        return vars(actor)[self._name]
+
+
 class Actor(pykka.Actor):
     """What `on_receive` returns is the reply, sent once its changes have committed.
 
@@ -56,7 +67,12 @@ class Actor(pykka.Actor):
 
     def __init__(self, mailbox: Mailbox) -> None:
         self.mailbox = mailbox
-        super().__init__()
+
+    # These cost more than a short run's steps do, so pykka sets them up at their first use.
+    actor_urn = _SetUpOnUse()  # type: ignore[assignment]
+    actor_inbox = _SetUpOnUse()  # type: ignore[assignment]
+    actor_stopped = _SetUpOnUse()  # type: ignore[assignment]
+    _actor_ref = _SetUpOnUse()  # type: ignore[assignment]
 
     def salvage(self) -> None:
         """After a crash, hand the store whatever earlier messages had decided."""

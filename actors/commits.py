@@ -93,6 +93,7 @@ class Commits:
         engine = self._engine
         began = engine.clock.monotonic()
         if self.pending or self._flush_at <= began:
+            engine.closed_runs.clear()
             engine.runs.persist()
             try:
                 engine.store.commit()

@@ -32,6 +32,7 @@ from perdure.actors.tasks import Report
 from perdure.actors.waiters import Waiters
 from perdure.storage.backend import Backend
 from perdure.storage.errors import PerdureError
+from perdure.storage.records import RunRecord
 from perdure.storage.store import Counter, Store
 
 CALLS_PER_TURN = 256
@@ -80,6 +81,7 @@ class Engine:
         self.purge_meter = PurgeMeter()
         self.fences = self.supervisor.mailbox("fences", partial(FenceActor, self))
         self.purges = self.supervisor.mailbox("purges", partial(PurgeActor, self))
+        self.closed_runs: dict[int, RunRecord] = {}  # read ahead; good until the next commit
         self.closing = False
         self.ended: PerdureError | None = None  # what every call gets from now on
         self._desk = Desk(self)
@@ -100,6 +102,11 @@ class Engine:
         self.chores.add(self._recover(), reply)
 
     def call(self, call: calls.Call[object], reply: calls.Reply) -> None:
+        if type(call) is calls.AwaitRun:
+            record = self.closed_runs.pop(call.run.number, None)
+            if record is not None and record.id == call.run.id:
+                reply.set_result(record)
+                return
         self._inbox.append((call, reply))
         if self.ended is None:
             self._wake()
@@ -175,6 +182,7 @@ class Engine:
                 self.commits.commit()
         finally:
             self.ended = error
+            self.closed_runs.clear()
             self.commits.fail_replies(error)
             self.chores.abandon()
             for reply in self.waiters.take_all():

@@ -30,7 +30,7 @@ class Executor(Protocol):
     def workers(self) -> dict[str, int]: ...
 
 
-class Execution(Struct, eq=False):
+class Execution(Struct, eq=False, gc=False):
     owner: Mailbox
     node: int
     task: Task

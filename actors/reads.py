@@ -1,5 +1,6 @@
 """Answers reads from what has committed, so that nothing is shown before it is durable."""
 
+import contextlib
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from perdure.actors.run import carry, show
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.state import RunState
 from perdure.storage import events, run_index
+from perdure.storage.errors import CorruptStore
 from perdure.storage.events import RunStatus
 from perdure.storage.records import RunRecord
 from perdure.storage.store import Store
@@ -43,11 +45,13 @@ class Reads:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
         self._store = engine.committed
+        self._last_awaited = -1
 
     def answer(self, read: calls.Read[object], reply: calls.Reply) -> None:
         wait = self._engine.waiters.wait
         match read:
             case calls.AwaitRun():
+                self._read_ahead(read.run.number)
                 wait(read.run.number, partial(self._awaited_run, read), reply, read.timeout)
             case calls.ReadStream():
                 wait(read.run.number, partial(self._stream, read), reply, read.timeout)
@@ -150,6 +154,19 @@ class Reads:
     def _is_shown(self, name: str | None, space: int) -> bool:
         account = None if name is None else self._store.accounts.require(name.encode())
         return account is None or (account.space == space and not account.holders)
+
+    def _read_ahead(self, number: int) -> None:
+        """A caller who collects results in order is spared a turn of the dispatcher for each."""
+        in_order, self._last_awaited = number == self._last_awaited + 1, number
+        if in_order:
+            with contextlib.suppress(CorruptStore):  # that is for whoever asks for the damaged run
+                shown: tuple[str | None, int] | None = None
+                for _, record in islice(self._store.runs.scan(after=u64(number)), RUNS_PER_PAGE):
+                    home = record.account, record.space
+                    if record.closed_at is None or not (home == shown or self._is_shown(*home)):
+                        break
+                    self._engine.closed_runs[record.number], shown = record, home
+                    self._last_awaited = record.number
 
     def _awaited_run(self, wait: calls.AwaitRun) -> RunRecord | None:
         record = require_run(self._store, wait.run)

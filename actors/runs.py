@@ -1,7 +1,7 @@
 """The runs of a store: creating them, finding their actors, and letting idle ones go."""
 
 import logging
-import os
+import random
 from collections.abc import Callable, Collection
 from functools import partial
 from itertools import islice
@@ -41,8 +41,9 @@ class Runs:
         self._store = engine.store
         self.mailboxes: dict[int, Mailbox] = {}
         self.alarms = Alarms(engine.store.timers, engine.clock, self._ring)
-        self.new_nonce: Callable[[], bytes] = partial(os.urandom, 12)
+        self.new_nonce: Callable[[], bytes] = partial(random.Random().randbytes, 12)
         self.erasing: set[int] = set()  # spaces whose erasure may be staged
+        self._builder = self._build  # bound once, for every mailbox to share
         self._touched: dict[int, Mailbox] = {}  # since the last commit
         self.may_retire = False  # an actor was loaded, perhaps for nothing
         self._lingering: dict[int, None] = {}
@@ -171,6 +172,7 @@ class Runs:
                 self._lingering[number] = None
             else:
                 self.mailboxes.pop(number, None)
+                mailbox.actor = None  # which frees both at once, with no garbage collection
         while len(self._lingering) > LARGE_RUNS_KEPT:
             self._evict(next(iter(self._lingering)))
 
@@ -178,7 +180,7 @@ class Runs:
         """Show as blocked, without its actor's help, a run that cannot be rebuilt."""
 
         def block() -> None:
-            old = self._store.runs.require(u64(int(mailbox.name.removeprefix("run #"))))
+            old = self._store.runs.require(u64(int(mailbox.name)))
             if old.closed_at is None:
                 new = replace(old, active=False, stalled=True, wake_at=None, quarantined=True)
                 status = old.status if old.status in DECIDED else RunStatus.BLOCKED
@@ -186,7 +188,7 @@ class Runs:
                 self.update(old, replace(new, status=status, reason=reason))
 
         if (failure := self._engine.supervisor.attempt(block)) is not None:
-            logger.error("%s cannot even be marked as blocked", mailbox.name, exc_info=failure)
+            logger.error("run %s cannot even be marked as blocked", mailbox.name, exc_info=failure)
 
     def revive_active(self) -> Steps:
         return self._visit(list(RunStatus), True, lambda number: self.tell(number, WAKE))
@@ -219,12 +221,13 @@ class Runs:
             yield
 
     def _new_mailbox(self, number: int) -> Mailbox:
-        mailbox = self._engine.supervisor.mailbox(f"run #{number}", partial(self._build, number))
+        mailbox = self._engine.supervisor.mailbox(number, self._builder)
         self.mailboxes[number] = self._touched[number] = mailbox
         self.may_retire = True
         return mailbox
 
-    def _build(self, number: int, mailbox: Mailbox) -> RunActor:
+    def _build(self, mailbox: Mailbox) -> RunActor:
+        number = int(mailbox.name)
         record = self._store.runs.get(u64(number))
         if record is None or run_index.is_erased(self._store, record):
             raise RunNotFound("the run was deleted, expired or purged")

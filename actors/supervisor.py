@@ -31,7 +31,7 @@ class Supervisor:
     def busy(self) -> bool:
         return bool(self._outbox or self._turns)
 
-    def mailbox(self, name: str, build: Callable[[Mailbox], Actor]) -> Mailbox:
+    def mailbox(self, name: str | int, build: Callable[[Mailbox], Actor]) -> Mailbox:
         return Mailbox(name, self._turns, build)
 
     def tell(self, mailbox: Mailbox, message: object, reply: Any = None) -> None:
@@ -96,7 +96,7 @@ class Supervisor:
             mailbox.put_first(envelope)  # nobody is there to send it again
 
     def _restart(self, mailbox: Mailbox, error: Exception) -> None:
-        logger.error("actor %r crashed and is rebuilt from the log", mailbox.name, exc_info=error)
+        logger.error("actor %s crashed and is rebuilt from the log", mailbox.name, exc_info=error)
         self.restarts += 1
         mailbox.crashes += 1
         crashed, mailbox.actor = mailbox.actor, None

@@ -53,7 +53,7 @@ class RunActor(Actor):
         self._sound = 0  # how many of the staged events came from handlers that returned
         self._progress_at: dict[int, int] = {}  # where a node's staged progress is, to replace it
         self._dispatching = False
-        self._recovered: set[int] = set()
+        self._recovered: dict[int, None] = {}
 
     def on_start(self) -> None:
         """Pick up a run that was replayed from its log."""
@@ -61,7 +61,7 @@ class RunActor(Actor):
         self.now = engine.clock.now()
         engine.runs.touch(self)
         if self.record.active and not self.mailbox.crashes:
-            self._recovered = set(state.graph.ready)
+            self._recovered = dict(state.graph.ready)
         for index in [
             i for i in state.graph.ready if state.nodes[i].running and i not in executions
         ]:
@@ -262,8 +262,7 @@ class RunActor(Actor):
             if isinstance(function, str):
                 self.emit(events.RunBlocked(self.now, function))
                 return
-            recovered = index in self._recovered
-            self._recovered.discard(index)
+            recovered = self._recovered.pop(index, False) is None
             engine.broker.offer(
                 offers.build_execution(
                     engine, self.mailbox, self.record, state, index, function, recovered=recovered
