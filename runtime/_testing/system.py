@@ -1,0 +1,56 @@
+"""The system that a test opens."""
+
+import time
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from perdure import _checks as check
+from perdure._checks import Duration
+from perdure._client.client import Client
+from perdure._host.setup import Setup
+from perdure._purge_order import PurgeOrder
+from perdure._step.runner import AroundStep
+from perdure._testing.clock import SkippingClock
+from perdure._testing.host import LocalPacker
+from perdure._testing.link import SimulatedLink
+from perdure._workflow import Workflow
+from perdure.actors.engine import Options
+
+
+class SimulatedSystem(Client):
+    """The real engine on a store in memory, with every step run in this process.
+
+    Its clock starts at `now`, and skips ahead whenever a call waits and only timers are left.
+    """
+
+    def __init__(
+        self,
+        workflows: Iterable[Workflow[Any, Any]] = (),
+        *,
+        now: datetime | None = None,
+        around_step: AroundStep | None = None,
+        retention: Duration | None = None,
+        purge_runner: Callable[[PurgeOrder], object] | None = None,
+        gate_release: Callable[[str, int], object] | None = None,
+    ) -> None:
+        if now is not None and check.typed("now", now, datetime).utcoffset() is None:
+            raise ValueError("now needs a time zone; pass tzinfo=datetime.UTC")
+        options = Options(
+            flush_interval=0.0, retention=check.optional_duration("retention", retention)
+        )
+        around_step = check.optional_function("around_step", around_step)
+        packer = LocalPacker(lambda executor: True, None, around_step)
+        setup = Setup(packer, workflows, purge_runner, gate_release)
+        self._clock = SkippingClock(round(time.time()) if now is None else now.timestamp())
+        self._link = SimulatedLink(self._clock, options, setup.registrations)
+        super().__init__(self._link, setup.registry, setup.hooks)
+
+    @property
+    def now(self) -> datetime:
+        """The simulated time, in UTC and to the millisecond."""
+        return datetime.fromtimestamp(round(self._clock.now(), 3), UTC)
+
+    def advance(self, duration: Duration) -> None:
+        """Let `duration` pass. Each timer fires at its own time, and what it wakes runs."""
+        self._link.advance(check.duration("duration", duration))

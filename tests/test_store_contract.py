@@ -1,0 +1,150 @@
+"""What the engine relies on, held against the backend on disk and the one in memory alike."""
+
+import random
+
+import pytest
+
+from perdure.storage.copy import RECORDS_PER_BATCH, LiveCopy
+from perdure.storage.directory import Directory
+from perdure.storage.lmdb_backend import LmdbBackend
+from perdure.storage.memory_backend import MemoryBackend
+from perdure.storage.store import Store
+
+
+class OnDisk:
+    def __init__(self, path):
+        self._directory = Directory(path)
+        self._directory.create()
+        self.backend = LmdbBackend.open(self._directory)
+
+    def reopen(self):
+        self.backend.close()
+        self.backend = LmdbBackend.open(self._directory)
+        return self.backend
+
+
+class InMemory:
+    def __init__(self, path):
+        self.backend = MemoryBackend()
+
+    def reopen(self):
+        self.backend.close()
+        return self.backend
+
+
+@pytest.fixture(params=[OnDisk, InMemory])
+def place(request, directory):
+    place = request.param(directory)
+    yield place
+    place.backend.close()
+
+
+@pytest.fixture
+def backend(place):
+    return place.backend
+
+
+def everything(backend):
+    return list(backend.scan(b"\x00", b"\xff"))
+
+
+def random_key(chance):
+    return bytes(
+        chance.choices(b"\x01a\xfe", k=1) + chance.choices(b"\x00a\xff", k=chance.randrange(4))
+    )
+
+
+def test_a_new_backend_is_empty(backend):
+    assert backend.get(b"key") is None
+    assert everything(backend) == list(backend.scan(b"\x00", b"\xff", reverse=True)) == []
+
+
+def test_an_empty_value_is_not_an_absent_one(backend):
+    backend.commit({b"empty": b"", b"never there": None})
+    backend.commit({})
+    assert everything(backend) == [(b"empty", b"")]
+    assert backend.get(b"empty") == b""
+
+
+def test_a_scan_includes_its_start_and_not_its_stop(backend):
+    backend.commit(dict.fromkeys([b"d", b"b", b"a", b"c"], b"v"))
+    assert [key for key, _ in backend.scan(b"b", b"d")] == [b"b", b"c"]
+    assert [key for key, _ in backend.scan(b"b", b"d", reverse=True)] == [b"c", b"b"]
+    assert list(backend.scan(b"d", b"b")) == list(backend.scan(b"d", b"b", reverse=True)) == []
+
+
+def test_reads_may_come_in_the_middle_of_a_scan(backend):
+    records = {bytes([n]): bytes([n]) for n in range(1, 9)}
+    backend.commit(records)
+    seen = [(backend.get(key), len(everything(backend))) for key, _ in backend.scan(b"\1", b"\xff")]
+    assert seen == [(value, 8) for value in records.values()]
+
+
+def test_the_longest_key_and_a_large_value_outlast_a_reopening(place):
+    records = {b"k" * 511: b"long", b"large": bytes(range(256)) * 8192}
+    place.backend.commit(records)
+    assert dict(everything(place.reopen())) == records
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_backend_behaves_as_a_sorted_dict(place, seed):
+    chance, model = random.Random(seed), {}
+    for turn in range(60):
+        backend = place.reopen() if turn % 20 == 19 else place.backend
+        batch = {random_key(chance): chance.choice([None, chance.randbytes(3)]) for _ in range(6)}
+        backend.commit(batch)
+        model = {key: value for key, value in (model | batch).items() if value is not None}
+        for _ in range(5):
+            start, stop = random_key(chance), random_key(chance)
+            expected = sorted(pair for pair in model.items() if start <= pair[0] < stop)
+            assert backend.get(start) == model.get(start)
+            assert list(backend.scan(start, stop)) == expected
+            assert list(backend.scan(start, stop, reverse=True)) == expected[::-1]
+
+
+def test_staged_writes_show_to_their_store_alone_until_they_commit(backend):
+    store, committed = Store(backend), Store(backend)
+    store.kv.put(b"a", b"1")
+    store.kv.put(b"b", b"2")
+    store.commit()
+    store.kv.delete(b"a")
+    store.kv.put(b"c", b"3")
+    assert list(store.kv.scan()) == [(b"b", b"2"), (b"c", b"3")]
+    assert list(committed.kv.scan()) == [(b"a", b"1"), (b"b", b"2")]
+    store.commit()
+    assert list(committed.kv.scan(reverse=True)) == [(b"c", b"3"), (b"b", b"2")]
+
+
+def test_a_roll_back_drops_only_what_came_after_its_mark(backend):
+    store = Store(backend)
+    store.kv.put(b"a", b"kept")
+    mark = store.mark()
+    store.kv.put(b"a", b"dropped")
+    store.kv.put(b"b", b"dropped")
+    store.roll_back(mark)
+    store.commit()
+    assert list(Store(backend).kv.scan()) == [(b"a", b"kept")]
+
+
+def test_a_compaction_keeps_the_commits_made_while_it_ran(place):
+    store = Store(place.backend)
+    keys = [n.to_bytes(4) for n in range(RECORDS_PER_BATCH + 10)]
+    for key in keys:
+        store.kv.put(key, b"old")
+    store.commit()
+    store.copy = LiveCopy(place.backend, None)
+    assert not store.copy.advance()
+    for key, value in {keys[0]: None, keys[1]: b"new", keys[-2]: b"new", keys[-1]: None}.items():
+        store.kv.put(key, value)
+    store.commit()
+    before = everything(place.backend)
+    assert store.copy.advance()
+    assert everything(place.backend) == everything(place.reopen()) == before
+
+
+def test_an_abandoned_copy_changes_nothing(place):
+    place.backend.commit({b"key": b"value"})
+    copy = place.backend.begin_copy(None)
+    copy.commit({b"other": b"value"})
+    place.backend.abandon_copy(copy)
+    assert everything(place.reopen()) == [(b"key", b"value")]
