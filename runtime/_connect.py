@@ -4,12 +4,17 @@ import os
 
 from perdure._client.client import Client
 from perdure._client.registry import Registry
-from perdure._host.owner import Owner
+from perdure._host.member import Member
+from perdure._host.owner import Terms
 from perdure.actors.engine import Options
 from perdure.storage.directory import Directory
 from perdure.storage.records import Hooks
 
 
 def connect(path: str | os.PathLike[str]) -> Client:
-    """The calls of an `ActorSystem`, from a process that never runs a step."""
-    return Client(Owner(Directory(path), {}, Options(passive=True), ()), Registry(None), Hooks())
+    """The calls of an `ActorSystem`, from a process that never runs a step.
+
+    With no owner alive it answers its own calls, and gives way as soon as a system opens `path`.
+    """
+    link = Member(Directory(path), Terms(Options(passive=True), {}))
+    return Client(link, Registry(None), Hooks())

@@ -53,3 +53,21 @@ class AwaitedReply:
 
         with contextlib.suppress(RuntimeError):  # its loop is closed
             self.future.get_loop().call_soon_threadsafe(settle)
+
+
+class Latch:
+    """An event that takes no lock, so a signal handler may wait for it inside another wait."""
+
+    def __init__(self) -> None:
+        self.is_open = False
+        self._waiters: list[BlockingReply] = []
+
+    def open(self) -> None:
+        self.is_open = True
+        for waiter in list(self._waiters):
+            waiter.set_result(None)
+
+    def wait(self) -> None:
+        self._waiters.append(waiter := BlockingReply())
+        if not self.is_open:
+            waiter.wait()

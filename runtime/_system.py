@@ -10,10 +10,11 @@ from perdure._client.client import Client
 from perdure._executors.processes import ProcessExecutor
 from perdure._executors.protocol import TaskExecutor
 from perdure._executors.threads import ThreadExecutor
-from perdure._host.owner import Owner
+from perdure._host.member import Member
+from perdure._host.owner import Terms
 from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup
 from perdure._purge_order import PurgeOrder
-from perdure._shipping import Packer
+from perdure._shipping import Packer, dumps
 from perdure._step.runner import AroundStep
 from perdure._workflow import Workflow
 from perdure.actors.engine import Options
@@ -23,7 +24,8 @@ from perdure.storage.directory import Directory
 class ActorSystem(Client):
     """Durable workflows in the directory `path`, which is created if need be.
 
-    It is open on return, and every unfinished run is under way again.
+    It is open on return, and every unfinished run is under way again. Any number of systems may
+    open one directory: one of them runs the steps, and another takes over when that one goes.
     """
 
     def __init__(
@@ -56,8 +58,17 @@ class ActorSystem(Client):
             check.optional_function("around_step", around_step),
         )
         setup = Setup(packer, workflows, purge_runner, gate_release)
-        link = Owner(Directory(path), named, options, setup.registrations)
+        terms = Terms(options, named, _pickled(worker_init))
+        link = Member(Directory(path), terms, setup.registrations)
         super().__init__(link, setup.registry, setup.hooks)
+
+
+def _pickled(worker_init: Callable[[], object] | None) -> bytes:
+    """For code that other processes lend. One that will not pickle is reported by `register`."""
+    try:
+        return dumps(worker_init)
+    except Exception:
+        return dumps(None)
 
 
 def _all_executors(

@@ -3,12 +3,12 @@
 import contextlib
 import logging
 import selectors
-import socket
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 from perdure._executors.protocol import TaskExecutor
-from perdure.actors import calls
+from perdure._host.bell import Bell
+from perdure._replies import Latch
 from perdure.actors.catalog import Code
 from perdure.actors.clock import SystemClock, Timer
 from perdure.actors.engine import Engine, Options
@@ -30,26 +30,38 @@ class Dispatcher:
         backend: Backend,
         executors: Mapping[str, TaskExecutor],
         options: Options,
+        lock: int,
         ended: Callable[[], None],
     ) -> None:
-        self.engine = Engine(backend, SystemClock(), executors, options, self._wake)
+        self._bell = Bell()
+        try:
+            self.engine = Engine(backend, SystemClock(), executors, options, self._bell.ring)
+        except BaseException:
+            self._bell.close()
+            raise
+        self.lock = lock
         self.post = self.engine.post
         self._executors = list({id(executor): executor for executor in executors.values()}.values())
         self._ended = ended
-        self._sleeping = False
+        self._gone = Latch()
         self._selector = selectors.DefaultSelector()
-        self._bell, self._ear = socket.socketpair()
-        self._bell.setblocking(False)
-        self._selector.register(self._ear, selectors.EVENT_READ, lambda: self._ear.recv(4096))
+        self._selector.register(self._bell.descriptor, selectors.EVENT_READ, self._bell.silence)
         self._thread = threading.Thread(target=self._run, name="perdure-dispatcher", daemon=True)
 
-    def start(self, registrations: Iterable[calls.Register], recovered: calls.Reply) -> None:
-        self.engine.open(registrations, recovered)
+    def start(self) -> None:
         self._thread.start()
 
-    def close(self, timeout: float) -> None:
+    def begin_closing(self, timeout: float) -> None:
         self.post(lambda: self.engine.begin_closing(timeout))
-        self._thread.join()
+
+    def join(self) -> None:
+        if threading.current_thread() is not self._thread:  # as in a handler of its log records
+            self._gone.wait()  # Ctrl-C in a bare join would mark the thread as ended
+            self._thread.join()
+
+    def release(self) -> None:
+        self._selector.close()
+        self._bell.close()
 
     def report(self, report: Report) -> None:
         self.engine.report(report)
@@ -66,18 +78,11 @@ class Dispatcher:
         if events:
             self._selector.register(descriptor, events, action)
 
-    def _wake(self) -> None:
-        if self._sleeping:
-            self._sleeping = False
-            with contextlib.suppress(OSError):  # it is ringing already, or the system has closed
-                self._bell.send(b"\0")
-
     def _run(self) -> None:
         failure = None
         with contextlib.ExitStack() as stack:
-            stack.callback(self._ended)
-            for resource in (self._selector, self._bell, self._ear):
-                stack.callback(resource.close)
+            for last in (self._gone.open, self._ended, self.release):
+                stack.callback(last)
             stack.callback(lambda: self.engine.close(failure))
             try:
                 for executor in self._executors:
@@ -91,13 +96,14 @@ class Dispatcher:
 
     def _serve(self) -> None:
         engine, select, watched = self.engine, self._selector.select, self._selector.get_map()
+        bell = self._bell
         while True:
             rest = engine.turn()
             if engine.may_close:
                 return
-            self._sleeping = True  # before looking for work, so that none can slip in unheard
+            bell.is_heeded = True
             ready = select(0.0 if engine.has_work else min(rest, LONGEST_SLEEP))
-            self._sleeping = False
+            bell.is_heeded = False
             for key, _ in ready:
                 if len(ready) == 1 or watched.get(key.fd) is key:  # another may have closed it
                     key.data()

@@ -6,6 +6,11 @@ from typing import Any
 
 from perdure._replies import AwaitedReply, BlockingReply
 from perdure.actors.calls import Call, Reply
+from perdure.actors.errors import SystemClosed
+
+
+def closed() -> SystemClosed:
+    return SystemClosed("the system is closed; open the directory again to go on")
 
 
 class Link(ABC):

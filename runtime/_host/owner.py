@@ -1,64 +1,79 @@
-"""Owning a directory: holding its lock, and running its engine in this process."""
+"""Owning a directory: holding its lock, running its engine, and answering its socket."""
 
-import atexit
 import contextlib
-import fcntl
-import os
 from collections.abc import Iterable, Mapping
-from functools import partial
-from typing import Any
+from typing import NamedTuple, Self
 
-from perdure import _forks
 from perdure._executors.protocol import TaskExecutor
+from perdure._host import lock
 from perdure._host.dispatcher import Dispatcher
-from perdure._host.link import Link
+from perdure._host.door import Door
 from perdure._replies import BlockingReply
-from perdure.actors.calls import Call, Register, Reply
+from perdure.actors.calls import Register
 from perdure.actors.engine import Options
-from perdure.storage.directory import Directory, writing
+from perdure.storage.directory import Directory
 from perdure.storage.errors import StorageError
 from perdure.storage.lmdb_backend import LmdbBackend
 
 
-class Owner(Link):
-    def __init__(
-        self,
-        directory: Directory,
-        executors: Mapping[str, TaskExecutor],
-        options: Options,
-        registrations: Iterable[Register],
-    ) -> None:
-        directory.create()
-        with contextlib.ExitStack() as on_failure:
-            unlock = partial(_forks.close, _lock(directory))
-            on_failure.callback(unlock)
-            backend = LmdbBackend.open(directory)
-            on_failure.callback(backend.close)
-            self._dispatcher = Dispatcher(backend, executors, options, unlock)
-            recovered = BlockingReply()
-            self._dispatcher.start(registrations, recovered)
-            on_failure.pop_all()
-            on_failure.callback(self.close, 0.0)
+class Terms(NamedTuple):
+    """How a process runs the engine, should it come to own the directory."""
+
+    options: Options
+    executors: Mapping[str, TaskExecutor]
+    worker_init: bytes = b""  # pickled
+
+
+class Owner:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.submit = dispatcher.engine.call
+        self.begin_closing = dispatcher.begin_closing
+        self.join = dispatcher.join
+
+    @classmethod
+    def claim(cls, directory: Directory, terms: Terms, code: Iterable[Register]) -> Self | None:
+        """Take the directory and recover its store, unless another has the lock."""
+        if (held := lock.try_to_take(directory)) is None:
+            return None
+        recovered = BlockingReply()
+        owner = cls(_start(directory, held, terms, code, recovered))
+        try:
             with contextlib.suppress(StorageError):  # on a full disk, reads work all the same
                 recovered.wait()
-            on_failure.pop_all()
-        atexit.register(self.close)
+        except BaseException:
+            owner.close()
+            raise
+        return owner
 
-    def submit(self, call: Call[Any], reply: Reply) -> None:
-        self._dispatcher.engine.call(call, reply)
-
-    def close(self, timeout: float = 0.0) -> None:
-        atexit.unregister(self.close)
-        self._dispatcher.close(timeout)
+    def close(self) -> None:
+        self.begin_closing(0.0)
+        self.join()
 
 
-def _lock(directory: Directory) -> int:
-    with writing(directory.path):
-        lock = os.open(directory.path / "owner.lock", os.O_RDWR | os.O_CREAT, 0o600)
-    _forks.keep_from_forks(lock)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        _forks.close(lock)
-        raise StorageError(f"{directory.path} is open in another system") from None
-    return lock
+def _start(
+    directory: Directory,
+    held: int,
+    terms: Terms,
+    code: Iterable[Register],
+    recovered: BlockingReply,
+) -> Dispatcher:
+    """Once its thread runs, the dispatcher gives back all that was taken here."""
+
+    def leave() -> None:
+        door.stop_listening()
+        lock.release(held)
+        door.hang_up()
+
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(lock.release, held)
+        backend = LmdbBackend.open(directory)
+        on_failure.callback(backend.close)
+        door = Door(directory, terms.worker_init)
+        on_failure.callback(door.stop_listening)
+        dispatcher = Dispatcher(backend, terms.executors, terms.options, held, leave)
+        on_failure.callback(dispatcher.release)
+        door.open(dispatcher)
+        dispatcher.engine.open(code, recovered)
+        on_failure.pop_all()
+    dispatcher.start()
+    return dispatcher

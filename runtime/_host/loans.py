@@ -1,0 +1,54 @@
+"""Code that a follower lends to the owner, so that its workflows run there too."""
+
+import os
+from weakref import WeakValueDictionary
+
+from msgspec import Struct
+from msgspec.msgpack import decode, encode
+from msgspec.structs import replace
+
+from perdure._step.runner import Program
+from perdure._worker.library import Shipment
+from perdure.actors.calls import Register
+from perdure.actors.catalog import Code
+from perdure.actors.engine import Engine
+
+# Live functions cannot cross a socket, but an owner in the lender's own process finds them here.
+_at_hand: WeakValueDictionary[bytes, Program] = WeakValueDictionary()
+
+
+class Loan(Struct, array_like=True):
+    registration: Register
+    key: bytes = b""
+
+
+def lend(registration: Register, *, may_replace: bool) -> Loan:
+    if (code := registration.code) is None:
+        return Loan(registration)
+    key = os.urandom(16)
+    if may_replace:
+        _at_hand[key] = code.live
+    return Loan(replace(registration, code=replace(code, live=None)), key)
+
+
+def borrow(loan: Loan, engine: Engine, worker_init: bytes) -> Register:
+    """What the owner registers for a loan. Code from another process never replaces its own."""
+    graph, code = loan.registration.graph, loan.registration.code
+    if code is None or engine.options.passive:
+        return Register(graph, None)
+    if (live := _at_hand.pop(loan.key, None)) is not None:
+        return Register(graph, replace(code, live=live))
+    if (own := engine.catalog.code.get(graph.workflow)) is not None and own.live is not None:
+        return Register(graph, None)
+    executors = engine.broker.executors
+    portable = {
+        name: function
+        for name, function in code.functions.items()
+        if code.shipment and not getattr(executors.get(function.executor), "runs_in_host", False)
+    }
+    return Register(graph, Code(code.workflow, portable, _set_up_by(worker_init, code.shipment)))
+
+
+def _set_up_by(worker_init: bytes, shipment: bytes) -> bytes:
+    """A worker is set up by the first code that it loads, and must be set up as the owner says."""
+    return shipment and encode(replace(decode(shipment, type=Shipment), worker_init=worker_init))

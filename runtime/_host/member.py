@@ -1,0 +1,83 @@
+"""A process's place in a directory: its owner or a follower, through forks, until it closes."""
+
+import atexit
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from perdure import _forks
+from perdure._host import lock
+from perdure._host.follower import Follower
+from perdure._host.link import Link, closed
+from perdure._host.owner import Owner, Terms
+from perdure._replies import BlockingReply
+from perdure.actors.calls import Call, ReadStats, Register, Reply
+from perdure.storage.directory import Directory
+
+# A forked child neither uses nor finalises what was its parent's.
+_inherited: list[object] = []
+
+
+class Member(Link):
+    def __init__(self, directory: Directory, terms: Terms, code: Iterable[Register] = ()) -> None:
+        self._directory, self._terms = directory, terms
+        self._code = {registration.graph.workflow: registration for registration in code}
+        self._role: Owner | Follower | None = None
+        self._joining = threading.RLock()
+        self._closing = False
+        self._may_own = not lock.is_in_step_of(directory)
+        lock.refuse_other_users(directory)
+        directory.create()
+        atexit.register(self.close)
+        _forks.call_in_children(self._start_afresh)
+        try:
+            self._open()
+        except BaseException:
+            self.close()
+            raise
+
+    def submit(self, call: Call[Any], reply: Reply) -> None:
+        role = self._role or self._follow()
+        # The steps that closing waits for may still need the system to finish.
+        if role is None or (self._closing and not lock.is_in_step_of(self._directory)):
+            reply.set_exception(closed())
+            return
+        if type(call) is Register and call.code is not None:
+            self._code[call.graph.workflow] = call
+        role.submit(call, reply)
+
+    def close(self, timeout: float = 0.0) -> None:
+        with self._joining:
+            self._closing = True
+        if (role := self._role) is not None:
+            role.begin_closing(timeout)
+            if lock.is_in_step_of(self._directory) and self._may_own:
+                return  # closing waits for this very step
+            try:
+                role.join()
+            except BaseException:  # Ctrl-C: the steps get no more time
+                role.begin_closing(0.0)
+                role.join()
+                raise
+        atexit.unregister(self.close)
+        _forks.stop_calling(self._start_afresh)
+
+    def _open(self) -> None:
+        if self._may_own and not self._terms.options.passive:
+            self._role = Owner.claim(self._directory, self._terms, self._code.values())
+        if self._role is None:
+            self.submit(ReadStats(), reached := BlockingReply())
+            reached.wait()
+
+    def _follow(self) -> Owner | Follower | None:
+        with self._joining:
+            if self._role is None and not self._closing:
+                terms = self._terms if self._may_own else None
+                self._role = Follower(self._directory, terms, self._code.values())
+        return self._role
+
+    def _start_afresh(self) -> None:
+        """A forked child joins at its first call, since most children never make one."""
+        _inherited.append(self._role)
+        self._role, self._joining = None, threading.RLock()
+        self._may_own = self._may_own and not lock.is_in_step_of(self._directory)

@@ -1,0 +1,135 @@
+"""The owner's Unix socket: its address, who is at the other end, and frames that never block."""
+
+import contextlib
+import os
+import socket
+import struct
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from perdure import _forks
+from perdure.storage.directory import Directory
+
+LONGEST_ADDRESS = 100  # bytes; the kernels take 104 or 108
+READ_SIZE = 2**18
+HEADER = struct.Struct("!BQQ")  # a frame's kind, the number of its call, and its body's size
+NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # the host may not be ignoring that signal
+
+
+class OversizedFrame(ConnectionError):
+    pass
+
+
+class Channel:
+    """One end of a connection. Its methods raise `OSError` once that is of no more use."""
+
+    def __init__(self, connected: socket.socket, largest_frame: int = sys.maxsize) -> None:
+        self._socket = connected
+        self._largest_frame = largest_frame
+        self._unread = bytearray()
+        self.descriptor = connected.fileno()
+        self.unsent = bytearray()
+
+    def put(self, kind: int, number: int = 0, body: bytes = b"") -> None:
+        self.unsent += HEADER.pack(kind, number, len(body))
+        self.unsent += body
+
+    def flush(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while self.unsent:
+                del self.unsent[: self._socket.send(self.unsent, NO_SIGPIPE)]
+
+    def fill(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if not (data := self._socket.recv(READ_SIZE)):
+                raise ConnectionResetError("the other end has closed")
+            self._unread += data
+
+    def take(self) -> tuple[int, int, bytearray] | None:
+        """The next frame, if all of it has come."""
+        if len(self._unread) < HEADER.size:
+            return None
+        kind, number, size = HEADER.unpack_from(self._unread)
+        if size > self._largest_frame:
+            raise OversizedFrame(f"a message has {size} bytes; the limit is {self._largest_frame}")
+        if len(self._unread) < (end := HEADER.size + size):
+            return None
+        body = self._unread[HEADER.size : end]
+        del self._unread[:end]
+        return kind, number, body
+
+    def is_to_same_user(self) -> bool:
+        if sys.platform == "linux":
+            credentials = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        else:
+            credentials = self._socket.getsockopt(0, socket.LOCAL_PEERCRED, 76)
+        user: int = struct.unpack_from("II", credentials)[1]  # second in both structures
+        return user == os.geteuid()
+
+    def close(self) -> None:
+        close(self._socket)
+
+
+def path_in(directory: Directory) -> Path:
+    return directory.path / "owner.sock"
+
+
+def listen(directory: Directory) -> socket.socket:
+    """Only for the holder of the lock, since it replaces the last owner's socket."""
+    path = path_in(directory)
+    path.unlink(missing_ok=True)
+    with _new_socket() as listener, _address(path) as address:
+        listener.bind(address)
+        path.chmod(0o600)  # nobody can connect before `listen`
+        listener.listen(socket.SOMAXCONN)
+    return listener
+
+
+def accept(listener: socket.socket) -> socket.socket:
+    with _forks.held_off:
+        return _private(listener.accept()[0])
+
+
+def dial(directory: Directory) -> Channel | None:
+    """A connection to the owner, unless nobody listens just now."""
+    try:
+        with _new_socket() as caller, _address(path_in(directory)) as address:
+            caller.connect(address)
+    except (FileNotFoundError, ConnectionError, BlockingIOError):
+        return None
+    return Channel(caller)
+
+
+def close(private: socket.socket) -> None:
+    _forks.close(private.detach())
+
+
+@contextlib.contextmanager
+def _new_socket() -> Iterator[socket.socket]:
+    """It is closed only if the block raises."""
+    with _forks.held_off:
+        new = _private(socket.socket(socket.AF_UNIX))
+    try:
+        yield new
+    except BaseException:
+        close(new)
+        raise
+
+
+def _private(new: socket.socket) -> socket.socket:
+    _forks.keep_from_forks(new.fileno())  # or the other end would not see this process die
+    new.setblocking(False)
+    return new
+
+
+@contextlib.contextmanager
+def _address(path: Path) -> Iterator[str]:
+    """A path that is too long for a socket is reached through a short link to its directory."""
+    if len(os.fsencode(path)) <= LONGEST_ADDRESS:
+        yield str(path)
+        return
+    with tempfile.TemporaryDirectory(prefix="perdure-", dir="/tmp") as short:
+        os.symlink(path.parent, f"{short}/store")
+        yield f"{short}/store/{path.name}"
