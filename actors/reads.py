@@ -214,6 +214,7 @@ class Reads:
     def _stats(self) -> views.Stats:
         engine = self._engine
         return views.Stats(
+            hosted=not engine.options.passive,
             runs=run_index.count_by_status(self._store),
             steps_ready=engine.broker.count_waiting(),
             steps_running=len(engine.broker.live),

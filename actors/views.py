@@ -133,6 +133,7 @@ class WorkerInfo(Struct, frozen=True):
 class Stats(Struct, frozen=True):
     """`runs` covers the whole store; the counters start at zero when an owner opens it."""
 
+    hosted: bool  # whether a host runs steps; False while only `connect` has the store open
     runs: dict[RunStatus, int]
     steps_ready: int
     steps_running: int

@@ -41,7 +41,7 @@ def drive(op: Op[T], port: Port) -> T:
         while True:
             try:
                 answer = port.perform(request)
-            except Exception as error:
+            except BaseException as error:
                 request = op.throw(error)
             else:
                 request = op.send(answer)
@@ -55,7 +55,7 @@ async def drive_async(op: Op[T], port: Port) -> T:
         while True:
             try:
                 answer = await port.perform_async(request)
-            except Exception as error:
+            except BaseException as error:
                 request = op.throw(error)
             else:
                 request = op.send(answer)

@@ -116,11 +116,13 @@ class ResultChosen(Event, tag=9):
 
     value: Value
     in_flight: tuple[int, ...]
+    by: int  # the node
 
 
 class RunDecided(Event, tag=10):
     verdict: Verdict
     call_id: bytes | None = None  # lets a repeated cancel learn that it was the one that decided
+    by: int | None = None  # the node that returned `Cancel`
 
 
 class CleanupBegan(Event, tag=11):

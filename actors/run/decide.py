@@ -40,9 +40,10 @@ def on_return(
         if state.life.verdict is not None:
             return  # clean-up cannot decide the run again
         if ending is tasks.Ending.CANCEL:
-            yield events.RunDecided(now, Verdict(RunStatus.CANCELLED, reason=returned.reason))
+            verdict = Verdict(RunStatus.CANCELLED, reason=returned.reason)
+            yield events.RunDecided(now, verdict, by=index)
         elif ending is tasks.Ending.SUCCEED and state.life.chosen is None:
-            yield events.ResultChosen(now, value, in_flight)
+            yield events.ResultChosen(now, value, in_flight, index)
 
 
 def on_raise(state: RunState, index: int, raised: tasks.Raised, now: float) -> RunEvent:

@@ -23,6 +23,7 @@ class Life(Struct, array_like=True, gc=False):
     deadline: float | None = None
     held_since: float | None = None
     chosen: Value | None = None  # the value of the first Succeed
+    ended_early_by: int | None = None  # the node whose Succeed or Cancel cut the run short
     verdict: Verdict | None = None
     decided_at: float | None = None
     decided_by: bytes | None = None
@@ -61,6 +62,8 @@ class Life(Struct, array_like=True, gc=False):
             case events.RunDecided():
                 self.verdict, self.decided_at = event.verdict, event.at
                 self.decided_by, self.paused, self.blocked = event.call_id, False, None
+                if event.by is not None:
+                    self.ended_early_by = event.by
             case events.RunClosed():
                 self.closed_at = event.at
             case events.RunBegan():
@@ -75,7 +78,7 @@ class Life(Struct, array_like=True, gc=False):
                 self._postpone(event.by)
                 self.gated_for = event.gated_for
             case events.ResultChosen():
-                self.chosen = event.value
+                self.chosen, self.ended_early_by = event.value, event.by
             case events.CleanupBegan():
                 self.cleaning_up = True
         if self.held and self.held_since is None:

@@ -24,6 +24,12 @@ class StoredValue:
 
         return preview(self._read(), limit)
 
+    def plain(self) -> Any:
+        """The value as JSON data, read without running its code. `ValueError` if it is not that."""
+        from perdure._preview import plain
+
+        return plain(self._read())
+
     def __repr__(self) -> str:
         return "<StoredValue>"
 
