@@ -31,6 +31,11 @@ def find_code(engine: "Engine", state: RunState, node: Node) -> FunctionSpec | s
     if code is None:
         return f"workflow {workflow!r} is not registered; register it"
     function = code.functions.get(function_of(state, node))
+    if function is None and code.live is None:
+        return (
+            f"step {label(state, node)!r} is not in the code that another process lent, which has "
+            f"no steps that run on threads; register {workflow!r} in the owning process"
+        )
     if function is None:
         return (
             f"workflow {workflow!r} has no step {label(state, node)!r} now; register one that has"

@@ -11,6 +11,8 @@ from perdure.actors.tasks import Notice, Report, Task
 class ExecutorHost(Protocol):
     """What an executor may ask of its system. Only `report` and `post` are for other threads."""
 
+    lock: int  # a descriptor; no other system takes over while any process has a copy of it
+
     def report(self, report: Report) -> None:
         """Pass on what a task says. Every task that was accepted must end with one `Ended`."""
 
