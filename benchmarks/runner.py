@@ -16,7 +16,7 @@ from benchmarks import engines
 from benchmarks.figures import Case
 from benchmarks.results import Results
 from benchmarks.trial import Metrics, Trial
-from benchmarks.workloads import FLOOR, WORKLOADS
+from benchmarks.workloads import FLOOR, MEASURED_ONCE, WORKLOADS
 
 ROOT = Path(__file__).parent.parent
 
@@ -30,7 +30,8 @@ class Runner:
     def run(self, workloads: list[str], rounds: int) -> None:
         for number in range(rounds):
             for name in workloads:
-                self._run_round(name, number)
+                if number == 0 or name not in MEASURED_ONCE:
+                    self._run_round(name, number)
 
     def _run_round(self, name: str, number: int) -> None:
         cases = [
@@ -73,7 +74,11 @@ class Runner:
 
 def _run_to_end(command: list[str]) -> int:
     """Run a command, and leave none of its process group behind to slow the next trial."""
-    with subprocess.Popen(command, cwd=ROOT, stdout=sys.stderr, process_group=0) as process:
+    # pip compiled the peers; without cached bytecode, Perdure alone would compile at each import.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    with subprocess.Popen(
+        command, cwd=ROOT, env=env, stdout=sys.stderr, process_group=0
+    ) as process:
         try:
             return process.wait()
         finally:

@@ -29,6 +29,7 @@ def tenfold(case: Case, what: str) -> Workload:
 
 
 FLOOR = "disk"
+MEASURED_ONCE = {"waiting"}  # slow to set up, and its figures are not timings
 
 WORKLOADS = {
     FLOOR: alone(

@@ -25,13 +25,20 @@ def populate(system: ActorSystem, shape: str, numbers: range) -> None:
     for offset in range(0, len(numbers), BATCH):
         inputs = list(numbers[offset : offset + BATCH])
         ids = [f"run-{number}" for number in inputs]
-        runs = system.start_many(FIXED[shape], inputs, ids=ids, account=ACCOUNT)
-        check({run.wait().status for run in runs}, {STATUS_AT_REST[shape]}, "the runs' status")
+        system.start_many(FIXED[shape], inputs, ids=ids, account=ACCOUNT)[-1].wait()
+    for straggler in system.runs(status="running"):
+        straggler.wait()
+
+
+def check_at_rest(system: ActorSystem, shape: str, count: int) -> None:
+    status = STATUS_AT_REST[shape]
+    check(sum(1 for _ in system.runs(status=status)), count, f"the number of {status} runs")
 
 
 def fill(shape: str, trial: Trial) -> None:
     with ActorSystem(trial.directory / "store") as system:
         populate(system, shape, range(trial.size))
+        check_at_rest(system, shape, trial.size)
     (trial.directory / "filled").touch()
 
 
@@ -50,7 +57,8 @@ def filled(shape: str, trial: Trial) -> Trial:
 
 def waiting(trial: Trial) -> Metrics:
     with ActorSystem(trial.directory / "store") as system:
-        populate(system, "waiting", range(-min(BATCH, trial.size), 0))  # starts the workers
+        warm_up = range(-min(BATCH, trial.size), 0)  # starts the workers
+        populate(system, "waiting", warm_up)
         gc.collect()
         before = usage.of_host_and_workers()
         seconds, _ = timed(lambda: populate(system, "waiting", range(trial.size)))
@@ -60,6 +68,7 @@ def waiting(trial: Trial) -> Metrics:
         idle, _ = timed(lambda: time.sleep(min(seconds, LONGEST_IDLE_WATCH)))
         idle_cpu = usage.of_host_and_workers().cpu - after.cpu
 
+        check_at_rest(system, "waiting", len(warm_up) + trial.size)
         for number in range(0, trial.size, max(trial.size // 100, 1)):
             run = system.run(f"run-{number}")
             run.send("go", 1)

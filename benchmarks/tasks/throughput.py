@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,14 +11,18 @@ from statistics import median
 from benchmarks.engines import Engine
 from benchmarks.trial import Metrics, Trial, check, timed
 
-WARM_UP_RUNS = 30
+FIRST_WARM_UP_BATCH = 30
+WARM_UP_SECONDS = 0.5
 
 
 @contextmanager
 def warmed(trial: Trial) -> Iterator[Engine]:
     """An engine with its workers started and its caches filled; the cold start is timed apart."""
     with trial.open() as engine:
-        run_triples(engine, WARM_UP_RUNS)
+        run_triples(engine, batch := FIRST_WARM_UP_BATCH)
+        deadline = time.monotonic() + WARM_UP_SECONDS
+        while batch < trial.size and time.monotonic() < deadline:
+            run_triples(engine, batch := 2 * batch)
         yield engine
 
 
