@@ -1,0 +1,74 @@
+"""The routes, and what each error becomes.
+
+Ids and names travel in the query or the body, never in the path, where a slash or ".." would not
+survive browsers and proxies. All pages sit at one depth, so relative links suit any mount prefix.
+"""
+
+from functools import partial
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from perdure import (
+    AccountLocked,
+    ActorCrashed,
+    Client,
+    CorruptStore,
+    PerdureError,
+    RunNotFound,
+    StorageError,
+    SystemClosed,
+)
+from perdure._ui import actions, pages, run_page
+from perdure._ui.guard import Authorize, Guard
+from perdure._ui.render import problem
+
+PAGES = {
+    "/": pages.runs,
+    "/run": run_page.run,
+    "/event": run_page.event,
+    "/accounts": pages.accounts,
+    "/schedules": pages.schedules,
+    "/system": pages.system,
+    "/metrics": pages.metrics,
+}
+
+# An error goes by the nearest of its classes.
+PROBLEMS: dict[type[Exception], tuple[int, str]] = {
+    RunNotFound: (404, "No such run"),
+    AccountLocked: (423, "This account is locked"),
+    SystemClosed: (503, "The system is closed"),
+    ActorCrashed: (503, "An actor crashed"),
+    CorruptStore: (503, "The store is damaged"),
+    StorageError: (503, "The store is not available"),
+    ValueError: (400, "That request cannot work"),
+}
+
+
+def build(client: Client, authorize: Authorize) -> Guard:
+    static = Mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    routes = [
+        *(Route(path, partial(page, client)) for path, page in PAGES.items()),
+        *(
+            Route(f"/api/{name}", partial(actions.perform, client, action), methods=["POST"])
+            for name, action in actions.ACTIONS.items()
+        ),
+    ]
+    handlers = dict.fromkeys((HTTPException, PerdureError, ValueError), _explain)
+    app = Starlette(routes=[static, *routes], exception_handlers=handlers)
+    return Guard(app, authorize, public=static)
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        response = problem(request, error.status_code, error.detail)
+        response.headers.update(error.headers or {})
+        return response
+    known = (PROBLEMS[kind] for kind in type(error).__mro__ if kind in PROBLEMS)
+    status, title = next(known, (409, "That cannot be done now"))
+    return problem(request, status, title, str(error))

@@ -1,0 +1,78 @@
+"""Lays out a folded graph from left to right, so that no edge passes behind a box."""
+
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from perdure._ui.folding import Box
+
+WIDTH, HEIGHT, LANE_HEIGHT = 172, 56, 2
+ACROSS, DOWN, MARGIN = 44, 14, 6  # the gaps
+
+
+@dataclass(eq=False)
+class Slot:
+    """A place in a column: for a box, or else a lane for the edges from a box further left."""
+
+    box: Box
+    is_lane: bool
+    x: int
+    feeds: list["Slot"] = field(default_factory=list)
+    y: int = 0  # of its middle
+
+    @property
+    def height(self) -> int:
+        return LANE_HEIGHT if self.is_lane else HEIGHT
+
+
+@dataclass
+class Drawing:
+    width: int
+    height: int
+    boxes: list[Slot]
+    edges: list[str]  # SVG paths
+    box_size: tuple[int, int] = (WIDTH, HEIGHT)
+
+
+def draw(columns: list[list[Box]]) -> Drawing:
+    grid = _slots(columns)
+    height = max(map(_height, grid)) + 2 * MARGIN
+    for column in grid:
+        # Beside what feeds it, to keep crossings few.
+        column.sort(key=lambda slot: fmean([feed.y for feed in slot.feeds] or [0]))
+        top = (height - _height(column)) // 2
+        for slot in column:
+            slot.y = top + slot.height // 2
+            top += slot.height + DOWN
+    slots = [slot for column in grid for slot in column]
+    return Drawing(
+        slots[-1].x + WIDTH + MARGIN,
+        height,
+        [slot for slot in slots if not slot.is_lane],
+        [_path(feed, slot) for slot in slots for feed in slot.feeds],
+    )
+
+
+def _slots(columns: list[list[Box]]) -> list[list[Slot]]:
+    last_needed = {
+        parent: index for index, boxes in enumerate(columns) for b in boxes for parent in b.parents
+    }
+    grid: list[list[Slot]] = []
+    for index, boxes in enumerate(columns):
+        x = MARGIN + index * (WIDTH + ACROSS)
+        left = {slot.box: slot for slot in grid[-1]} if grid else {}
+        passing = [box for box in left if last_needed.get(box, 0) > index]
+        grid.append(
+            [Slot(box, False, x, [left[parent] for parent in box.parents]) for box in boxes]
+            + [Slot(box, True, x, [left[box]]) for box in passing]
+        )
+    return grid
+
+
+def _height(column: list[Slot]) -> int:
+    return sum(slot.height + DOWN for slot in column) - DOWN
+
+
+def _path(start: Slot, end: Slot) -> str:
+    bend = end.x - ACROSS // 2
+    curve = f"M{start.x + WIDTH} {start.y}C{bend} {start.y} {bend} {end.y} {end.x} {end.y}"
+    return f"{curve}h{WIDTH}" if end.is_lane else curve

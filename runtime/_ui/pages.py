@@ -1,0 +1,78 @@
+"""The pages that cover the whole store."""
+
+import asyncio
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+
+from perdure import AccountLocked, Client, Run, RunInfo, RunNotFound
+from perdure._ui.paging import PAGE_SIZE, Page, number_in, take
+from perdure._ui.render import render
+from perdure.actors.purge.job import HOLDER_PREFIX
+
+# As an operator scans them: what moves, what is stuck, what has ended.
+STATUSES = ("running", "waiting", "queued", "paused", "blocked", "failed", "cancelled", "completed")
+FILTERS = ("status", "workflow", "account")
+
+
+async def runs(client: Client, request: Request) -> Response:
+    filters = {name: request.query_params.get(name) or None for name in FILTERS}
+    cursor = request.query_params.get("before")
+    before = await _find(client, cursor) if cursor else None
+    found = await take(client.aio.runs(**filters, before=before), PAGE_SIZE + 1)
+    infos = await asyncio.gather(*map(_summary, found[:PAGE_SIZE]))
+    counts = {str(status): count for status, count in (await client.aio.stats()).runs.items()}
+    return render(
+        request,
+        "runs.html",
+        runs=[info for info in infos if info is not None],
+        counts={status: counts[status] for status in STATUSES},
+        filters=filters,
+        is_newest=before is None,
+        lost_place=bool(cursor) and before is None,
+        older=found[PAGE_SIZE - 1].id if len(found) > PAGE_SIZE else None,
+    )
+
+
+async def accounts(client: Client, request: Request) -> Response:
+    held = await client.aio.gates.held()
+    holds = [(account, *hold) for account, holders in held.items() for hold in holders.items()]
+    jobs = Page([job async for job in client.aio.purges.jobs()], number_in(request, "page"))
+    return render(
+        request,
+        "accounts.html",
+        holds=Page(holds, number_in(request, "gates")),
+        jobs=jobs,
+        purge_holder=HOLDER_PREFIX,
+        purges=await asyncio.gather(*(job.aio.info() for job in jobs.rows)),
+    )
+
+
+async def schedules(client: Client, request: Request) -> Response:
+    page = Page(await client.aio.schedules(), number_in(request, "page"))
+    return render(request, "schedules.html", schedules=page)
+
+
+async def system(client: Client, request: Request) -> Response:
+    return render(request, "system.html", stats=await client.aio.stats())
+
+
+async def metrics(client: Client, request: Request) -> Response:
+    text = (await client.aio.stats()).prometheus()
+    return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
+
+
+async def _find(client: Client, run_id: str) -> Run[Any] | None:
+    try:
+        return await client.aio.run(run_id)
+    except (RunNotFound, AccountLocked):
+        return None
+
+
+async def _summary(run: Run[Any]) -> RunInfo | None:
+    """None for a run that was deleted or locked since it was listed."""
+    try:
+        return await run.aio.info(steps=False)
+    except (RunNotFound, AccountLocked):
+        return None

@@ -1,0 +1,76 @@
+"""Turning templates into responses. Whatever a template prints is escaped, and stays text."""
+
+import json
+import re
+from datetime import UTC, datetime
+from http import HTTPStatus
+from urllib.parse import urlencode
+
+import jinja2
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from perdure._ui import wording
+
+# Control characters, and those that would reorder the text around them or cannot be encoded.
+UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def render(request: Request, template: str, status: int = 200, /, **context: object) -> Response:
+    page = _templates.get_template(template)
+    text = page.render(context, root=root_of(request), now=datetime.now(UTC))
+    return HTMLResponse(text, status)
+
+
+def problem(request: Request, status: int, title: str, message: str = "") -> Response:
+    """A page for someone who is reading, and JSON for a change."""
+    if request.method in ("GET", "HEAD"):
+        return render(
+            request, "problem.html", status, code=HTTPStatus(status), title=title, message=message
+        )
+    return Response(json.dumps({"error": message or title}), status, media_type="application/json")
+
+
+def root_of(request: Request) -> str:
+    """The dashboard's first page, relative to this one."""
+    path: str = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+    return "../" * (path.count("/") - 1) or "./"
+
+
+def link(page: str, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value is not None})
+    return f"./{page}?{given}" if given else f"./{page}"
+
+
+def _visible(value: object) -> object:
+    if isinstance(value, Markup):
+        return value
+    text = "" if value is None else str(value).replace("\r\n", "\n")
+    return UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("perdure._ui"),
+    autoescape=True,
+    auto_reload=False,
+    finalize=_visible,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals["link"] = link
+_templates.filters.update(
+    {
+        function.__name__: function
+        for function in (
+            wording.clip,
+            wording.clock,
+            wording.counted,
+            wording.duration,
+            wording.number,
+            wording.relative,
+            wording.sentence,
+        )
+    }
+)

@@ -1,0 +1,84 @@
+"""The dashboard as a server of its own, behind a token."""
+
+import hmac
+import ipaddress
+import secrets
+import socket
+from urllib.parse import urlencode
+
+import uvicorn
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from perdure import Client
+from perdure._ui.app import build
+from perdure._ui.render import problem, root_of
+
+DEFAULT_PORT = 8420
+
+
+def serve(
+    client: Client, host: str = "127.0.0.1", port: int = DEFAULT_PORT, token: str | None = None
+) -> None:
+    """Print the URL, then serve until interrupted. Port 0 takes any free port."""
+    token = secrets.token_urlsafe(24) if token is None else token
+    if not (token and token.isascii() and token.isprintable() and token == token.strip()):
+        raise ValueError("the token must be printable ASCII, not empty, with no space at its ends")
+    if not 0 <= port <= 65535:
+        raise ValueError(f"the port must be from 0 to 65535, not {port}")
+    family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    with socket.create_server((host, port), family=family) as listener:
+        address, port = listener.getsockname()[:2]
+        names = {"localhost", host.lower()} if ipaddress.ip_address(address).is_loopback else None
+        app = build(client, TokenCheck(token, f"perdure-{port}", names))
+        # With no access log, the token in the first URL is written nowhere.
+        config = uvicorn.Config(
+            app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=2
+        )
+        print(f"Dashboard: http://{shown}:{port}/?{urlencode({'token': token})}", flush=True)
+        uvicorn.Server(config).run([listener])
+
+
+class TokenCheck:
+    """Admits a bearer of the token, or a browser that has traded it for a cookie."""
+
+    def __init__(self, token: str, cookie: str, names: set[str] | None) -> None:
+        self._token = token
+        self._cookie = cookie
+        self._session = hmac.new(token.encode(), cookie.encode(), "sha256").hexdigest()
+        self._names = names
+
+    def __call__(self, request: Request) -> Response | bool:
+        if not self._is_our_host(request.headers.get("host", "")):
+            return problem(request, 421, "Unknown host", "open the address that was printed")
+        offered = request.query_params.get("token", "").strip()
+        if request.method == "GET" and _same(offered, self._token):
+            return self._sign_in(request)
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and _same(bearer, self._token):
+            return True
+        if _same(request.cookies.get(self._cookie, ""), self._session):
+            return True
+        title = "That token is not right" if offered or bearer else "A token is needed"
+        hint = "it is in the address that “perdure ui” printed when it started"
+        refusal = problem(request, 401, title, hint)
+        refusal.headers["WWW-Authenticate"] = "Bearer"
+        return refusal
+
+    def _is_our_host(self, header: str) -> bool:
+        """A site can point its own name at the loopback address, but cannot pose as an address."""
+        name = (header[1:].partition("]") if header[:1] == "[" else header.partition(":"))[0]
+        try:
+            ipaddress.ip_address(name)
+        except ValueError:
+            return self._names is None or name.lower() in self._names
+        return True
+
+    def _sign_in(self, request: Request) -> Response:
+        response = RedirectResponse(root_of(request), 303)  # takes the token out of the address bar
+        response.set_cookie(self._cookie, self._session, httponly=True, samesite="lax")
+        return response
+
+
+def _same(offered: str, secret: str) -> bool:
+    return hmac.compare_digest(offered.encode(), secret.encode())
