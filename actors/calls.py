@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from perdure.actors.catalog import Code
 from perdure.actors.views import EventView, Failure, PurgeReport, RunInfo, ScheduleInfo, Stats
-from perdure.storage.events import Carried, RunStatus
+from perdure.storage.events import Carried, RunStatus, Verdict
 from perdure.storage.graph import PackedGraph
 from perdure.storage.purge_events import OrderRecord
 from perdure.storage.records import Emission, Hooks, RunRecord, ScheduleRecord
@@ -155,8 +155,15 @@ class ReadCheckpoint(RunRead[Checkpoint]):
     pass
 
 
-class ReadStepResult(RunRead[Value | None]):
+class StepResult(Struct, array_like=True):
+    value: Value | None
+    verdict: Verdict | None  # the run's, if that ended the wait
+
+
+class AwaitStep(Read[StepResult | None]):
+    run: RunRef
     step: str
+    timeout: float
 
 
 class ReadLastInput(RunRead[Value | None]):

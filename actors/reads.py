@@ -53,6 +53,8 @@ class Reads:
             case calls.AwaitRun():
                 self._read_ahead(read.run.number)
                 wait(read.run.number, partial(self._awaited_run, read), reply, read.timeout)
+            case calls.AwaitStep():
+                wait(read.run.number, partial(self._awaited_step, read), reply, read.timeout)
             case calls.ReadStream():
                 wait(read.run.number, partial(self._stream, read), reply, read.timeout)
             case calls.AwaitPurge(job_id):
@@ -71,7 +73,7 @@ class Reads:
                 return fetch(read.value)
             case calls.ReadInfo() if record.quarantined or not read.steps:
                 return show.bare_info(record)
-        state = RunLog(self._store, record.number).replay(self._engine.catalog)
+        state = self._replay(record)
         match read:
             case calls.ReadInfo():
                 return show.info(record, state)
@@ -82,8 +84,6 @@ class Reads:
             case calls.ReadCheckpoint():
                 steps = carry.for_checkpoint(state, fetch)
                 return calls.Checkpoint(record.workflow, fetch(state.life.start.input), steps)
-            case calls.ReadStepResult():
-                return state.nodes[step_of(state, read.step)].result
             case calls.ReadLastInput():
                 return state.nodes[step_of(state, read.step)].last_input
         raise BadArgument(f"{type(read).__name__} is not a call that this release knows")
@@ -173,6 +173,16 @@ class Reads:
         if wait.until_idle:
             return record if record.closed_at is not None or record.stalled else None
         return None if record.verdict is None else record
+
+    def _awaited_step(self, wait: calls.AwaitStep) -> calls.StepResult | None:
+        engine, record = self._engine, require_run(self._store, wait.run)
+        # This is asked after each of the run's commits, so it must not cost a replay each time.
+        state = self._replay(record) if engine.commits.pending else engine.runs.state_of(record)
+        value = state.nodes[step_of(state, wait.step)].result
+        return None if value is record.verdict is None else calls.StepResult(value, record.verdict)
+
+    def _replay(self, record: RunRecord) -> RunState:
+        return RunLog(self._store, record.number).replay(self._engine.catalog)
 
     def _stream(self, read: calls.ReadStream) -> calls.StreamPage | None:
         record = require_run(self._store, read.run)

@@ -153,8 +153,9 @@ class Runs:
         self._touched[actor.record.number] = actor.mailbox
 
     def persist(self) -> None:
-        for mailbox in self._touched.values():
+        for number, mailbox in self._touched.items():
             if mailbox.actor is not None:
+                self._engine.waiters.touch(number)
                 cast(RunActor, mailbox.actor).persist()
 
     def retire_idle(self) -> None:

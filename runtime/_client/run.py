@@ -19,7 +19,7 @@ from perdure.actors import calls
 from perdure.actors.views import EventView, Failure, RunInfo
 from perdure.storage.events import RunStatus
 from perdure.storage.records import RunRecord
-from perdure.storage.values import NONE, Value
+from perdure.storage.values import Value
 
 
 class _RunCalls(Generic[Out]):
@@ -60,21 +60,21 @@ class _RunCalls(Generic[Out]):
     def _result(self, step: StepRef | None = None, *, timeout: Duration | None = None) -> Op[Out]:
         """Wait for the outcome and its clean-up; give the result of the run, or of one `step`.
 
-        Raises `RunFailed`, `RunCancelled` or `TimeoutError`. A step that has completed gives its
-        result at once, whatever becomes of the run.
+        Raises `RunFailed`, `RunCancelled` or `TimeoutError`. A step gives its result as soon as it
+        completes, whatever becomes of the run.
         """
-        name = None if step is None else self._name_of(step)
-        value = None if name is None else (yield calls.ReadStepResult(self._ref, name))
+        if step is None:
+            verdict = (yield from self._await(False, timeout, "has no outcome")).verdict
+            value = None if verdict is None else verdict.result
+        else:
+            step = self._name_of(step)
+            ask = partial(calls.AwaitStep, self._ref, step)
+            found = yield from wait_for(self._port, ask, timeout, f"step {step!r} has no result")
+            value, verdict = found.value, found.verdict
         if value is None:
-            record = yield from self._await(False, timeout, "has no outcome")
-            assert record.verdict is not None
-            if name is not None:
-                value = yield calls.ReadStepResult(self._ref, name)
-            if value is None:
-                raise_unless_completed(self._ref.id, record.verdict)
-                if name is not None:
-                    raise NoResult(f"step {name!r} was skipped, so it has no result")
-                value = record.verdict.result or NONE
+            assert verdict is not None
+            raise_unless_completed(self._ref.id, verdict)
+            raise NoResult(f"step {step!r} was skipped, so it has no result")
         return cast(Out, decode((yield from self._fetch(value))))
 
     def _wait(self, timeout: Duration | None = None) -> Op[RunInfo]:
