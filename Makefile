@@ -7,6 +7,7 @@ demo: .venv/.core
 	$(BIN)/python examples/index_files.py $(ARGS)
 
 test: .venv/.dev
+	.ci/install-chromium
 	$(BIN)/python -m pytest $(ARGS)
 
 soak: .venv/.dev

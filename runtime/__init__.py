@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from perdure._client.records import Event, Output, StoredValue
     from perdure._client.run import Run
     from perdure._connect import connect
+    from perdure._dashboard import dashboard
     from perdure._executors.processes import ProcessExecutor
     from perdure._executors.protocol import ExecutorHost, TaskExecutor
     from perdure._executors.threads import ThreadExecutor
@@ -135,6 +136,7 @@ __all__ = [
     "WorkerInfo",
     "Workflow",
     "connect",
+    "dashboard",
 ]
 
 # What only a host needs is loaded on first use, since every worker imports this package too.
@@ -145,6 +147,7 @@ _LAZY = {
     "_client.records": ("Event", "Output", "StoredValue"),
     "_client.run": ("Run",),
     "_connect": ("connect",),
+    "_dashboard": ("dashboard",),
     "_executors.processes": ("ProcessExecutor",),
     "_executors.protocol": ("ExecutorHost", "TaskExecutor"),
     "_executors.threads": ("ThreadExecutor",),
