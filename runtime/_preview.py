@@ -23,7 +23,7 @@ LONGEST_INTEGER = 2_000  # bits: within the 640 digits that any interpreter agre
 
 Pieces = Iterator[str]
 
-_BRACKETS = {
+_BRACKETS: dict[type, tuple[str, str]] = {
     list: ("[", "]"),
     tuple: ("(", ")"),
     dict: ("{", "}"),

@@ -1,0 +1,121 @@
+"""The commands that lock and erase accounts."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from perdure import PurgeOrder
+from perdure import _checks as check
+from perdure._cli import output, why
+from perdure._cli.exits import Exit, Problem
+from perdure._cli.invocation import Command, Group, Invocation, pass_invocation
+from perdure._cli.json_input import read_json
+
+holder_option = click.option(
+    "--holder", default="operator", metavar="NAME", help="Whose hold.  [default: operator]"
+)
+
+PATIENCE = 2.0  # after this long, a purge says what it is waiting for
+
+
+@click.command(cls=Command)
+@click.argument("account")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@click.option("--reason", default="", metavar="TEXT", help="Kept in the audit record.")
+@click.option(
+    "--principal",
+    default=lambda: os.environ.get("USER", ""),
+    metavar="NAME",
+    help="Who ordered it, for the audit record.  [default: $USER]",
+)
+@click.option("--details", metavar="JSON", help="Passed to the host's purge_runner.")
+@click.option("--expect-empty", is_flag=True, help="Fail, erasing nothing, if a run is unfinished.")
+@click.option("--compact", is_flag=True, help="Then rewrite the store, so that the bytes are gone.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="Stop waiting after this long.")
+@pass_invocation
+def purge(
+    invocation: Invocation, /, account: str, yes: bool, timeout: float | None, **order: Any
+) -> None:
+    """Erase an account's runs, keys and schedules, for good."""
+    order["details"] = read_json(order["details"])
+    timeout = check.optional_duration("--timeout", timeout)
+    try:
+        PurgeOrder(account, 1, **order)  # so that nobody confirms an order that is then refused
+    except TypeError as error:
+        raise Problem(Exit.USAGE, str(error)) from None
+    if not yes:
+        _confirm(f"Erase all data of account {account!r} in {invocation.store().path}?")
+    with invocation.connect() as client:
+        job = client.purge(account, **order)
+        first_wait = PATIENCE if timeout is None else min(PATIENCE, timeout)
+        try:
+            report = job.result(timeout=first_wait)
+        except TimeoutError:
+            lacking = "" if client.stats().hosted else f"; {why.NO_HOST}, and its hooks need one"
+            output.note(f"the account is locked and purge job {job.id} is {job.state}{lacking}")
+            report = job.result(timeout=None if timeout is None else timeout - first_wait)
+    erased = output.counted(report.runs_erased, "run")
+    invocation.report(report, f"purged {account} in job {report.job_id}: {erased} erased")
+    if report.error is not None:
+        raise Problem(Exit.FAILED, f"the data is erased, but gate_release failed: {report.error}")
+
+
+def _confirm(question: str) -> None:
+    if not sys.stdin or not sys.stdin.isatty():
+        raise Problem(Exit.USAGE, "a purge cannot be undone; with no terminal to ask on, add --yes")
+    click.echo(output.inert(f"{question} This cannot be undone. [y/N] "), nl=False, err=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Problem(Exit.REFUSED, "nothing was purged")
+
+
+@click.group(cls=Group)
+def gates() -> None:
+    """Lock and unlock accounts."""
+
+
+@gates.command()
+@pass_invocation
+def ls(invocation: Invocation) -> None:
+    """List the locked accounts, and who holds each."""
+    with invocation.connect() as client:
+        holds = [
+            {"account": account, "holder": holder, "note": note}
+            for account, holders in client.gates.held().items()
+            for holder, note in holders.items()
+        ]
+    invocation.list(holds, ("ACCOUNT", "HOLDER", "NOTE"), lambda hold: list(hold.values()))
+
+
+@gates.command()
+@click.argument("account")
+@holder_option
+@click.option("--note", default="", metavar="TEXT", help="Shown to whoever finds it locked.")
+@pass_invocation
+def take(invocation: Invocation, account: str, holder: str, note: str) -> None:
+    """Lock an account. Its runs stand as if paused."""
+    with invocation.connect() as client:
+        client.gates.take(account, holder, note)
+        _report_holders(invocation, account, client.gates.holders(account))
+
+
+@gates.command()
+@click.argument("account")
+@holder_option
+@pass_invocation
+def release(invocation: Invocation, account: str, holder: str) -> None:
+    """Release one hold on an account."""
+    with invocation.connect() as client:
+        released, holders = client.gates.release(account, holder), client.gates.holders(account)
+    if not released and holder in holders:
+        raise Problem(Exit.REFUSED, f"{holder!r} is a purge, and lets go only when it ends")
+    if not released:
+        message = f"{holder!r} has no hold on {account!r}; see `perdure gates ls`"
+        raise Problem(Exit.NOT_FOUND, message)
+    _report_holders(invocation, account, holders)
+
+
+def _report_holders(invocation: Invocation, account: str, holders: dict[str, str]) -> None:
+    state = f"locked by {', '.join(holders)}" if holders else "unlocked"
+    invocation.report({"account": account, "holders": holders}, f"{account} is {state}")

@@ -1,0 +1,95 @@
+"""The options that every command takes, before or after its name, and the store they name."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import perdure
+from perdure._cli import output
+from perdure._cli.exits import Exit, Problem
+from perdure.storage.directory import Directory
+
+if TYPE_CHECKING:
+    from perdure import Client
+
+DIRECTORY_VARIABLE = "PERDURE_DIR"
+
+
+class Invocation:
+    def __init__(self) -> None:
+        self.dir: str | None = None
+        self.json = False
+
+    @property
+    def names_directory(self) -> bool:
+        return self.dir is not None or bool(os.environ.get(DIRECTORY_VARIABLE))
+
+    def path(self) -> Path:
+        """The directory that was named, whether or not it exists."""
+        named = os.environ.get(DIRECTORY_VARIABLE) if self.dir is None else self.dir
+        if not named:
+            raise Problem(Exit.USAGE, f"name the store with --dir, or set {DIRECTORY_VARIABLE}")
+        return Path(os.path.expanduser(named)).absolute()
+
+    def store(self) -> Directory:
+        directory = Directory(self.path())
+        if not directory.holds_store():
+            source = DIRECTORY_VARIABLE if self.dir is None else "--dir"
+            raise Problem(Exit.NOT_FOUND, f"there is no store in {directory.path}; check {source}")
+        return directory
+
+    def connect(self) -> "Client":
+        return perdure.connect(self.store().path)
+
+    def report(self, data: object, message: str) -> None:
+        if self.json:
+            output.print_json(data)
+        else:
+            output.say(message)
+
+    def list(
+        self, items: Iterable[Any], headings: Sequence[str], row: Callable[[Any], output.Row]
+    ) -> None:
+        """A table or, with --json, a line of JSON for each item."""
+        if self.json:
+            for item in items:
+                output.print_json(item)
+        else:
+            output.print_lines(output.table(map(row, items), headings))
+
+
+def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+    if value not in (None, False):
+        setattr(context.ensure_object(Invocation), str(option.name), value)
+
+
+class Command(click.Command):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        shared: dict[str, Any] = {"callback": _remember, "expose_value": False}
+        where = f"The store's directory.  [default: ${DIRECTORY_VARIABLE}]"
+        self.params += [
+            click.Option(["--dir"], metavar="PATH", help=where, **shared),
+            click.Option(["--json"], is_flag=True, help="Print JSON, an object a line.", **shared),
+        ]
+
+
+class Group(Command, click.Group):
+    command_class = Command
+
+
+pass_invocation = click.make_pass_decorator(Invocation, ensure=True)
+
+
+@contextlib.contextmanager
+def on_sigterm(handle: Callable[[], object]) -> Iterator[None]:
+    before = signal.signal(signal.SIGTERM, lambda *_: handle())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

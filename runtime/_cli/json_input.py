@@ -1,0 +1,43 @@
+"""JSON that is given inline, in a file or on standard input."""
+
+import json
+import os
+from typing import Any, BinaryIO
+
+import click
+
+from perdure._cli.exits import Exit, Problem
+from perdure.storage.values import MAX_VALUE_SIZE
+
+file_option = click.option(
+    "--file",
+    type=click.File("rb"),
+    help="Read the JSON from this file, or with - from standard input.",
+)
+
+
+def read_json(inline: str | None, file: BinaryIO | None = None) -> Any:
+    """None if neither is given."""
+    if inline is not None and file is not None:
+        raise Problem(Exit.USAGE, "give the JSON either inline or with --file, not both")
+    if file is not None:
+        return _parse(file.read(MAX_VALUE_SIZE + 1), getattr(file, "name", "<stdin>"), "")
+    if inline is not None:
+        hint = "; text needs double quotes that the shell leaves in, as in '\"yes\"'"
+        return _parse(os.fsencode(inline), "the argument", hint)
+    return None
+
+
+def _parse(content: bytes, source: str, hint: str) -> Any:
+    if len(content) > MAX_VALUE_SIZE:
+        problem = f"is over the limit of {MAX_VALUE_SIZE} bytes"
+    else:
+        try:
+            return json.loads(content)
+        except UnicodeDecodeError:
+            problem = "is not Unicode text; save it as UTF-8"
+        except RecursionError:
+            problem = "is nested too deeply"
+        except ValueError as error:
+            problem = f"is not JSON: {error}{hint}"
+    raise Problem(Exit.USAGE, f"{source} {problem}")

@@ -1,0 +1,69 @@
+"""The entry point, which turns every way that a command can end into an exit code."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+import click
+
+from perdure._cli import accounts, kv, looking, output, serving, steering, upkeep, watch
+from perdure._cli.exits import Exit, as_problem
+from perdure._cli.invocation import Group, Invocation
+
+LONGEST_ERROR = 1000
+
+
+@click.group(
+    cls=Group,
+    commands=[
+        *(looking.ls, looking.show, watch.watch, looking.stats, looking.schedules, kv.kv),
+        *(steering.start, steering.send, steering.pause, steering.resume),
+        *(steering.cancel, steering.retry, accounts.gates, accounts.purge),
+        *(upkeep.compact, upkeep.backup, upkeep.verify, serving.serve, serving.ui),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="perdure", message="perdure %(version)s")
+def perdure() -> None:
+    """See and operate a store of durable workflows, whether or not a host is running."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _run(list(sys.argv[1:] if arguments is None else arguments))
+    except KeyboardInterrupt:
+        return Exit.INTERRUPTED
+    finally:
+        _drop_unwritable_output()
+
+
+def _run(arguments: list[str]) -> int:
+    # Click's own `main` would print its errors over several lines, and exit with 1 for most.
+    try:
+        with perdure.make_context("perdure", arguments, obj=Invocation()) as context:
+            return int(perdure.invoke(context) or Exit.OK)
+    except click.exceptions.Exit as early:
+        return early.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return Exit.USAGE
+    except BrokenPipeError:
+        return Exit.PIPE_CLOSED
+    except Exception as error:
+        problem = as_problem(error)
+        with contextlib.suppress(OSError):
+            output.note(output.shortened(str(problem), LONGEST_ERROR))
+        return problem.code
+
+
+def _drop_unwritable_output() -> None:
+    """Otherwise the interpreter would try again on its way out, and print that it failed."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,109 @@
+"""A run as lines of text and as JSON data."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import asdict
+
+from perdure import ErrorInfo
+from perdure._cli import why
+from perdure._cli.output import Row, Status, inert, now, shortened, span, table, when
+
+if TYPE_CHECKING:
+    from perdure import Event, Failure, RunInfo, StepInfo, StoredValue
+
+TRACEBACKS_SHOWN = 5
+BRIEF_PREVIEW = 120
+
+
+def summary_data(info: "RunInfo", explanation: str | None) -> dict[str, Any]:
+    """What is known of a run without its steps."""
+    fields = ("id", "workflow", "account", "status", "reason", "created_at", "closed_at")
+    return {name: getattr(info, name) for name in fields} | {"why": explanation}
+
+
+def value_data(value: "StoredValue | None") -> dict[str, Any] | None:
+    if value is None:
+        return None
+    data = {"preview": value.preview()}
+    with contextlib.suppress(ValueError):
+        data["data"] = value.plain()
+    return data
+
+
+def event_data(event: "Event") -> dict[str, Any]:
+    fields = ("kind", "at", "step", "item", "details")
+    return {name: getattr(event, name) for name in fields} | {"value": value_data(event.value)}
+
+
+def run_data(info: "RunInfo", explanation: str | None) -> dict[str, Any]:
+    return asdict(info) | {"why": explanation}
+
+
+def heading_lines(info: "RunInfo", explanation: str | None, *more: Row) -> Iterator[str]:
+    rows: list[Row] = [
+        ("Run", info.id),
+        ("Workflow", info.workflow),
+        ("Account", info.account),
+        ("Status", Status(info.status)),
+        ("Why", explanation and shortened(explanation, 2000)),
+        ("Created", when(info.created_at)),
+        ("Ended", when(info.ended_at)),
+        *more,
+    ]
+    return table(row for row in rows if row[1])
+
+
+def all_steps(info: "RunInfo") -> list["StepInfo"]:
+    return [*info.steps.values(), *info.cleanup.values()]
+
+
+def step_lines(steps: Iterable["StepInfo"], results: dict[str, "StoredValue"]) -> Iterator[str]:
+    def row(step: "StepInfo") -> Row:
+        result = results.get(step.name)
+        detail = why.of_step(step) if result is None else result.preview(BRIEF_PREVIEW)
+        if step.started_at is None:
+            return step.name, Status(step.status), None, None, detail
+        took = span(((step.ended_at or now()) - step.started_at).total_seconds())
+        return step.name, Status(step.status), step.attempt, took, detail
+
+    return table(map(row, steps), ("STEP", "STATUS", "ATTEMPT", "TIME", "DETAIL"))
+
+
+def error_lines(info: "RunInfo", failures: list["Failure"]) -> Iterator[str]:
+    """The errors that were final, and then those of the steps that are being tried again."""
+    errors = [
+        (f"{'undo:' if f.undo else ''}{_label(f.step, f.item)} failed:", f.error) for f in failures
+    ]
+    errors += [
+        (f"{step.name} last raised:", step.error)
+        for step in all_steps(info)
+        if step.error is not None and step.ended_at is None
+    ]
+    for title, error in errors[:TRACEBACKS_SHOWN]:
+        yield ""
+        yield inert(title)
+        yield from ("  " + inert(line) for line in (error.traceback or str(error)).splitlines())
+    if len(errors) > TRACEBACKS_SHOWN:
+        yield ""
+        yield f"--json lists the other {len(errors) - TRACEBACKS_SHOWN:,} errors."
+
+
+def history_lines(history: Iterable["Event"]) -> Iterator[str]:
+    def row(event: "Event") -> Row:
+        details = [_detail(name, detail) for name, detail in event.details.items()]
+        if event.value is not None:
+            details.append(event.value.preview(BRIEF_PREVIEW))
+        step = event.step and _label(event.step, event.item)
+        return when(event.at), event.kind, step, "  ".join(details)
+
+    return table(map(row, history), ("TIME", "EVENT", "STEP", "DETAIL"))
+
+
+def _detail(name: str, detail: Any) -> str:
+    return shortened(str(ErrorInfo(**detail)) if name == "error" else f"{name}={detail}")
+
+
+def _label(step: str, item: int | None) -> str:
+    return step if item is None else f"{step}[{item}]"

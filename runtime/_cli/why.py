@@ -1,0 +1,83 @@
+"""Says what a run or a step is doing, or what it needs in order to go on."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from perdure import RunStatus
+from perdure._cli.output import counted, now, shortened, when
+
+if TYPE_CHECKING:
+    from perdure import Progress, Run, RunInfo, StepInfo
+
+NO_HOST = "no host is running"
+STEPS_NAMED = 3
+
+
+def of_run(run: "Run[Any]", info: "RunInfo", *, hosted: bool) -> str | None:
+    """`info` must have its steps, unless the run is closed."""
+    if info.closed_at is not None:
+        return info.reason
+    if info.status is RunStatus.BLOCKED:
+        return info.reason if hosted else f"{info.reason}; {NO_HOST}"
+    if info.status is RunStatus.QUEUED:
+        return _of_queued(run)
+    steps = [*info.steps.values(), *info.cleanup.values()]
+    busy = [step for step in steps if step.status in ("running", "waiting", "retrying")]
+    parts = [f"{step.name}: {of_step(step)}" for step in busy[:STEPS_NAMED]]
+    if len(busy) > STEPS_NAMED:
+        parts.append(f"{counted(len(busy) - STEPS_NAMED, 'more step')}")
+    if info.status is RunStatus.PAUSED:
+        return "; ".join(["until it is resumed", *parts])
+    if info.ended_at is not None:
+        parts = [*filter(None, [info.reason]), "not yet closed", *parts]
+    if not hosted and (not busy or any(step.waiting_for is None for step in busy)):
+        parts.insert(0, NO_HOST)
+    elif info.status is RunStatus.RUNNING and all(step.status != "running" for step in busy):
+        parts.insert(
+            0, "a step is ready, and waits for a worker or its queue" if hosted else NO_HOST
+        )
+    return "; ".join(parts)
+
+
+def of_step(step: "StepInfo") -> str:
+    error = shortened(str(step.error))
+    if step.items and step.status != "failed":
+        return "items " + ", ".join(f"{count:,} {status}" for status, count in step.items.items())
+    match step.status:
+        case "running":
+            return _of_running(step)
+        case "waiting" if step.waiting_for is not None:
+            deadline = "" if step.wake_at is None else f" until {when(step.wake_at)}"
+            return f"waits for input '{step.waiting_for}'{deadline}"
+        case "waiting" if step.child is not None:
+            return f"waits for run '{step.child}'"
+        case "waiting":
+            return f"sleeps until {when(step.wake_at)}"
+        case "retrying":
+            return f"attempt {step.attempt} is due at {when(step.wake_at)}, after {error}"
+        case "failed":
+            return error
+        case "pending" | "skipped":
+            return step.reason or ""
+    return ""
+
+
+def _of_running(step: "StepInfo") -> str:
+    parts = [f"running since {when(step.started_at)}"]
+    if step.progress is not None:
+        parts.append(_of_progress(step.progress))
+    if step.losses:
+        parts.append(f"lost {counted(step.losses, 'time')} ({step.reason})")
+    return ", ".join(parts)
+
+
+def _of_progress(progress: "Progress") -> str:
+    amounts = " of ".join(f"{n:,}" for n in (progress.done, progress.total) if n is not None)
+    return " ".join(filter(None, [amounts, shortened(progress.note or "")]))
+
+
+def _of_queued(run: "Run[Any]") -> str:
+    until = datetime.fromisoformat(run.history()[0].details["until"])
+    if until > now():
+        return f"delayed until {when(until)}"
+    return "behind an earlier run with the same serial key"
