@@ -125,7 +125,8 @@ class Desk:
         old = _closed(require_run(store, retry.run), "retried")
         if (existing := engine.runs.find(retry.id)) is not None:
             _check_same(existing, old.workflow, old.account)
-            if existing == old or start_of(store, existing).nonce != start_of(store, old).nonce:
+            is_related = start_of(store, existing).nonce == start_of(store, old).nonce
+            if existing.number <= old.number or not is_related:
                 raise RunConflict(f"run {retry.id!r} is not a retry of {old.id!r}; use another id")
             return existing
         state = engine.runs.state_of(old)

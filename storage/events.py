@@ -45,6 +45,7 @@ class Carried(Struct, frozen=True, array_like=True):
     skipped: bool = False
     items: dict[int, Value] = {}  # a map's completed items
     salt: int = 0  # changes the idempotency key of a step that was undone or rewound
+    arguments: list[Value] = []  # the items of a map that is kept whole, for its undo
 
 
 class Wait(Struct, frozen=True, array_like=True):

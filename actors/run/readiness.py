@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from perdure.actors.run.node import FIRST_SETTLED, Node, Phase, Role
 from perdure.actors.run.plan import Plan
 from perdure.storage.graph import StepSpec
-from perdure.storage.values import Value
+from perdure.storage.values import NONE, Value
 
 READY, WAITING, RETRYING = Phase.READY, Phase.WAITING, Phase.RETRYING
 
@@ -91,6 +91,12 @@ class Readiness:
             if item in done:
                 self.nodes[first + item].result = done[item]
             self.move(first + item, Phase.COMPLETED if item in done else READY, at)
+
+    def keep_items(self, index: int, items: Sequence[Value], at: float) -> None:
+        """Give a map that an earlier run completed its items, so that each can be undone."""
+        for item in range(self._append_items(index, enumerate(items)), len(self.nodes)):
+            self.nodes[item].result = NONE
+            self.move(item, Phase.COMPLETED, at)
 
     def begin_cleanup(self, *, undo: bool, at: float) -> None:
         """Append the graph's mirror image, so that undo runs in reverse; then `on_finish`."""

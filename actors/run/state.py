@@ -51,6 +51,8 @@ class RunState:
         state = cls(Life.begin(start, plan.graph.timeout), Readiness.begin(plan, settled, start.at))
         for step in settled:
             state.nodes[step].result = carried[step].result
+            if carried[step].arguments:
+                state.graph.keep_items(step, carried[step].arguments, start.at)
         return state
 
     @classmethod
