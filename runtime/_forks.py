@@ -1,12 +1,16 @@
-"""Descriptors that a forked child must not keep: locks, lifelines and pipes to other processes."""
+"""What a forked child must not keep: locks, lifelines, pipes to other processes, an open store."""
 
 import os
 import threading
 from collections.abc import Callable
 from functools import cache
 
+LONGEST_DELAY = 2.0  # of a fork, by one guard
+
 _private: set[int] = set()
 _in_child: list[Callable[[], None]] = []
+_guards: list["Guard"] = []
+_at_rest: list["Guard"] = []  # during a fork
 _forking = threading.RLock()
 
 
@@ -22,6 +26,22 @@ class _HeldOff:
 
 
 held_off = _HeldOff()
+
+
+class Guard:
+    """For something that a child can `let_go` of only if no thread was using it at the fork.
+
+    Its users hold `in_use`, which a fork waits for, though not for ever.
+    """
+
+    def __init__(self) -> None:
+        self.in_use = threading.RLock()
+        self.let_go: Callable[[], None] = lambda: None
+        _watch_for_forks()
+        _guards.append(self)
+
+    def dismiss(self) -> None:
+        _guards.remove(self)
 
 
 def keep_from_forks(descriptor: int) -> int:
@@ -51,17 +71,29 @@ def stop_calling(action: Callable[[], None]) -> None:
 
 @cache
 def _watch_for_forks() -> None:
-    os.register_at_fork(
-        before=_forking.acquire, after_in_parent=_forking.release, after_in_child=_disown
-    )
+    os.register_at_fork(before=_stand_still, after_in_parent=_go_on, after_in_child=_disown)
+
+
+def _stand_still() -> None:
+    at_rest = [guard for guard in list(_guards) if guard.in_use.acquire(timeout=LONGEST_DELAY)]
+    _forking.acquire()
+    _at_rest.extend(at_rest)
+
+
+def _go_on() -> None:
+    while _at_rest:
+        _at_rest.pop().in_use.release()
+    _forking.release()
 
 
 def _disown() -> None:
-    _forking.release()
+    actions = [*_in_child, *(guard.let_go for guard in _at_rest)]
+    _guards.clear()
+    _go_on()
     # Replaced rather than closed, so that an object which still has the number can do no harm.
     nowhere = os.open(os.devnull, os.O_RDWR)
     while _private:
         os.dup2(nowhere, _private.pop(), inheritable=False)
     os.close(nowhere)
-    for action in list(_in_child):
+    for action in actions:
         action()

@@ -5,9 +5,11 @@ import logging
 import selectors
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 
 from perdure._executors.protocol import TaskExecutor
 from perdure._host.bell import Bell
+from perdure._host.lock import employer, identity
 from perdure._replies import Latch
 from perdure.actors.catalog import Code
 from perdure.actors.clock import SystemClock, Timer
@@ -31,6 +33,7 @@ class Dispatcher:
         executors: Mapping[str, TaskExecutor],
         options: Options,
         lock: int,
+        store_in_use: AbstractContextManager[object],
         ended: Callable[[], None],
     ) -> None:
         self._bell = Bell()
@@ -39,7 +42,8 @@ class Dispatcher:
         except BaseException:
             self._bell.close()
             raise
-        self.lock = lock
+        self.lock, self._identity = lock, identity(lock)
+        self._store_in_use = store_in_use
         self.post = self.engine.post
         self._executors = list({id(executor): executor for executor in executors.values()}.values())
         self._ended = ended
@@ -67,6 +71,7 @@ class Dispatcher:
         self.engine.report(report)
 
     def code(self, workflow: str) -> Code:
+        employer.set(self._identity)  # a step that runs in the host begins by asking for its code
         return self.engine.catalog.code[workflow]
 
     def call_later(self, delay: float, action: Callable[[], object]) -> Timer:
@@ -83,7 +88,7 @@ class Dispatcher:
         with contextlib.ExitStack() as stack:
             for last in (self._gone.open, self._ended, self.release):
                 stack.callback(last)
-            stack.callback(lambda: self.engine.close(failure))
+            stack.callback(lambda: self._close_engine(failure))
             try:
                 for executor in self._executors:
                     executor.open(self)
@@ -94,11 +99,16 @@ class Dispatcher:
                 stopped = SystemClosed(f"the system stopped on {error!r}; open the directory again")
                 failure = error if isinstance(error, PerdureError) else stopped
 
+    def _close_engine(self, failure: PerdureError | None) -> None:
+        with self._store_in_use:
+            self.engine.close(failure)
+
     def _serve(self) -> None:
         engine, select, watched = self.engine, self._selector.select, self._selector.get_map()
-        bell = self._bell
+        bell, store_in_use = self._bell, self._store_in_use
         while True:
-            rest = engine.turn()
+            with store_in_use:
+                rest = engine.turn()
             if engine.may_close:
                 return
             bell.is_heeded = True

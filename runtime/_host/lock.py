@@ -5,17 +5,17 @@ Workers inherit the lock, so it is free only once the last of a dead owner's wor
 
 import fcntl
 import os
+from contextvars import ContextVar
 from pathlib import Path
 
 from perdure import _forks
-from perdure._step.runner import current_task
 from perdure.storage.directory import Directory, writing
 from perdure.storage.errors import StorageError
 
 # Set in a worker, and so in whatever its steps start: the locks of the systems that it works for.
 WORKS_FOR = "PERDURE_WORKS_FOR"
-
-_ever_held: set[str] = set()
+# The same, for a step that runs in its host.
+employer: ContextVar[str | None] = ContextVar("employer", default=None)
 
 
 def try_to_take(directory: Directory) -> int | None:
@@ -29,7 +29,6 @@ def try_to_take(directory: Directory) -> int | None:
             if isinstance(error, BlockingIOError):
                 return None
             raise
-    _ever_held.add(_identity(lock))
     return lock
 
 
@@ -40,16 +39,13 @@ def release(lock: int) -> None:
 
 def work_for(lock: int) -> None:
     """Mark this process, and those that it starts, as running steps for the lock's holder."""
-    os.environ[WORKS_FOR] = f"{os.environ.get(WORKS_FOR, '')} {_identity(lock)}".lstrip()
+    os.environ[WORKS_FOR] = f"{os.environ.get(WORKS_FOR, '')} {identity(lock)}".lstrip()
 
 
 def is_in_step_of(directory: Directory) -> bool:
     """Whether the caller is one of the directory's own steps, or was started by one."""
-    employers = os.environ.get(WORKS_FOR, "").split()
-    if current_task.get() is not None:
-        employers += _ever_held
     try:
-        return bool(employers) and _identity(_path(directory)) in employers
+        return identity(_path(directory)) in [employer.get(), *os.getenv(WORKS_FOR, "").split()]
     except OSError:
         return False
 
@@ -65,6 +61,6 @@ def _path(directory: Directory) -> Path:
     return directory.path / "owner.lock"
 
 
-def _identity(file: int | Path) -> str:
+def identity(file: int | Path) -> str:
     status = os.stat(file)
     return f"{status.st_dev}:{status.st_ino}"

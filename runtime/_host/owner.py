@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
+from perdure import _forks
 from perdure._executors.protocol import TaskExecutor
 from perdure._host import lock
 from perdure._host.dispatcher import Dispatcher
@@ -60,20 +61,28 @@ def _start(
     """Once its thread runs, the dispatcher gives back all that was taken here."""
 
     def leave() -> None:
+        guard.dismiss()
         door.stop_listening()
         lock.release(held)
         door.hang_up()
 
-    with contextlib.ExitStack() as on_failure:
+    guard = _forks.Guard()
+    with guard.in_use, contextlib.ExitStack() as on_failure:
+        on_failure.callback(guard.dismiss)
         on_failure.callback(lock.release, held)
         backend = LmdbBackend.open(directory)
         on_failure.callback(backend.close)
+        guard.let_go = lambda: backend._env.close()
         door = Door(directory, terms.worker_init)
         on_failure.callback(door.stop_listening)
-        dispatcher = Dispatcher(backend, terms.executors, terms.options, held, leave)
+        dispatcher = Dispatcher(backend, terms.executors, terms.options, held, guard.in_use, leave)
         on_failure.callback(dispatcher.release)
         door.open(dispatcher)
         dispatcher.engine.open(code, recovered)
-        on_failure.pop_all()
-    dispatcher.start()
+        undo = on_failure.pop_all()
+    try:
+        dispatcher.start()
+    except RuntimeError:  # there is no thread to be had
+        undo.close()
+        raise
     return dispatcher

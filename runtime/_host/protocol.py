@@ -72,7 +72,7 @@ def result_type(call: type[calls.Call[Any]]) -> Any:
 def plain_calls() -> list[type[calls.Call[Any]]]:
     """Every call but `Register`, which travels as a loan."""
     kinds = (kind for kind in vars(calls).values() if isinstance(kind, type(calls.Call)))
-    return [kind for kind in kinds if _is_plain_call(kind)]  # type: ignore[misc]
+    return [kind for kind in kinds if _is_plain_call(kind)]
 
 
 def _is_plain_call(kind: Any) -> bool:
