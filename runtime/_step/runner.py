@@ -126,7 +126,7 @@ class Execution:
         if self.session.cut_short_as is None:
             after = error.seconds if isinstance(error, RetryAfter) else None
             retryable = not isinstance(error, NonRetryable)
-            self._outcome = tasks.Raised(describe(error), retryable, after)
+            self._outcome = tasks.Raised(describe(_without_our_frames(error)), retryable, after)
 
     def _final_outcome(self) -> tasks.Outcome:
         return self.session.cut_short_as or self._outcome
@@ -162,6 +162,13 @@ def _unswallowing(manager: AbstractContextManager[object]) -> Iterator[None]:
             raise
     if failure is not None:
         raise failure
+
+
+def _without_our_frames(error: BaseException) -> BaseException:
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_globals is globals() and frames.tb_next:
+        frames = frames.tb_next
+    return error.with_traceback(frames)
 
 
 def _returned(result: object) -> tasks.Returned:
