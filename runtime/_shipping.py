@@ -1,5 +1,6 @@
 """Packs a workflow's code for other processes. Code is shipped, and never stored."""
 
+import contextlib
 import enum
 import inspect
 import io
@@ -14,7 +15,7 @@ import msgspec
 
 from perdure._graph import Function
 from perdure._step.runner import AroundStep, Program
-from perdure._worker.library import Shipment, main_globals, restore_class
+from perdure._worker.library import Shipment, main_globals, restore_class, restore_function
 from perdure._workflow import Workflow, without_code
 from perdure.actors.catalog import Code, FunctionSpec
 from perdure.actors.errors import InvalidWorkflow
@@ -73,29 +74,34 @@ def search_path() -> list[bytes]:
 
 def dumps(value: object, stubbed: Collection[int] = ()) -> bytes:
     file = io.BytesIO()
-    _Pickler(file, stubbed).dump(value)
+    _Pickler(file, stubbed).dump(value)  # type: ignore[no-untyped-call]
     return file.getvalue()
 
 
 class _MainGlobals:
     def __reduce__(self) -> tuple[Any, ...]:
-        return main_globals, ()
+        package = main_globals().get("__package__")  # for relative imports, under `python -m`
+        return main_globals, (), None, None, iter([("__package__", package)])
 
 
 class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, stubbed: Collection[int]) -> None:
-        super().__init__(file)
+        super().__init__(file)  # type: ignore[no-untyped-call]
         self._stubbed = stubbed
         # Functions of `__main__` share its globals in the worker too, whichever pickle has them.
-        self.globals_ref[id(vars(sys.modules["__main__"]))] = _MainGlobals()
+        self.globals_ref[id(main_globals())] = _MainGlobals()
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Workflow):
             return without_code, (obj._graph(),)
         if id(obj) in self._stubbed:
             return object, ()
-        reduced = super().reducer_override(obj)
-        if isinstance(obj, type) and reduced is not NotImplemented and len(reduced) == 6:
+        reduced = super().reducer_override(obj)  # type: ignore[no-untyped-call]
+        if reduced is NotImplemented or len(reduced) < 6:  # it goes by name
+            return reduced
+        if isinstance(obj, FunctionType) and obj.__globals__ is main_globals():
+            return *reduced[:2], (reduced[5], reduced[2]), None, None, restore_function
+        if isinstance(obj, type):
             members: Mapping[str, Any] = obj.__members__ if isinstance(obj, enum.EnumType) else {}
             attributes = {name: _own_attributes(member) for name, member in members.items()}
             state = reduced[5], reduced[2], obj.__qualname__, attributes
@@ -138,7 +144,9 @@ def _find_culprit(roots: list[Any], stubbed: Collection[int]) -> str:
 
 
 def _variables(function: FunctionType) -> Iterator[tuple[str, object]]:
-    yield from inspect.getclosurevars(function).nonlocals.items()
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # it is not assigned yet
+            yield name, cell.cell_contents
     codes = [function.__code__]
     for code in codes:
         codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]

@@ -130,6 +130,10 @@ class LmdbBackend:
         if last_commit is not None:
             self._directory.seal(last_commit)
 
+    def disown(self) -> None:
+        """In a forked child: write nothing, but let go, or lmdb would refuse to open the file."""
+        self._env.close()
+
     def verify(self) -> int:
         """Check every page and every checksum, and count the records."""
         # A walk in pure Python comes first, since LMDB answers a broken page with a signal.

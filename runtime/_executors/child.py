@@ -1,6 +1,7 @@
 """One worker process, seen from the host: its pipes, its tickets and its death. Nothing blocks."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import tempfile
 from collections.abc import Callable
 from selectors import EVENT_READ, EVENT_WRITE, PollSelector
 
+from msgspec import DecodeError
 from msgspec.msgpack import Decoder
 
 from perdure import _forks
@@ -71,16 +73,14 @@ class Child:
         """`bury` is called once the process is gone and all that it said has been received."""
         self._host, self._receive, self._bury = host, receive, bury
         with contextlib.ExitStack() as on_failure:
-            orders, notices, reports, tickets, lifeline = (_pipe(on_failure) for _ in range(5))
-            blame = _shared_word(on_failure)
+            with _forks.held_off:
+                orders, notices, reports, tickets, lifeline = (_pipe(on_failure) for _ in range(5))
+                blame = _blame_file(on_failure)
             os.set_blocking(tickets[0], False)
-            theirs = wire.Pipes(orders[0], notices[0], reports[1], tickets[0], lifeline[0], blame)
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", BOOTSTRAP, ",".join(map(str, theirs)), *search_path()],
-                stdin=subprocess.DEVNULL,
-                pass_fds=theirs,
-                start_new_session=True,
+            theirs = wire.Pipes(
+                orders[0], notices[0], reports[1], tickets[0], lifeline[0], blame, host.lock
             )
+            self._process = _start(theirs)
             on_failure.pop_all()
         for descriptor in (theirs.orders, theirs.notices, theirs.reports, theirs.lifeline):
             _forks.close(descriptor)
@@ -112,8 +112,9 @@ class Child:
         return [int.from_bytes(taken[i : i + size]) for i in range(0, len(taken), size)]
 
     def blamed(self) -> int:
-        """The token of the async step that has the event loop, or 0."""
-        return int.from_bytes(os.pread(self._blame, wire.TICKET_SIZE, 0), sys.byteorder)
+        """The token of the async step that has the event loop or else is importing, or 0."""
+        words = memoryview(os.pread(self._blame, wire.BLAME_SIZE, 0)).cast("Q")
+        return words[wire.ON_THE_LOOP] or words[wire.LOADING]
 
     def cause_of_death(self) -> str:
         status = self._process.returncode
@@ -147,8 +148,12 @@ class Child:
                 return False
             if not data:
                 self.kill()
-            for message in self._frames.feed(data):
-                self._receive(message)
+            try:
+                for message in self._frames.feed(data):
+                    self._receive(message)
+            except DecodeError:  # a step has written to a descriptor that is not its own
+                self.kill()
+                return False
             if len(data) < wire.READ_SIZE:
                 return False
         return True
@@ -177,6 +182,26 @@ class Child:
             _forks.close(self._descriptors.pop())
 
 
+def _start(pipes: wire.Pipes) -> "subprocess.Popen[bytes]":
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    process = subprocess.Popen(
+        [sys.executable, *flags, "-c", BOOTSTRAP, ",".join(map(str, pipes)), *search_path()],
+        stdin=subprocess.DEVNULL,
+        # In a host that was started without them, their numbers belong to other files by now.
+        stdout=None if sys.__stdout__ else subprocess.DEVNULL,
+        stderr=None if sys.__stderr__ else subprocess.DEVNULL,
+        pass_fds=pipes,
+        start_new_session=True,
+    )
+    # Have the kernel end the group when the host dies, even inside a C call. Elsewhere that is
+    # left to the worker's thread that reads notices.
+    if sys.platform == "linux":
+        fcntl.fcntl(pipes.lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipes.lifeline, fcntl.F_SETOWN, -process.pid)
+        fcntl.fcntl(pipes.lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    return process
+
+
 def _pipe(on_failure: contextlib.ExitStack) -> tuple[int, int]:
     ends = os.pipe()
     for end in ends:
@@ -184,12 +209,12 @@ def _pipe(on_failure: contextlib.ExitStack) -> tuple[int, int]:
     return ends
 
 
-def _shared_word(on_failure: contextlib.ExitStack) -> int:
+def _blame_file(on_failure: contextlib.ExitStack) -> int:
     if sys.platform == "linux":  # which needs no room on any disk
         descriptor = os.memfd_create("perdure-blame")
     else:
         descriptor, path = tempfile.mkstemp()
         os.unlink(path)
     on_failure.callback(_forks.close, _forks.keep_from_forks(descriptor))
-    os.write(descriptor, bytes(wire.TICKET_SIZE))
+    os.write(descriptor, bytes(wire.BLAME_SIZE))
     return descriptor

@@ -14,9 +14,11 @@ from perdure.actors.catalog import Code
 
 TIME_TO_STOP = 1.0  # for a cancelled async step, before its whole worker goes
 TIME_TO_CLAIM = 5.0  # an idle worker that takes longer over a new task is frozen
+LONG_STALL = 0.1  # far more than a busy machine takes to give a process its turn
 
 BYSTANDER = tasks.Lost("its worker went down because of another step", counted=False)
 FROZE_THE_LOOP = tasks.Lost("it blocked the event loop", counted=False, alone=True)
+HELD_UP = tasks.Lost("another step blocked its event loop", counted=False, alone=True)
 
 
 class PooledWorker:
@@ -31,6 +33,7 @@ class PooledWorker:
         self.child = Child(host, self._receive, self._bury)
         self.tasks: dict[int, tasks.Task] = {}  # oldest first
         self.ready = False
+        self.retired = False  # it is given nothing more, and goes once it is idle
         self.shares_loop = False  # what kind of tasks it holds
         self.takes_more = False  # all that it holds is expected to be over in no time
         self._asked_at: float | None = None  # when it was given a task, if it is silent since
@@ -38,10 +41,20 @@ class PooledWorker:
         self._levels: dict[str, int] = {}
         self._loaded: dict[str, Code] = {}
         self._doomed: set[int] = set()
+        self._held_up: set[int] = set()  # doomed, but perhaps through no fault of their own
         self._killed_for: int | None = None
 
-    def give(self, task: tasks.Task, *, tiny: bool, levels: dict[str, int]) -> None:
-        child, code = self.child, self._host.code(task.workflow)
+    @property
+    def in_service(self) -> bool:
+        return not (self.retired or self.child.killed)
+
+    def retire(self) -> None:
+        self.retired, self.takes_more = True, False
+        self.recall()
+        self._go_if_idle()
+
+    def give(self, task: tasks.Task, code: Code, *, tiny: bool, levels: dict[str, int]) -> None:
+        child = self.child
         if self._loaded.get(task.workflow) is not code:
             self._loaded[task.workflow] = code
             child.orders.put(wire.Load(task.workflow, code.shipment))
@@ -64,15 +77,17 @@ class PooledWorker:
         oldest = next(iter(self.tasks.values()))
         if self.child.killed:
             return False
+        silent_for = None if self._asked_at is None else time.monotonic() - self._asked_at
         if not self.ready:
             if another_is_idle:
                 self.recall()
-        elif self._asked_at is not None:
-            if time.monotonic() - self._asked_at > TIME_TO_CLAIM:
-                self._asked_at = None
-                self.recall()
-                if not self.tasks:  # else it has claimed one, and is importing its code
-                    self.child.kill()
+        elif silent_for is not None and silent_for > TIME_TO_CLAIM:
+            self._asked_at, self.takes_more = None, False
+            self.recall()
+            if not self.tasks:  # else it has claimed one, and is importing its code
+                self.child.kill()
+        elif silent_for is not None and silent_for < LONG_STALL:
+            pass
         elif self.takes_more and oldest.token == self._oldest_seen:
             self._paces.forget(oldest)
             self.takes_more = False
@@ -88,8 +103,15 @@ class PooledWorker:
         if self.shares_loop:
             self.child.notices.put(wire.Stop(token))
             self._host.call_later(TIME_TO_STOP, partial(self._kill_for, token))
+            if (suspect := self.child.blamed()) not in (0, token):
+                self._host.call_later(LONG_STALL, partial(self._excuse, token, suspect))
         else:
             self._kill_for(token)
+
+    def _excuse(self, token: int, suspect: int) -> None:
+        """A step is not to blame for being late while another would not let go of the loop."""
+        if token in self.tasks and self.child.blamed() == suspect:
+            self._held_up.add(token)
 
     def _kill_for(self, token: int) -> None:
         if token in self.tasks and not self.child.killed:
@@ -101,7 +123,12 @@ class PooledWorker:
         if isinstance(message, tasks.Ended):
             self._paces.learn(self.tasks.pop(message.token), message.seconds)
             self._doomed.discard(message.token)
+            if message.token in self._held_up:
+                self._held_up.remove(message.token)
+                message = tasks.Ended(message.token, HELD_UP)
             self._host.report(message)
+            if self.retired:
+                self._go_if_idle()
         elif isinstance(message, wire.Ready):
             self.ready = True
         elif isinstance(message, wire.Log | wire.Fetch):
@@ -109,13 +136,15 @@ class PooledWorker:
         else:
             self._host.report(message)
 
+    def _go_if_idle(self) -> None:
+        if not self.tasks:
+            self.child.kill()
+
     def _answer_later(self, served: wire.Served) -> None:
         self._host.post(partial(self.child.notices.put, served))
 
     def _bury(self) -> None:
-        if (
-            self.ready
-        ):  # else it died in starting, and the loss is counted so that it is not endless
+        if self.ready:  # a death in starting is counted, so that it cannot repeat for ever
             self.recall()
         culprit = self.child.blamed() if self.shares_loop else 0
         known = culprit if culprit in self.tasks else None

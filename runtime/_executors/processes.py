@@ -4,6 +4,7 @@ A plain step has a worker to itself while it runs. Steps known to be tiny queue 
 taken back if the step ahead of them turns out slow. Async steps share a worker's event loop.
 """
 
+import logging
 import os
 import time
 
@@ -11,15 +12,19 @@ from perdure import _checks as check
 from perdure._executors.pace import Paces
 from perdure._executors.pooled import PooledWorker
 from perdure._executors.protocol import ExecutorHost
+from perdure._executors.reloads import Reloads
 from perdure._executors.services import Services
 from perdure._worker.logs import read_levels
 from perdure.actors import tasks
+
+logger = logging.getLogger("perdure")
 
 CORES = os.cpu_count() or 1
 BATCH = 64
 LOOP_PREFERRED, LOOP_FULL = 256, 1_000
 PATROL_EVERY = 0.005
 TIME_TO_EXIT = 0.5
+REST_AFTER_FAILED_START = 0.5
 LEVELS_GOOD_FOR = 0.005
 
 
@@ -32,31 +37,37 @@ class ProcessExecutor:
     def open(self, host: ExecutorHost) -> None:
         self._host = host
         self._workers: list[PooledWorker] = []
-        self._paces, self._services = Paces(), Services()
+        self._paces, self._services, self._reloads = Paces(), Services(), Reloads()
         self._levels: dict[str, int] = {}
         self._levels_until = 0.0
-        self._patrolling = False
+        self._patrolling = self._start_failed = False
+        self._may_start = True
+        self._draining = False
 
     def submit(self, task: tasks.Task) -> bool:
-        tiny = not task.shares_loop and self._paces.is_tiny(task)
-        try:
-            worker = self._choose_loop() if task.shares_loop else self._choose(tiny)
-        except OSError as error:
-            if self._workers:
-                return False  # out of processes or descriptors: those that there are must do
-            self._host.report(tasks.Ended(task.token, tasks.Lost(f"no worker starts: {error}")))
-            return True
-        if worker is None:
+        if self._draining:
             return False
-        if not worker.tasks:
+        code = self._host.code(task.workflow)
+        if self._reloads.came_before(code):
+            for stale in self._workers:
+                stale.retire()
+        tiny = not task.shares_loop and self._paces.is_tiny(task)
+        worker = self._choose_loop() if task.shares_loop else self._choose(tiny)
+        if worker is None:
+            # If the other kind has every worker, its later tasks must not keep them all busy.
+            others = sum(each.shares_loop != task.shares_loop for each in self._workers)
+            self._draining = others == self._most
+            return False
+        if not (tiny and worker.tasks):
             self._refresh_levels()
-        worker.give(task, tiny=tiny, levels=self._levels)
+        worker.give(task, code, tiny=tiny, levels=self._levels)
         if not self._patrolling:
             self._patrolling = True
             self._host.call_later(PATROL_EVERY, self._patrol)
         return True
 
     def flush(self) -> None:
+        self._draining = False
         for worker in self._workers:
             worker.child.flush()
 
@@ -99,7 +110,7 @@ class ProcessExecutor:
         return self._idle_or_new() if batching < max(CORES - 1, 1) else None
 
     def _choose_loop(self) -> PooledWorker | None:
-        loops = [w for w in self._workers if w.shares_loop and w.tasks and not w.child.killed]
+        loops = [w for w in self._workers if w.shares_loop and w.tasks and w.in_service]
         emptiest = min(loops, key=lambda worker: len(worker.tasks), default=None)
         if emptiest is None:
             return self._idle_or_new()
@@ -113,15 +124,30 @@ class ProcessExecutor:
         starting, spare = 0, None
         for worker in self._workers:
             starting += not worker.ready
-            if not worker.tasks and not worker.child.killed:
+            if not worker.tasks and worker.in_service:
                 if worker.ready:
                     return worker
                 spare = worker
         # More starts than cores would only slow each other, and the demand may be gone by then.
         if spare is None and len(self._workers) < self._most and starting < CORES:
-            spare = PooledWorker(self._host, self._paces, self._services, self._workers.remove)
-            self._workers.append(spare)
+            return self._new() if self._may_start else None
         return spare
+
+    def _new(self) -> PooledWorker | None:
+        try:
+            worker = PooledWorker(self._host, self._paces, self._services, self._workers.remove)
+        except OSError as error:  # out of processes, memory or descriptors: no step's fault
+            if not self._start_failed:
+                logger.error("a worker cannot be started, so steps may have to wait: %s", error)
+            self._start_failed, self._may_start = True, False
+            self._host.call_later(REST_AFTER_FAILED_START, self._allow_starts)
+            return None
+        self._start_failed = False
+        self._workers.append(worker)
+        return worker
+
+    def _allow_starts(self) -> None:
+        self._may_start = True
 
     def _patrol(self) -> None:
         """Take back the tasks stuck behind a slow step, a slow start or a frozen worker."""

@@ -14,7 +14,7 @@ Job = tuple[wire.Log | wire.Fetch, Callable[[wire.Served], object]]
 
 def serve(request: wire.Log | wire.Fetch) -> wire.Served:
     """A handler that raises, or a name that is missing or will not pickle, gives no value."""
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(BaseException):
         if isinstance(request, wire.Fetch):
             value = vars(sys.modules["__main__"])[request.name]
             return wire.Served(request.request, dumps(value))

@@ -9,6 +9,8 @@ from typing import Any
 from perdure._step.runner import Execution, Program, current_task
 from perdure.actors import tasks
 
+NEVER_BEGAN = tasks.Killed()
+
 
 class StepLoop:
     """`blame`, if given, is kept set to the token of the step that has the loop, or else to 0."""
@@ -16,7 +18,7 @@ class StepLoop:
     def __init__(self, blame: "memoryview[int] | None" = None) -> None:
         self._loop = asyncio.new_event_loop()
         self._blame = blame
-        self._running: dict[int, asyncio.Task[tasks.Ended]] = {}
+        self._running: dict[int, asyncio.Task[None]] = {}
         self._closed = False
         if blame is not None:
             self._loop.set_task_factory(self._create_watched_task)
@@ -31,14 +33,18 @@ class StepLoop:
     ) -> None:
         task = execution.session.task
 
-        def finish(future: "asyncio.Task[tasks.Ended]") -> None:
-            del self._running[task.token]
-            done(tasks.Ended(task.token, tasks.Killed()) if future.cancelled() else future.result())
+        async def run() -> None:
+            # Handed in from here, as a cancellation that is still pending would swallow a result.
+            finish(await execution.run_async(load))
+
+        def finish(ended: tasks.Ended) -> None:
+            if self._running.pop(task.token, None) is not None:
+                done(ended)
 
         def begin() -> None:
             current_task.set(task)  # for the task factory; this callback has a context of its own
-            future = self._running[task.token] = self._loop.create_task(execution.run_async(load))
-            future.add_done_callback(finish)
+            future = self._running[task.token] = self._loop.create_task(run())
+            future.add_done_callback(lambda _: finish(tasks.Ended(task.token, NEVER_BEGAN)))
             if execution.session.cancelled:
                 future.cancel()
 

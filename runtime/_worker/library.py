@@ -1,16 +1,24 @@
 """A worker's copy of the host's code, with a `__main__` that fetches what it lacks."""
 
+import importlib
 import os
 import pickle
 import sys
 from collections.abc import Callable
-from types import ModuleType
-from typing import Any
+from contextvars import ContextVar
+from types import FunctionType, ModuleType
+from typing import Any, TypeAlias
 
 import msgspec
 from msgspec import Struct
 
 from perdure._step.runner import MissingCode, Program
+from perdure._worker import logs
+
+Globals: TypeAlias = dict[str, Any]
+
+# Of the globals that a function of `__main__` arrives with, it picks those that may be set.
+_screen: ContextVar[Callable[[Globals], Globals]] = ContextVar("screen", default=dict)
 
 
 class Shipment(Struct, array_like=True):
@@ -19,8 +27,13 @@ class Shipment(Struct, array_like=True):
     program: bytes
 
 
-def main_globals() -> dict[str, Any]:
+def main_globals() -> Globals:
     return vars(sys.modules["__main__"])
+
+
+def restore_function(function: FunctionType, state: tuple[Any, tuple[Any, Globals]]) -> None:
+    set_state, (attributes, slots) = state
+    set_state(function, (attributes, slots | {"__globals__": _screen.get()(slots["__globals__"])}))
 
 
 def restore_class(cls: Any, state: tuple[Any, Any, str, dict[str, dict[str, Any]]]) -> None:
@@ -33,13 +46,18 @@ def restore_class(cls: Any, state: tuple[Any, Any, str, dict[str, dict[str, Any]
 
 
 class Library:
-    """`fetch` gives the pickle of a name in the host's `__main__`, or None."""
+    """`fetch` gives the pickle of a name in the host's `__main__`, or None.
+
+    Code brings the host's values of the globals that it uses. They replace those that came
+    earlier, but never one that this worker has assigned, nor data that `worker_init` uses.
+    """
 
     def __init__(self, fetch: Callable[[str], bytes | None]) -> None:
         self._fetch = fetch
         self._shipments: dict[str, bytes] = {}
         self._programs: dict[str, Program] = {}
-        self._set_by_init: dict[str, Any] | None = None
+        self._replaceable: Globals = {}
+        self._initialised = False
         sys.modules["__main__"] = ModuleType("__main__")
         self._main = main_globals()
         self._main["__getattr__"] = self._look_up
@@ -56,29 +74,35 @@ class Library:
             shipment = msgspec.msgpack.decode(self._shipments[workflow], type=Shipment)
             known = set(sys.path)
             sys.path += [p for p in map(os.fsdecode, shipment.search_path) if p not in known]
-            if self._set_by_init is None:
-                self._initialise(_unpack(workflow, shipment.worker_init))
+            importlib.invalidate_caches()  # a module that was missing may have been written since
+            if not self._initialised:
+                self._initialise(self._unpack(workflow, shipment.worker_init))
             self._renew_classes()
-            self._programs[workflow] = Program(*_unpack(workflow, shipment.program))
-            self._main.update(self._set_by_init or {})
+            self._programs[workflow] = Program(*self._unpack(workflow, shipment.program))
         return self._programs[workflow]
 
     def _initialise(self, worker_init: Callable[[], object] | None) -> None:
-        before = dict(self._main)
         if worker_init is not None:
             worker_init()
-        # Code brings the host's values of its globals, which must not undo what this has set up.
-        referred_to = getattr(getattr(worker_init, "__code__", None), "co_names", ())
-        self._set_by_init = {
+        self._initialised = True
+        self._replaceable = {
             name: value
-            for name, value in self._main.items()
-            if (name not in before or before[name] is not value or name in referred_to)
-            and not callable(value)
+            for name, value in self._replaceable.items()
+            if isinstance(value, type | FunctionType)
         }
+
+    def _unpack(self, workflow: str, pickled: bytes) -> Any:
+        try:
+            with logs.routing_kept():
+                return _loads(pickled, self._missing_or_replaceable)
+        except Exception as error:
+            raise MissingCode(
+                f"a worker cannot load workflow {workflow!r} ({error!r}); fix it and register again"
+            ) from error
 
     def _renew_classes(self) -> None:
         """New code may follow a class's redefinition, as when a notebook's cell runs again."""
-        for name, value in list(self._main.items()):
+        for name, value in list(self._replaceable.items()):
             if isinstance(value, type) and value.__module__ == "__main__":
                 self._import(name)
 
@@ -90,16 +114,28 @@ class Library:
     def _import(self, name: str) -> bool:
         if (pickled := self._fetch(name)) is None:
             return False
-        before = dict(self._main)
-        value = pickle.loads(pickled)
-        self._main.update(before, **{name: value})
+        self._main.update(self._missing_or_replaceable({name: _loads(pickled, self._missing)}))
         return True
 
+    def _missing(self, arriving: Globals) -> Globals:
+        admitted = {name: value for name, value in arriving.items() if name not in self._main}
+        self._replaceable |= admitted
+        return admitted
 
-def _unpack(workflow: str, pickled: bytes) -> Any:
+    def _missing_or_replaceable(self, arriving: Globals) -> Globals:
+        main, came = self._main, self._replaceable
+        admitted = {
+            name: value
+            for name, value in arriving.items()
+            if name not in main or (name in came and main[name] is came[name])
+        }
+        self._replaceable |= admitted
+        return admitted
+
+
+def _loads(pickled: bytes, screen: Callable[[Globals], Globals]) -> Any:
+    outside = _screen.set(screen)
     try:
         return pickle.loads(pickled)
-    except Exception as error:
-        raise MissingCode(
-            f"a worker cannot load workflow {workflow!r} ({error!r}); fix it and register again"
-        ) from error
+    finally:
+        _screen.reset(outside)

@@ -1,7 +1,8 @@
 """Carries a step's log records from its worker to the host's handlers."""
 
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from perdure._step.runner import current_task
@@ -15,13 +16,17 @@ class Forwarder(logging.Handler):
         super().__init__()
         self._send = send
 
+    def handle(self, record: logging.LogRecord) -> bool:
+        self.emit(record)  # with no lock: the thread that ends a wait for the host may log too
+        return True
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
             logging.Formatter().format(record)  # fills in `message` and `exc_text`
             fields = vars(record) | {"msg": record.message, "args": None, "exc_info": None}
             if (task := current_task.get()) is not None:
                 fields |= {"run_id": task.run_id, "step": task.step, "attempt": task.attempt}
-            self._send({name: _plain(value) for name, value in fields.items()})
+            self._send({storable(str(name)): _plain(value) for name, value in fields.items()})
         except Exception:
             self.handleError(record)
 
@@ -35,8 +40,7 @@ def replay(fields: dict[str, Any]) -> None:
 
 def read_levels() -> dict[str, int]:
     """The host's levels, so that a worker sends only the records that somebody wants."""
-    loggers = list(logging.root.manager.loggerDict.items())
-    levels = {name: level for name, logger in loggers if (level := getattr(logger, "level", 0))}
+    levels = {logger.name: logger.level for logger in _loggers() if logger.level}
     return levels | {"root": logging.root.level}
 
 
@@ -45,7 +49,30 @@ def apply_levels(old: dict[str, int], new: dict[str, int]) -> None:
         logging.getLogger(name).setLevel(new.get(name, logging.NOTSET))
 
 
+@contextlib.contextmanager
+def routing_kept() -> Iterator[None]:
+    """Undo what imports do to logging. They did it in the host too, which is where records go."""
+    before = {each: (each.handlers[:], each.propagate, each.level) for each in _loggers()}
+    try:
+        yield
+    finally:
+        for logger in _loggers():
+            logger.handlers, logger.propagate, level = before.get(logger, ([], True, 0))
+            logger.disabled = False
+            if level and level != logger.level:
+                logger.setLevel(level)
+
+
+def _loggers() -> list[logging.Logger]:
+    known = list(logging.root.manager.loggerDict.values())
+    return [logging.root, *(each for each in known if isinstance(each, logging.Logger))]
+
+
 def _plain(value: object) -> object:
-    if value is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
+    if value is None or isinstance(value, bool):
         return value
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, int) and abs(value) < 2**63:
+        return int(value)
     return storable(str(value))

@@ -11,6 +11,9 @@ M = TypeVar("M")
 
 HEADER_SIZE = TICKET_SIZE = 8
 READ_SIZE = 2**16
+# The words of the blame file. Each is the token of an async step, or 0.
+ON_THE_LOOP, LOADING = range(2)
+BLAME_SIZE = 2 * TICKET_SIZE
 
 
 class Pipes(NamedTuple):
@@ -25,7 +28,8 @@ class Pipes(NamedTuple):
     reports: int
     tickets: int
     lifeline: int  # never written to; its closing means that the host is dead
-    blame: int  # a file holding the token of the async step that has the event loop
+    blame: int  # a file that says whose code is running, for when the worker cannot
+    lock: int  # the owner's; while a worker lives, no other system takes over
 
 
 class Load(Message):

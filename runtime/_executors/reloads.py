@@ -1,0 +1,29 @@
+"""Notices `importlib.reload` in the host, after which only a new worker has today's code."""
+
+import sys
+from types import ModuleType
+
+from perdure.actors.catalog import Code
+
+
+class Reloads:
+    def __init__(self) -> None:
+        self._code: dict[str, Code] = {}
+        self._specs: dict[str, object] = {}
+
+    def came_before(self, code: Code) -> bool:
+        """Whether `code` is newly registered, and a module was reloaded since the last that was."""
+        if self._code.get(code.workflow) is code:
+            return False
+        self._code[code.workflow] = code
+        before, self._specs = self._specs, self._specs | _read_specs()
+        return any(self._specs[name] is not spec for name, spec in before.items())
+
+
+def _read_specs() -> dict[str, object]:
+    """A module gets a new spec whenever it is loaded. Plain access would set off a lazy one."""
+    return {
+        name: object.__getattribute__(module, "__dict__").get("__spec__")
+        for name, module in sys.modules.copy().items()
+        if issubclass(type(module), ModuleType)
+    }
