@@ -2,6 +2,7 @@
 
 import pickle
 import traceback
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -20,6 +21,7 @@ from perdure.storage.values import (
 )
 
 PICKLE_PROTOCOL = 5
+LONGEST_PART = MAX_ERROR_TEXT // 8  # in characters, each of which may take six bytes
 
 
 class MissingClass(UnstorableValue):
@@ -63,7 +65,19 @@ def decode(encoded: bytes) -> Any:
         raise UnstorableValue(f"a stored value cannot be unpickled ({error!r})") from error
 
 
+def looks_encoded(encoded: bytes) -> bool:
+    """Whether `encoded` begins and ends as a value does. This needs none of its classes."""
+    if encoded.startswith(PICKLE):
+        return encoded.startswith(PICKLE + pickle.PROTO) and encoded.endswith(pickle.STOP)
+    return encoded == NONE or encoded.startswith((PLAIN, LIST, ERROR))
+
+
 def describe(error: BaseException) -> ErrorInfo:
     summary = traceback.TracebackException.from_exception(error)
-    text = "".join(summary.format())[-MAX_ERROR_TEXT:]  # its end says the most
-    return ErrorInfo(type(error).__name__, storable(str(summary)), storable(text))
+    return ErrorInfo(type(error).__name__, storable(str(summary)), _fitted(summary.format()))
+
+
+def _fitted(parts: Iterable[str]) -> str:
+    """A traceback within the stored limit. No message crowds out the frames; the end is kept."""
+    cut = (part if len(part) <= LONGEST_PART else f"{part[:LONGEST_PART]}…\n" for part in parts)
+    return "".join(cut).encode(errors="backslashreplace")[-MAX_ERROR_TEXT:].decode(errors="ignore")

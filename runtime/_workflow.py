@@ -50,7 +50,7 @@ class Workflow(Generic[In, Out]):
         on_finish: Callable[..., Any] | None = None,
     ) -> None:
         self.name = check.name("the workflow's name", name)
-        self._result = result
+        self._result = None if result is None else _reference("result", result)
         self._steps: dict[str, Step] = {}
         self._functions: dict[str, Function] = {}  # by the engine's key for each
         self._packed: PackedGraph | None = None
@@ -80,8 +80,10 @@ class Workflow(Generic[In, Out]):
         each = {k: options.pop(k) for k in ("retry", "lease", "executor", "queue") if k in options}
         workflow = cls(name, **options)
         previous: list[StepRef] = []
+        if not isinstance(steps, Iterable):
+            raise TypeError("steps takes several functions; put them in a list")
         for function in steps:
-            previous = [workflow.step(function, after=previous, **each)]
+            previous = [workflow.step(check.function("a step", function), after=previous, **each)]
         return workflow
 
     @overload
@@ -90,6 +92,7 @@ class Workflow(Generic[In, Out]):
     def step(self, fn: None = None, **options: Unpack[StepOptions]) -> Callable[[F], F]: ...
     def step(self, fn: Any = None, **options: Unpack[StepOptions]) -> Any:
         """Add `fn(ctx)` as a step, and return it unchanged. It is a decorator or a plain call."""
+        _refuse_unknown(options)
         if fn is None:
             return lambda fn: self.step(fn, **options)
         self._add(fn, None, False, **options)
@@ -116,6 +119,7 @@ class Workflow(Generic[In, Out]):
         Its result is a list in the same order. With `on_error="collect"`, a failed item's place
         holds its `ErrorInfo`.
         """
+        _refuse_unknown(options)
         if fn is None:
             return lambda fn: self.map(fn, over=over, on_error=on_error, **options)
         collect = check.one_of("on_error", on_error, ("fail", "collect")) == "collect"
@@ -139,7 +143,7 @@ class Workflow(Generic[In, Out]):
         queue: Queue | None = None,
     ) -> None:
         name = self._new_name(check.function("a step", fn), name)
-        listed = [after] if isinstance(after, str) or callable(after) else after
+        listed = after if isinstance(after, Iterable) and not isinstance(after, str) else [after]
         parents = [_reference("after", parent) for parent in listed]
         spec = StepSpec(
             name,
@@ -190,6 +194,13 @@ def graph_or_name(workflow: "Workflow[Any, Any] | str") -> PackedGraph | str:
     if isinstance(workflow, str):
         return check.name("the workflow's name", workflow)
     return check.typed("the workflow", workflow, Workflow)._graph()
+
+
+def _refuse_unknown(options: StepOptions) -> None:
+    for option in options:
+        if option not in StepOptions.__optional_keys__:
+            known = ", ".join(StepOptions.__annotations__)
+            raise TypeError(f"a step has no option {option!r}; its options are {known}")
 
 
 def _reference(what: str, step: StepRef) -> StepRef:

@@ -10,18 +10,25 @@ from perdure.actors.errors import InvalidCheckpoint
 from perdure.storage.events import Carried
 
 
-class Document(Struct):
+class Document(Struct, omit_defaults=True):
     """msgspec writes bytes as base64. A step with no result was skipped."""
 
     version: Literal[1]
     workflow: str
     input: bytes
     steps: dict[str, bytes | None]
+    items: dict[str, list[bytes]] = {}  # of the maps that have an undo
 
 
 def write(checkpoint: Checkpoint) -> str:
     steps = {name: cast(bytes | None, step.result) for name, step in checkpoint.steps.items()}
-    return msgspec.json.encode(Document(1, checkpoint.workflow, checkpoint.input, steps)).decode()
+    items = {
+        name: cast(list[bytes], step.arguments)
+        for name, step in checkpoint.steps.items()
+        if step.arguments
+    }
+    document = Document(1, checkpoint.workflow, checkpoint.input, steps, items)
+    return msgspec.json.encode(document).decode()
 
 
 def read(text: str, workflow: str) -> Checkpoint:
@@ -33,5 +40,8 @@ def read(text: str, workflow: str) -> Checkpoint:
         raise InvalidCheckpoint(
             f"the checkpoint is of workflow {document.workflow!r}, not of {workflow!r}"
         )
-    steps = {name: Carried(result, result is None) for name, result in document.steps.items()}
+    steps = {
+        name: Carried(result, result is None, arguments=[*document.items.get(name, ())])
+        for name, result in document.steps.items()
+    }
     return Checkpoint(workflow, document.input, steps)

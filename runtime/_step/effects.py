@@ -1,15 +1,15 @@
 """A step's writes, which commit with its outcome, and the reads that they may depend on."""
 
-from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Self
+from typing import NoReturn, Self
 
 from perdure import _checks as check
-from perdure._checks import MAX_KV_VALUE_SIZE
+from perdure._checks import MAX_KV_KEY_SIZE, MAX_KV_VALUE_SIZE
 from perdure._errors import ConflictingEffect, EffectsSealed, ReservedKey, StepMisuse
 from perdure.actors.tasks import Effects, Spawn, kv_digest
 
 RESERVED_PREFIX = b"workflow/"
+LAST_KEY = b"\xff" * MAX_KV_KEY_SIZE
 
 inside_once: ContextVar[bool] = ContextVar("inside_once", default=False)
 
@@ -27,7 +27,8 @@ class Ledger:
         self.writes: dict[bytes, bytes | None] = {}
         self.spawns: list[Spawn] = []
         self._first_seen: dict[bytes, bytes | None] = {}
-        self._scanned: list[Callable[[bytes], bool]] = []
+        self._scanned: dict[bytes, bytes] = {}  # how far each prefix has been read
+        self._prefix_sizes: set[int] = set()
 
     def check_open(self, what: str) -> None:
         if self.sealed:
@@ -38,9 +39,10 @@ class Ledger:
         if key not in self._first_seen:
             self._first_seen[key] = None if self._was_scanned(key) else kv_digest(value)
 
-    def note_scan(self, covers: Callable[[bytes], bool]) -> None:
+    def note_scan(self, prefix: bytes, up_to: bytes) -> None:
         """A key that a scan covered and did not find was read as absent."""
-        self._scanned.append(covers)
+        self._scanned[prefix] = max(up_to, self._scanned.get(prefix, b""))
+        self._prefix_sizes.add(len(prefix))
 
     def effects(self) -> Effects | None:
         if not (self.writes or self.spawns):
@@ -50,7 +52,7 @@ class Ledger:
         return Effects(self.writes, reads, self.spawns)
 
     def _was_scanned(self, key: bytes) -> bool:
-        return any(covers(key) for covers in self._scanned)
+        return any(key <= self._scanned.get(key[:size], b"") for size in self._prefix_sizes)
 
 
 class EffectsHandle:
@@ -70,8 +72,17 @@ class EffectsHandle:
     def delete(self, key: bytes | str) -> None:
         self._write(key, None)
 
-    def __deepcopy__(self, memo: object) -> Self:
+    def __copy__(self) -> Self:
         return type(self)(self._ledger)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise StepMisuse(
+            "ctx.effects cannot leave its step's process, where alone its writes count; "
+            "return the values to the step and put them there"
+        )
 
     def _write(self, key: bytes | str, value: bytes | None) -> None:
         self._ledger.check_open("an effect")

@@ -3,6 +3,7 @@
 from perdure import _checks as check
 from perdure._checks import MAX_KV_KEY_SIZE
 from perdure._ops import Op, Pages, async_iterating, awaitable, blocking, iterating
+from perdure._step.effects import LAST_KEY
 from perdure._step.session import Session
 from perdure.actors import tasks
 
@@ -25,20 +26,16 @@ class _KvReads:
         """The committed (key, value) pairs under `prefix`, in order."""
         start = check.as_bytes("the prefix", prefix, MAX_KV_KEY_SIZE)
         last: bytes | None = None
-        finished = False
-
-        def covers(key: bytes) -> bool:
-            return key.startswith(start) and (finished or key <= (last or b""))
 
         def fetch() -> Op[list[Pair] | None]:
-            nonlocal last, finished
+            nonlocal last
             page = [(key, value) for key, value in (yield tasks.ReadKeys(start, last))]
             for key, value in page:
                 self._ledger.note_read(key, value)
-            last, finished = (page[-1][0], False) if page else (last, True)
+            last = page[-1][0] if page else LAST_KEY
+            self._ledger.note_scan(start, last)
             return page or None
 
-        self._ledger.note_scan(covers)
         return Pages(fetch)
 
 
