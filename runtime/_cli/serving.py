@@ -142,9 +142,9 @@ def _log_to_stderr() -> None:
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
-    default=8470,
+    default=8420,
     metavar="N",
-    help="The port, or with 0 any that is free.  [default: 8470]",
+    help="The port, or with 0 any that is free.  [default: 8420]",
 )
 @click.option(
     "--token",

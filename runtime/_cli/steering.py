@@ -36,7 +36,7 @@ def start(
     file: BinaryIO | None,
     **options: Any,
 ) -> None:
-    """Start a run of WORKFLOW with JSON as its input, and print its id."""
+    """Start a run with JSON as its input, and print its id."""
     input = read_json(inline, file)
     with invocation.connect() as client:
         try:

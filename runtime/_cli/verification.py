@@ -73,6 +73,7 @@ def _copy(directory: Directory, copy: Directory) -> None:
 
 def _check_contents(store: Store, findings: Findings) -> None:
     catalog, statuses = Catalog(store), Counter[str]()
+    snapshots = set(store.snapshots.stored_keys())
     for key in store.runs.stored_keys():
         subject = f"run number {int.from_bytes(key)}"
         try:
@@ -82,7 +83,8 @@ def _check_contents(store: Store, findings: Findings) -> None:
             subject = f"run {record.id!r}"
             findings.runs += 1
             statuses[record.status] += 1
-            findings.problems += [f"{subject}: {p}" for p in _check_run(store, catalog, record)]
+            for problem in _check_run(store, catalog, record, has_snapshot=key in snapshots):
+                findings.problems.append(f"{subject}: {problem}")
         except Exception as error:  # whatever stops a replay here would stop it in a host
             cause = error if isinstance(error, CorruptStore) else f"it does not replay ({error!r})"
             findings.problems.append(f"{subject}: {cause}")
@@ -94,14 +96,16 @@ def _check_contents(store: Store, findings: Findings) -> None:
         findings.problems.append("the counts by status do not match the runs")
 
 
-def _check_run(store: Store, catalog: Catalog, record: RunRecord) -> Iterator[str]:
+def _check_run(
+    store: Store, catalog: Catalog, record: RunRecord, *, has_snapshot: bool
+) -> Iterator[str]:
     key = u64(record.number)
     state = RunLog(store, record.number).replay(catalog, use_snapshot=False)
     if any(found != key + u64(n) for n, found in enumerate(store.log.stored_keys(key))):
         yield "its log has a gap"
     elif not record.quarantined and state.status is not record.status:
         yield f"it is recorded as {record.status}, but its log leaves it {state.status}"
-    elif store.snapshots.get(key) is not None:
+    elif has_snapshot:
         resumed = RunLog(store, record.number).replay(catalog)
         if show.info(record, resumed) != show.info(record, state):
             yield "its snapshot does not agree with its log"

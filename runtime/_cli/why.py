@@ -23,7 +23,7 @@ def of_run(run: "Run[Any]", info: "RunInfo", *, hosted: bool) -> str | None:
         return _of_queued(run)
     steps = [*info.steps.values(), *info.cleanup.values()]
     busy = [step for step in steps if step.status in ("running", "waiting", "retrying")]
-    parts = [f"{step.name}: {of_step(step)}" for step in busy[:STEPS_NAMED]]
+    parts = [f"{step.name}: {_doing(step)}" for step in busy[:STEPS_NAMED]]
     if len(busy) > STEPS_NAMED:
         parts.append(f"{counted(len(busy) - STEPS_NAMED, 'more step')}")
     if info.status is RunStatus.PAUSED:
@@ -62,10 +62,16 @@ def of_step(step: "StepInfo") -> str:
     return ""
 
 
+def _doing(step: "StepInfo") -> str:
+    is_executing = step.status == "running" and not step.items
+    return f"running, {of_step(step)}" if is_executing else of_step(step)
+
+
 def _of_running(step: "StepInfo") -> str:
-    parts = [f"running since {when(step.started_at)}"]
+    parts = []
     if step.progress is not None:
         parts.append(_of_progress(step.progress))
+    parts.append(f"first started {when(step.started_at)}")
     if step.losses:
         parts.append(f"lost {counted(step.losses, 'time')} ({step.reason})")
     return ", ".join(parts)

@@ -2,7 +2,7 @@
 
 import sys
 
-from perdure import Retry, Workflow
+from perdure import Queue, Retry, Workflow
 from tests.cli.flows import echo, failing, orders, writer
 from tests.support import eventually
 
@@ -52,12 +52,30 @@ def test_ls_tells_of_backoff_sleep_children_and_progress(cli, host, signals):
     jobs.step(work, retry=Retry(delay=50), executor="threads")
     for kind in ("backoff", "sleep", "parent", "busy"):
         host.start(jobs, kind, id=kind)
-    endings = {"backoff": "after OSError: gateway down", "busy": "3 of 10 files"}
-    eventually(lambda: all(why(cli)[run].endswith(end) for run, end in endings.items()))
+    eventually(lambda: why(cli)["backoff"].endswith("after OSError: gateway down"))
+    eventually(lambda: why(cli)["busy"].startswith("work: running, 3 of 10 files, first started"))
     eventually(lambda: why(cli)["sleep"].startswith("work: sleeps until 2"))
     eventually(lambda: why(cli)["parent"].startswith("work: waits for run '"))
     shown = cli("show", "backoff").out
     assert "attempt 2 is due at" in shown and 'raise OSError("gateway down")' in shown
+    signals.set("go")
+
+
+def test_ls_tells_of_a_full_queue_and_a_step_that_outlives_its_run(cli, host, signals):
+    def work(ctx):
+        signals.set("began")
+        signals.wait("go")
+
+    jobs = Workflow("jobs")
+    jobs.step(work, executor="threads", queue=Queue("one", concurrency=1))
+    first = host.start(jobs, id="first")
+    signals.wait("began")
+    host.start(jobs, id="second")
+    first.cancel("too slow")
+    assert why(cli) == {
+        "first": "too slow; not yet closed",
+        "second": "a step is ready, and waits for a worker or its queue",
+    }
     signals.set("go")
 
 

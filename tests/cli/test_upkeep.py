@@ -6,13 +6,14 @@ import tempfile
 import pytest
 from msgspec.structs import replace
 
-from perdure import Continue, Workflow
+from perdure import Client, Continue, Workflow
 from perdure.storage import events
 from perdure.storage.directory import Directory
 from perdure.storage.lmdb_backend import LmdbBackend
 from perdure.storage.store import Store
 from perdure.storage.table import u64
 from tests.cli.flows import echo, failing, orders
+from tests.support import eventually
 
 MARKER = "a value to look for " * 100
 FIRST = u64(1)
@@ -150,3 +151,12 @@ def test_a_damaged_log_hides_no_other_run(cli, host, filled, directory, open_sys
     open_system(orders)
     assert "lost its beginning" in cli("ls").line("first") and cli("ls").line("second")
     assert "lost its beginning" in cli("verify").line("run 'first'")
+    assert cli("show", "first").is_error(6, "lost its beginning")
+    assert cli("resume", "first").code == 6  # and from now on the run shows as blocked
+    eventually(lambda: cli("ls", "--status", "blocked", "--json").rows)
+    assert "cannot be rebuilt" in cli("show", "first").line("Why")
+
+
+def test_verify_never_passes_a_copy_that_did_not_arrive(cli, filled, monkeypatch):
+    monkeypatch.setattr(Client, "backup", lambda *_: None)  # as when the host has a /tmp of its own
+    assert cli("verify").is_error(5, "TMPDIR")
