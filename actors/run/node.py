@@ -73,6 +73,7 @@ class Node(Struct, array_like=True, gc=False):
     progress: tuple[int | float | None, int | float | None, str | None] | None = None
     started_at: float | None = None
     ended_at: float | None = None
+    kept_as: Phase | None = None  # an earlier run settled it so; it does the same in its turn
 
 
 def apply(node: Node, event: events.NodeEvent) -> Phase | None:

@@ -32,14 +32,13 @@ class Readiness:
 
     @classmethod
     def begin(cls, plan: Plan, settled: dict[int, Phase], at: float) -> "Readiness":
-        """A new run's graph, in which the steps of a checkpoint are already `settled`."""
+        """A new run's graph, in which the `settled` steps of a checkpoint will not run."""
         self = cls(plan, [Node(i, len(step.after)) for i, step in enumerate(plan.steps)])
         self.unsettled = len(self.nodes)
         for index, phase in settled.items():
-            self.move(index, phase, at)
+            self.nodes[index].kept_as = phase
         for index in plan.roots:
-            if index not in settled:
-                self.move(index, READY, at)
+            self.move(index, READY, at)
         return self
 
     @classmethod
@@ -75,6 +74,8 @@ class Readiness:
             index, phase = moves.pop()
             node = self.nodes[index]
             if node.phase < FIRST_SETTLED:
+                if phase is READY and node.kept_as is not None:
+                    phase = node.kept_as
                 self._enter(index, node, phase, at)
                 if phase >= FIRST_SETTLED:
                     self._release_dependents(node, moves)
@@ -94,9 +95,11 @@ class Readiness:
 
     def keep_items(self, index: int, items: Sequence[Value], at: float) -> None:
         """Give a map that an earlier run completed its items, so that each can be undone."""
+        unmet = self.nodes[index].unmet
         for item in range(self._append_items(index, enumerate(items)), len(self.nodes)):
             self.nodes[item].result = NONE
-            self.move(item, Phase.COMPLETED, at)
+            self._enter(item, self.nodes[item], Phase.COMPLETED, at)
+        self.nodes[index].unmet = unmet  # it waits for its parents, if for anything
 
     def begin_cleanup(self, *, undo: bool, at: float) -> None:
         """Append the graph's mirror image, so that undo runs in reverse; then `on_finish`."""

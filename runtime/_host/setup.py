@@ -11,6 +11,7 @@ from perdure._purge_order import PurgeOrder, call_release, call_runner
 from perdure._shipping import Packer
 from perdure._workflow import Workflow
 from perdure.actors.calls import Register
+from perdure.actors.errors import InvalidWorkflow
 from perdure.actors.purge.actor import HOOKS, RELEASE, RUNNER
 from perdure.storage.graph import Graph, PackedGraph
 from perdure.storage.records import Hooks
@@ -33,8 +34,11 @@ class Setup:
             raise TypeError("workflows takes several; put the workflow in a list")
         self.registry = Registry(packer)
         self.registrations: list[Register] = []
+        by_name: dict[str, Workflow[Any, Any]] = {}
         for workflow in workflows:
             self.registrations.append(self.registry.prepare(workflow))
+            if by_name.setdefault(workflow.name, workflow) is not workflow:
+                raise InvalidWorkflow(f"two workflows are named {workflow.name!r}; rename one")
             self.registry.note(workflow, self.registrations[-1].graph)
         hooks = {}
         if runner := check.optional_function(RUNNER, purge_runner):
