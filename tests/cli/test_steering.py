@@ -113,14 +113,20 @@ def test_json_is_read_as_any_editor_saves_it(cli, host, tmp_path, monkeypatch, e
         (b'{\n"a": 1,\n}', "order.json is not JSON: "),
         ('"Zoë"'.encode("cp1252"), "save it as UTF-8"),
         (b"[" * 200_000, "nested too deeply"),
-        (b"[" * 700 + b"]" * 700, "recursion"),
     ],
-    ids=["empty", "trailing comma", "cp1252", "too deep to parse", "too deep to store"],
+    ids=["empty", "trailing comma", "cp1252", "too deep"],
 )
 def test_bad_json_is_refused_with_its_cause(cli, host, tmp_path, content, words):
     (file := tmp_path / "order.json").write_bytes(content)
     assert cli("start", "echo", "--file", file).is_error(2, words)
     assert not list(host.runs())
+
+
+def test_deep_json_is_stored_or_refused_as_bad_input(cli, host):
+    """Where parsing and pickling give up differs between versions of Python."""
+    codes = [cli("start", "echo", "[" * n + "]" * n).code for n in (50, 700, 7000, 70_000)]
+    assert codes == sorted(codes) and set(codes) == {0, 2}
+    assert len(list(host.runs())) == codes.count(0)
 
 
 def test_json_that_is_unquoted_missing_endless_or_given_twice_is_refused(cli, host, tmp_path):
