@@ -1,7 +1,6 @@
 """Cron schedules. A tick's run, and the note that the tick is spent, commit together."""
 
 import logging
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import TYPE_CHECKING
@@ -9,6 +8,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from perdure.actors.alarms import Alarms
+from perdure.actors.errors import RunConflict
+from perdure.actors.timetable import NEVER, last_tick, tick_after
 from perdure.storage.records import SHARED_SPACE, ScheduleRecord
 from perdure.storage.table import instant, u64
 
@@ -19,19 +20,6 @@ logger = logging.getLogger("perdure")
 
 MISSED_AFTER = 60.0  # a tick that is this late was missed, though the store was open
 LONGEST_ID_STEM = 100
-
-
-def ticks(cron: str, tz: str, since: float, *, reverse: bool = False) -> Iterator[float]:
-    """The ticks after `since`; or in reverse, those up to it."""
-    from zoneinfo import ZoneInfo
-
-    from cronsim import CronSim
-
-    start = datetime.fromtimestamp(int(since) + reverse, ZoneInfo(tz))
-    for tick in CronSim(cron, start, reverse=reverse):
-        # In the hour that daylight saving repeats, a tick can come out on the wrong side.
-        if (tick.timestamp() > since) != reverse:
-            yield tick.timestamp()
 
 
 class Schedules:
@@ -46,7 +34,11 @@ class Schedules:
         self._engine.catalog.resolve(schedule.workflow)
         new = replace(schedule, space=self._engine.accounts.space_to_write(schedule.account))
         old = self._store.schedules.get(new.id.encode())
-        if old is not None and old.space == new.space:
+        if old is not None and not self._store.erased.get(u64(old.space)):
+            if old.space != new.space:
+                raise RunConflict(
+                    f"the id {new.id!r} is taken by another account's schedule; use another"
+                )
             new = replace(new, seen_until=old.seen_until, last_run=old.last_run)
             if (old.cron, old.tz) == (new.cron, new.tz):
                 self._save(replace(new, next_at=old.next_at))
@@ -81,7 +73,7 @@ class Schedules:
         if tick is None or self._store.erased.get(u64(schedule.space)):
             return
         if schedule.missed != "all":
-            tick = max(tick, next(ticks(schedule.cron, schedule.tz, now, reverse=True), tick))
+            tick = last_tick(schedule.cron, schedule.tz, tick, now)
         missed = tick < self._opened_at or now - tick > MISSED_AFTER
         if self._is_wanted(schedule, missed):
             schedule = replace(schedule, last_run=self._start(schedule, tick))
@@ -115,8 +107,8 @@ class Schedules:
 
 def _advanced(schedule: ScheduleRecord, past: float) -> ScheduleRecord:
     past = max(past, schedule.seen_until)  # the clock may have been set back
-    next_at = next(ticks(schedule.cron, schedule.tz, past), None)
-    return replace(schedule, seen_until=past, next_at=next_at)
+    next_at = tick_after(schedule.cron, schedule.tz, past)
+    return replace(schedule, seen_until=past, next_at=None if next_at == NEVER else next_at)
 
 
 def _run_id(schedule_id: str, tick: float) -> str:

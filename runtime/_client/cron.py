@@ -3,7 +3,7 @@
 import time
 
 from perdure import _checks as check
-from perdure.actors.schedules import ticks
+from perdure.actors.timetable import NEVER, tick_after
 
 LONGEST_LINE = 1024
 
@@ -19,9 +19,10 @@ def check_timetable(cron: str, tz: str) -> None:
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise ValueError(f"there is no time zone {tz!r}; use a name like Europe/Paris") from None
     try:
-        next(ticks(cron, tz, time.time()))
-    except (CronSimError, StopIteration) as error:
+        if tick_after(cron, tz, time.time()) == NEVER:
+            raise CronSimError("No such date")
+    except CronSimError as error:
         raise ValueError(
-            f"{cron!r} is not a cron line that will ever be due ({str(error) or 'no such date'}); "
+            f"{cron!r} is not a cron line that will ever be due ({error}); "
             "give minute, hour, day, month and weekday, as in '30 2 * * mon'"
         ) from None
