@@ -9,7 +9,7 @@ from perdure.actors.run.node import Node, Phase
 from perdure.actors.run.plan import Plan
 from perdure.actors.run.state import RunState
 from perdure.storage.events import Carried
-from perdure.storage.values import Value
+from perdure.storage.values import NONE, Value
 
 Fetch = Callable[[Value], bytes]
 DONE = (Phase.COMPLETED, Phase.SKIPPED)
@@ -17,9 +17,9 @@ DONE = (Phase.COMPLETED, Phase.SKIPPED)
 
 def for_checkpoint(state: RunState, fetch: Fetch) -> dict[str, Carried]:
     """The steps that are done, and were not undone nor rest on one that was."""
-    gone = state.plan.with_descendants(_undone(state))
+    gone = state.plan.with_descendants(_undone(state) | _decider(state))
     return {
-        spec.name: _as_done(node, fetch)
+        spec.name: _as_done(state, node, fetch)
         for step, (spec, node) in enumerate(zip(state.plan.steps, state.nodes, strict=False))
         if node.phase in DONE and step not in gone
     }
@@ -29,6 +29,7 @@ def for_retry(state: RunState, rewind: int | None, salt: int, fetch: Fetch) -> d
     """`salt` goes to the steps whose work is to be done anew, rather than merely finished."""
     plan, steps = state.plan, state.nodes[: len(state.plan.steps)]
     unfinished = {step for step, node in enumerate(steps) if not _is_whole(state, node)}
+    unfinished |= _decider(state)
     anew = _undone(state) | plan.with_descendants(set() if rewind is None else {rewind})
     again = plan.with_descendants(unfinished | anew)
     anew |= again - unfinished
@@ -36,14 +37,11 @@ def for_retry(state: RunState, rewind: int | None, salt: int, fetch: Fetch) -> d
     for step, (spec, node) in enumerate(zip(plan.steps, steps, strict=True)):
         before = state.carried(step)
         if step not in again:
-            carried[spec.name] = replace(_as_done(node, fetch), salt=before.salt)
-        elif step in anew or (node.items and not again.isdisjoint(spec.after)):
-            carried[spec.name] = Carried(salt=salt)
+            carried[spec.name] = replace(_as_done(state, node, fetch), salt=before.salt)
+        elif step in anew or (spec.over is not None and not again.isdisjoint(spec.after)):
+            carried[spec.name] = Carried(salt=salt)  # a map may get other items in the same places
         elif before.salt or spec.over is not None:
-            items = _completed_items(state, node) if again.isdisjoint(spec.after) else {}
-            carried[spec.name] = Carried(
-                items={item: fetch(value) for item, value in items.items()}, salt=before.salt
-            )
+            carried[spec.name] = Carried(items=_done_items(state, node, fetch), salt=before.salt)
     return carried
 
 
@@ -56,14 +54,18 @@ def place(
             brought,
             result=None if brought.result is None else stow(cast(bytes, brought.result)),
             items={item: stow(cast(bytes, value)) for item, value in brought.items.items()},
+            arguments=[stow(cast(bytes, value)) for value in brought.arguments],
         )
         for name, brought in carried.items()
         if name in plan.position
     }
 
 
-def _as_done(node: Node, fetch: Fetch) -> Carried:
-    return Carried(skipped=True) if node.result is None else Carried(fetch(node.result))
+def _as_done(state: RunState, node: Node, fetch: Fetch) -> Carried:
+    if node.result is None:
+        return Carried(skipped=True)
+    to_undo = state.graph.items_of(node) if state.graph.spec(node).undoable else []
+    return Carried(fetch(node.result), arguments=[fetch(item.argument or NONE) for item in to_undo])
 
 
 def _is_whole(state: RunState, node: Node) -> bool:
@@ -75,7 +77,17 @@ def _undone(state: RunState) -> set[int]:
     return {undo.step for undo in undos if undo and (undo.executions or undo.items)}
 
 
-def _completed_items(state: RunState, node: Node) -> dict[int, Value]:
-    items = enumerate(state.graph.items_of(node))
-    completed = {place: item.result for place, item in items if item.result is not None}
-    return state.carried(node.step).items | completed
+def _decider(state: RunState) -> set[int]:
+    """The step that returned `Succeed` or `Cancel`. Skipping it would run what it had ruled out."""
+    index = state.life.ended_early_by
+    return set() if index is None else {state.nodes[index].step}
+
+
+def _done_items(state: RunState, node: Node, fetch: Fetch) -> dict[int, Value]:
+    first = node.items[0] if node.items else 0
+    done = {
+        place: item.result or NONE
+        for place, item in enumerate(state.graph.items_of(node))
+        if item.phase in DONE and first + place != state.life.ended_early_by
+    }
+    return {place: fetch(value) for place, value in (state.carried(node.step).items | done).items()}
