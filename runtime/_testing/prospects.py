@@ -17,7 +17,7 @@ class EndlessWait(PerdureError, TimeoutError):
 
 def obstacle(engine: Engine, wait: calls.Call[Any]) -> str | None:
     """What only the test can remove, or None if a timer may yet bring the wait to its end."""
-    if not isinstance(wait, calls.AwaitRun | calls.ReadStream):
+    if not isinstance(wait, calls.AwaitRun | calls.AwaitStep | calls.ReadStream):
         return "the purge job cannot begin; the queue was stopped"
     obstacles = []
     for record in _with_those_awaited(engine, wait.run.number):

@@ -1,7 +1,8 @@
 """The changes that the dashboard can make. Each is a JSON body, so nothing is ever unpickled."""
 
 import json
-from typing import Any, NoReturn
+import math
+from typing import Any
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -112,7 +113,9 @@ ACTIONS = {action.__name__.lower(): action for action in Action.__subclasses__()
 async def perform(client: Client, action: type[Action], request: Request) -> Response:
     body = await _read(request)
     try:
-        asked = msgspec.convert(json.loads(body, parse_constant=_refuse_constant), action)
+        asked = msgspec.convert(
+            json.loads(body, parse_float=_finite, parse_constant=_finite), action
+        )
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise ValueError(f"the body is not the JSON that this action takes: {error}") from None
     return JSONResponse(await asked.apply(client) or {})
@@ -131,5 +134,7 @@ async def _read(request: Request) -> bytearray:
     return body
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number

@@ -6,7 +6,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from perdure import AccountLocked, Client, Run, RunInfo, RunNotFound
+from perdure import AccountLocked, Client, Run, RunInfo, RunNotFound, RunStatus
 from perdure._ui.paging import PAGE_SIZE, Page, number_in, take
 from perdure._ui.render import render
 from perdure.actors.purge.job import HOLDER_PREFIX
@@ -22,12 +22,13 @@ async def runs(client: Client, request: Request) -> Response:
     before = await _find(client, cursor) if cursor else None
     found = await take(client.aio.runs(**filters, before=before), PAGE_SIZE + 1)
     infos = await asyncio.gather(*map(_summary, found[:PAGE_SIZE]))
-    counts = {str(status): count for status, count in (await client.aio.stats()).runs.items()}
+    stats = await client.aio.stats()
     return render(
         request,
         "runs.html",
         runs=[info for info in infos if info is not None],
-        counts={status: counts[status] for status in STATUSES},
+        stats=stats,
+        counts={status: stats.runs[RunStatus(status)] for status in STATUSES},
         filters=filters,
         is_newest=before is None,
         lost_place=bool(cursor) and before is None,
@@ -42,6 +43,7 @@ async def accounts(client: Client, request: Request) -> Response:
     return render(
         request,
         "accounts.html",
+        stats=await client.aio.stats(),
         holds=Page(holds, number_in(request, "gates")),
         jobs=jobs,
         purge_holder=HOLDER_PREFIX,
@@ -51,7 +53,7 @@ async def accounts(client: Client, request: Request) -> Response:
 
 async def schedules(client: Client, request: Request) -> Response:
     page = Page(await client.aio.schedules(), number_in(request, "page"))
-    return render(request, "schedules.html", schedules=page)
+    return render(request, "schedules.html", schedules=page, stats=await client.aio.stats())
 
 
 async def system(client: Client, request: Request) -> Response:

@@ -38,7 +38,7 @@ def root_of(request: Request) -> str:
     return "../" * (path.count("/") - 1) or "./"
 
 
-def link(page: str, **query: object) -> str:
+def link(page: str, /, **query: object) -> str:
     given = urlencode({name: value for name, value in query.items() if value is not None})
     return f"./{page}?{given}" if given else f"./{page}"
 

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from perdure import Client, Event, Run, RunInfo, StepInfo
+from perdure import Client, Event, Run, RunInfo, Stats, StepInfo
 from perdure._ui.drawing import draw
 from perdure._ui.folding import RANK, fold, tally
 from perdure._ui.paging import Page, number_in
@@ -34,7 +34,7 @@ class Row:
 
 async def run(client: Client, request: Request) -> Response:
     handle = await client.aio.run(request.query_params.get("id", ""))
-    return await run_in_threadpool(_run_page, request, handle)
+    return await run_in_threadpool(_run_page, request, handle, await client.aio.stats())
 
 
 async def event(client: Client, request: Request) -> Response:
@@ -42,7 +42,7 @@ async def event(client: Client, request: Request) -> Response:
     return await run_in_threadpool(_event_page, request, handle)
 
 
-def _run_page(request: Request, handle: Run[Any]) -> Response:
+def _run_page(request: Request, handle: Run[Any], stats: Stats) -> Response:
     info, history = _read(handle)
     steps, tracks = info.steps | info.cleanup, tracks_of(history)
     name = request.query_params.get("step")
@@ -53,6 +53,7 @@ def _run_page(request: Request, handle: Run[Any]) -> Response:
     return render(
         request,
         "run.html",
+        stats=stats,
         run=info,
         step=step,
         view="history" if is_history else None,
@@ -60,7 +61,7 @@ def _run_page(request: Request, handle: Run[Any]) -> Response:
         graph=draw(fold(info.steps, name)) if info.steps else None,
         failed=[each for each in steps.values() if each.status == "failed"],
         waiting=[each for each in steps.values() if each.status in ("waiting", "retrying")],
-        waiting_items=_waiting_items(tracks),
+        stuck_items=_stuck_items(tracks),
         queued_until=_queued_until(history),
         values=_values(history, name),
         **(
@@ -144,14 +145,17 @@ def _values(history: list[Event], step: str | None) -> dict[str, tuple[int, str]
     }
 
 
-def _waiting_items(tracks: Tracks) -> Counter[tuple[str, str]]:
-    """How many items of each map wait for each name of input."""
-    return Counter(
-        (step, track.last.details["name"])
-        for (step, item), track in tracks.items()
-        if item is not None and track.status == "waiting"
-        if track.last is not None and "name" in track.last.details
-    )
+def _stuck_items(tracks: Tracks) -> Counter[tuple[str, str, str]]:
+    """How many items there are by map, status and cause: an input's name or an error's type."""
+    stuck: Counter[tuple[str, str, str]] = Counter()
+    for (step, item), track in tracks.items():
+        if item is None or track.last is None:
+            continue
+        if track.status in ("failed", "retrying"):
+            stuck[step, track.status, track.last.details["error"]["type"]] += 1
+        elif track.status == "waiting" and "name" in track.last.details:
+            stuck[step, track.status, track.last.details["name"]] += 1
+    return stuck
 
 
 def _queued_until(history: list[Event]) -> datetime | None:

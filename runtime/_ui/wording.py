@@ -26,7 +26,7 @@ def relative(moment: datetime, now: datetime) -> str:
     parts = _in_units(int(abs((moment - now).total_seconds())))
     if not parts:
         return "now"
-    return f"in {parts[0]}" if moment > now else f"{parts[0]} ago"
+    return f"in {' '.join(parts[:2])}" if moment > now else f"{parts[0]} ago"
 
 
 def clock(moment: datetime) -> str:

@@ -1,6 +1,7 @@
 """Carrying a run's completed steps into a new run."""
 
 import json
+import time
 
 import pytest
 
@@ -55,7 +56,7 @@ def test_a_start_from_a_checkpoint_is_safe_to_repeat(system, wf, checkpoint):
 
 def test_a_checkpoint_fits_a_workflow_that_has_lost_and_gained_steps(system, checkpoint):
     wf = Quick()
-    wf.step(echo, name="new")
+    wf.step(lambda ctx: time.sleep(0.05) or ctx.input, name="new")
     wf.step(echo, name="first", after=["new"])
     wf.step(lambda ctx: (ctx.result("new"), ctx.result("first")), name="last", after=["first"])
     assert result(system.start(wf, checkpoint=checkpoint)) == ("input", {"é", "input"})

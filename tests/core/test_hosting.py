@@ -52,7 +52,8 @@ def test_workers_is_the_most_processes_and_a_plain_step_has_one_to_itself(open_s
     runs = system.start_many(wf, range(5))
     signals.wait("began", 2)
     let_others_run(system)
-    assert (len(system.stats().workers), signals.count("began")) == (2, 2)
+    steps = [worker.steps for worker in system.stats().workers if worker.executor == "processes"]
+    assert (steps, signals.count("began")) == ([1, 1], 2)
     signals.set("go")
     assert len({result(run) for run in runs}) == 2
 

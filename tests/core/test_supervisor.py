@@ -20,6 +20,7 @@ from tests.core.tools import (
     settled,
     single,
 )
+from tests.support import eventually
 
 FRAGILE = Retry(attempts=1, crashes=1)
 
@@ -105,8 +106,7 @@ def test_messages_around_a_crash_are_all_kept(system):
 
 def test_a_run_that_keeps_crashing_is_blocked_until_it_is_resumed(system, signals):
     run = system.start(single(lambda ctx: hold(ctx, signals), retry=FRAGILE), id="r")
-    for _ in range(20):
-        crash_actor(system, "run/r")
+    eventually(lambda: crash_actor(system, "run/r") or run.status == "blocked")
     info = settled(run)
     assert (info.status, "crash" in info.reason) == ("blocked", True)
     assert result(system.start(single(echo, "other"), "unharmed")) == "unharmed"

@@ -1,0 +1,117 @@
+import signal
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from perdure import SystemClosed, Workflow
+from tests.hosts import flows
+from tests.support import eventually, is_alive
+
+HANGING_HOST = """
+import os, signal, sys, time
+from perdure import ActorSystem, Workflow
+from tests.support import Signals
+
+signals, hang = Signals(sys.argv[2]), Workflow("hang")
+
+@hang.step
+def forever(ctx):
+    signals.set("began", os.getpid())
+    time.sleep(600)
+
+system = ActorSystem(sys.argv[1])
+run = system.start(hang, id="r")
+signals.wait("began")
+"""
+
+
+def is_refused(system):
+    try:
+        system.stats()
+    except SystemClosed:
+        return True
+    return False
+
+
+def test_closing_a_follower_ends_its_waits_and_leaves_the_owner(system, open_system):
+    follower = open_system()
+    run = follower.start(flows.ask)
+    with ThreadPoolExecutor() as pool:
+        wait = pool.submit(run.result)
+        run.wait()
+        follower.close()
+        follower.close()
+        assert isinstance(wait.exception(), SystemClosed)
+    assert is_refused(follower)
+    assert system.run(run.id).status == "waiting"
+
+
+def test_while_it_closes_a_system_serves_only_its_steps_and_its_followers(system, connect, signals):
+    workflow, client = Workflow("slow"), connect()
+
+    @workflow.step(executor="threads")
+    def finish(ctx):
+        signals.set("began")
+        signals.wait("go")
+        return system.run(ctx.run_id).id
+
+    system.start(workflow, id="r")
+    signals.wait("began")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(system.close, 60)
+        eventually(lambda: is_refused(system))
+        run = client.run("r")
+        signals.set("go")
+    assert run.result() == "r"
+
+
+def test_a_step_can_close_its_own_system_and_still_settle(system, connect):
+    workflow, client = Workflow("last"), connect()
+    workflow.step(lambda ctx: system.close(60) or "done", name="only", executor="threads")
+    system.register(workflow)
+    assert client.start("last").result(timeout=30) == "done"
+    assert is_refused(system)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        """
+        signal.signal(signal.SIGALRM, signal.default_int_handler)  # as Ctrl-C does
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            system.close(600)
+            time.sleep(600)
+        except KeyboardInterrupt:
+            pass
+        """,
+        """
+        signal.signal(signal.SIGALRM, lambda *_: system.close(0))
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        system.close(600)
+        """,
+        """
+        signal.signal(signal.SIGALRM, lambda *_: system.close(0))
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            run.result()
+        except Exception as error:
+            assert type(error).__name__ == "SystemClosed"
+        """,
+        "",
+    ],
+    ids=["Ctrl-C in close", "a handler in close", "a handler in a wait", "exit"],
+)
+def test_an_interrupted_host_ends_its_steps_at_no_cost(hosts, directory, signals, connect, ending):
+    hosts.run(HANGING_HOST + textwrap.dedent(ending), directory, signals.folder)
+    assert not is_alive(int(signals.values("began")[0]))
+    assert (directory / "seal").exists()  # which only a clean close writes
+    assert connect().run("r").info().steps["forever"].losses == 0
+
+
+def test_a_follower_closes_although_the_owner_is_frozen(open_host, open_system):
+    owner, follower = open_host(), open_system()
+    owner.send_signal(signal.SIGSTOP)
+    follower.close()
+    assert is_refused(follower)

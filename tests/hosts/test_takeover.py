@@ -1,0 +1,157 @@
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from perdure import CompletionRejected, StorageError, Workflow
+from perdure._host import lock
+from perdure._host.unanswered import Pending
+from perdure.actors import calls
+from perdure.storage.directory import Directory
+from tests.hosts import flows
+from tests.support import eventually, is_alive
+
+
+def freeze(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
+@pytest.mark.parametrize("end", [lambda host: host.kill(), lambda host: host.stdin.close()])
+def test_a_follower_takes_over_and_its_wait_goes_on(open_host, open_system, end):
+    owner, follower = open_host(), open_system(*flows.ALL)
+    assert follower.start(flows.whose).result() == owner.pid
+    run = follower.start(flows.ask)
+    with ThreadPoolExecutor() as pool:
+        wait = pool.submit(run.result, timeout=30)
+        run.wait()
+        end(owner)
+        owner.wait()
+        run.send("answer", 42)
+        assert wait.result() == 42
+    assert follower.start(flows.whose).result() == os.getpid()
+
+
+def test_a_follower_takes_over_without_being_called(open_host, open_system, signals):
+    idle = Workflow("idle")
+    idle.step(lambda ctx: signals.set("ran"), name="only", executor="threads")
+    owner = open_host()
+    open_system().start(idle).wait()
+    owner.kill()
+    signals.wait("ran")
+
+
+def test_no_call_is_lost_or_applied_twice_while_owners_are_killed(open_host, connect):
+    owners = {host.pid: host for host in (open_host() for _ in range(4))}
+    client, stop, runs = connect(), threading.Event(), []
+
+    def load():
+        while not stop.is_set():
+            run = client.start("count")
+            run.send("word", "one")
+            run.send("word", "two")
+            runs.append(run)
+            doomed = client.start("ask")
+            assert doomed.cancel()
+            assert run.result() == ["one", "two"]
+
+    with ThreadPoolExecutor() as pool:
+        loads = [pool.submit(load) for _ in range(4)]
+        try:
+            while len(owners) > 1:
+                pid, enough = client.start("whose").result(), len(runs) + 10
+                eventually(lambda enough=enough: len(runs) >= enough)
+                owners.pop(pid).kill()
+        finally:
+            stop.set()
+        for each in loads:
+            each.result()
+    assert len(list(client.runs(workflow="count"))) == len(runs) >= 30
+    assert len(list(client.runs(workflow="ask"))) == len(runs)
+    assert int(client.kv.get("count")) == len(runs)
+
+
+def test_nobody_takes_over_while_a_worker_of_the_dead_owner_lives(open_host, connect, directory):
+    owner = open_host()
+    survivor = Workflow("survivor")
+
+    @survivor.step
+    def outlive_the_host(ctx):
+        """Undo the kernel's kill, and stop, as a process in a long system call would linger."""
+        import fcntl
+
+        for descriptor in map(int, os.listdir("/dev/fd")):
+            if os.path.exists(f"/dev/fd/{descriptor}"):
+                flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+                fcntl.fcntl(descriptor, fcntl.F_SETFL, flags & ~os.O_ASYNC)
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    from perdure import ActorSystem
+
+    with ActorSystem(directory) as lender:
+        lender.start(survivor)
+        [worker] = eventually(psutil.Process(owner.pid).children)
+        eventually(lambda: worker.status() == psutil.STATUS_STOPPED)
+    try:
+        owner.kill()
+        owner.wait()
+        assert lock.try_to_take(Directory(directory)) is None
+    finally:
+        worker.kill()
+    assert len(list(connect().runs())) == 1
+    assert not is_alive(worker.pid) or worker.wait(5) is None
+
+
+def test_a_frozen_owner_gives_a_clear_error_and_can_be_thawed(
+    open_host, open_system, impatient, monkeypatch
+):
+    owner, follower = open_host(), open_system()
+    freeze(owner)
+    impatient()
+    with pytest.raises(StorageError, match=f"nothing was heard from process {owner.pid}"):
+        follower.start("double", 1, id="r")
+    with pytest.raises(StorageError, match="frozen owner"):
+        open_system()
+    monkeypatch.undo()
+    owner.send_signal(signal.SIGCONT)
+    assert follower.start("double", 1, id="r").result() == 2
+
+
+def test_a_long_wait_does_not_count_as_a_frozen_owner(system, connect, impatient, monkeypatch):
+    monkeypatch.setattr("perdure._host.protocol.PULSE_EVERY", 0.01)
+    run = connect().start(flows.ask)
+    impatient()
+    with pytest.raises(TimeoutError):
+        run.result(timeout=0.8)
+
+
+def test_a_token_from_the_last_owner_is_rejected_and_never_issued_again(open_system):
+    owner, follower = open_system(), open_system()
+    old = follower.fences.issue("w", "a")
+    owner.close()
+    with pytest.raises(CompletionRejected) as rejected:
+        follower.fences.accept("w", "a", old)
+    assert rejected.value.reason == "no_current_generation"
+    assert follower.fences.issue("w", "a") > old
+
+
+@pytest.mark.parametrize("left", ["draft.mdb", "data.mdb"])
+def test_a_backup_is_finished_by_the_next_owner(system, connect, tmp_path, left):
+    system.start(flows.ask, id="r")
+    pending = Pending(calls.CopyStore(str(copy := tmp_path / "copy")), None)
+    system._port.perform(pending.what_is_left())
+    (copy / "format").unlink()  # what an owner leaves that dies before or after its last rename
+    (copy / "data.mdb").rename(copy / left)
+    system._port.perform(pending.what_is_left())
+    assert [run.id for run in connect(copy).runs()] == ["r"]
+
+
+def test_a_backup_that_is_sent_again_still_refuses_an_older_one(system, tmp_path):
+    system.backup(tmp_path / "copy")
+    pending = Pending(calls.CopyStore(str(tmp_path / "copy")), None)
+    pending.what_is_left()
+    with pytest.raises(ValueError, match="not empty"):
+        system._port.perform(pending.what_is_left())

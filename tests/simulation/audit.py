@@ -1,0 +1,166 @@
+"""Follows the disk, commit by commit, and holds it to the guarantees."""
+
+from collections import Counter, defaultdict
+
+from perdure.actors import tasks
+from perdure.storage import events
+from tests.simulation import audit_events, probe
+from tests.simulation.audit_dispatches import DispatchAudit
+from tests.simulation.audit_purges import PurgeAudit
+from tests.simulation.scripts import COUNTER
+from tests.simulation.trail import Trail
+from tests.simulation.violation import require
+
+MICROSECONDS = 1e-5  # timers are stored rounded up
+
+
+class Audit:
+    def __init__(self, world):
+        self.world = world
+        self.stored = probe.Stored(world.disk)
+        self.trails = {}  # by number, of every run that there has been
+        self.by_id = {}  # of those that exist
+        self.fleeting = set()  # runs that began and expired within one commit
+        self.ticks = set()
+        self.keyspaces = defaultdict(dict)  # as the recorded outcomes say that they should be
+        self.dispatches = DispatchAudit(self)
+        self.purges = PurgeAudit(self)
+        self._accepted = []  # the jobs whose effects belong in the commit at hand
+
+    def unclosed(self):
+        return [trail for trail in self.by_id.values() if trail.closed_at is None]
+
+    def landed(self, batch):
+        numbers, topics = self.stored.changes(batch)
+        known = len(self.trails)
+        for number in numbers:
+            self._follow(number)
+        if "accounts" in topics:
+            self.purges.check()
+        self._check_spawns(list(self.trails.values())[known:])
+        if self._accepted or "kv" in topics:
+            self._check_keyspaces()
+        self._accepted.clear()
+        timers = self.stored.timers()
+        for trail in self.unclosed():
+            self._check_will_wake(trail, timers.get(trail.number))
+
+    def accept(self, job):
+        """The job's outcome is durable, so its effects and its output must be too."""
+        if job.emitted:
+            stream = self.stored.stream(job.trail.number)
+            require(len(set(stream)) == len(stream), "G4", "{} has output twice", job.trail)
+            require(set(job.emitted) <= set(stream), "G1", "the output of {} is lost", job)
+        if isinstance(job.outcome, tasks.Returned) and job.outcome.effects is not None:
+            self._apply_effects(job)
+
+    def check_at_rest(self):
+        """With nothing staged, a run that has work to do has a step on offer or running."""
+        for trail in self.unclosed():
+            idle = not self.world.host.is_working_on(trail.number)
+            stuck = idle and trail.record.active and not trail.blocked
+            require(not stuck, "G6", "{} has work to do, but nothing does it", trail)
+
+    def check_at_end(self):
+        living = list(self.by_id.values())
+        counted = Counter(self.stored.count_by_status())
+        require(+counted == Counter(t.record.status for t in living), "index", "{}", counted)
+        left = self.stored.runs_with_records() - {trail.number for trail in living}
+        require(not left, "G7", "records are left of the runs {}, which are gone", left)
+        for trail in living:
+            same = trail.follower.replayed(use_snapshot=False) == trail.follower.state()
+            require(same, "G1", "the log of {} has changed since it was written", trail)
+
+    def _follow(self, number):
+        record, trail = self.stored.record(number), self.trails.get(number)
+        if record is None:
+            if trail is None:
+                self.fleeting.add(number)
+            elif not trail.gone:
+                self._vanish(trail)
+            return
+        if trail is None:
+            namesake = self.by_id.get(record.id)
+            is_free = namesake is None or self.stored.is_gone(namesake.number)
+            require(is_free, "G2", "{} was started a second time", namesake)
+            trail = Trail(record, self.stored.follow(number))
+            self.trails[number] = self.by_id[record.id] = trail
+        require(not trail.gone, "G7", "{} was written to after it was gone", trail)
+        before, trail.record = trail.record, record
+        for event in trail.follower.new_events():
+            self._record(trail, event)
+        audit_events.check_record(trail, before)
+        self._check_replay(trail)
+
+    def _record(self, trail, event):
+        if isinstance(event, events.NodeEvent):
+            name = trail.follower.name_of(event.node)
+            self.world.note(type(event).__name__, trail, name, event)
+            audit_events.check_node_event(self, trail, name, event)
+            trail.apply_to_node(name, event)
+        else:
+            self.world.note(type(event).__name__, trail, event)
+            audit_events.check_run_event(self, trail, event)
+            trail.apply(event)
+
+    def _check_replay(self, trail):
+        folded, live = trail.follower.state(), self.world.host.live_state(trail.number)
+        require(
+            live in (None, folded), "replay", "{} is {} but its log says {}", trail, live, folded
+        )
+        replayed = trail.follower.replayed(use_snapshot=True)
+        require(replayed == folded, "replay", "the snapshot of {} differs from its log", trail)
+
+    def forget(self, trail):
+        trail.gone = True
+        if self.by_id.get(trail.record.id) is trail:
+            del self.by_id[trail.record.id]
+
+    def _vanish(self, trail):
+        world = self.world
+        closed_at = trail.closed_at or trail.start.at
+        expired = world.retention is not None and closed_at + world.retention <= world.clock.latest
+        require(expired or trail.may_be_deleted, "G1", "{} has vanished", trail)
+        world.note("deleted" if trail.may_be_deleted else "expired", trail)
+        self.forget(trail)
+        if trail.closed_at is None:  # it closed in the same commit, so its last events are unseen
+            keyspace = self.stored.keyspace(trail.record.space)
+            for job in (job for node in trail.nodes.values() for job in node.jobs):
+                if not job.recorded and f"mark/{job.token}".encode() in keyspace:
+                    self._apply_effects(job)
+
+    def _apply_effects(self, job):
+        self._accepted.append(job)
+        keyspace = self.keyspaces[job.trail.record.space]
+        for key, value in job.outcome.effects.writes.items():
+            if value is None:
+                keyspace.pop(key, None)
+            else:
+                keyspace[key] = b"%d" % (int(keyspace.get(key, 0)) + 1) if key == COUNTER else value
+
+    def _check_keyspaces(self):
+        spaces = {trail.record.space for trail in self.trails.values()} - self.purges.erased_spaces
+        for space in spaces:
+            found, expected = self.stored.keyspace(space), self.keyspaces[space]
+            require(found == expected, "G3", "the keys are {}, and not {}", found, expected)
+
+    def _check_spawns(self, new_trails):
+        due = {spawn.id for job in self._accepted for spawn in job.outcome.effects.spawns}
+        started = {trail.record.id for trail in new_trails} & self.dispatches.spawn_ids
+        require(started == due, "G3", "the runs spawned are {}, and not {}", started, due)
+
+    def _check_will_wake(self, trail, timer):
+        record, resting = trail.record, trail.resting_nodes()
+        if record.quarantined or trail.blocked:
+            require(record.reason, "G6", "{} is blocked, and does not say why", trail)
+            return
+        for node in resting:
+            in_time = node.until is None or (timer and timer <= node.until + MICROSECONDS)
+            require(in_time, "G6", "{} has no timer for {}", trail, node.until)
+        for child in trail.children:
+            out = child in self.by_id and self.by_id[child].record.verdict is None
+            require(out or trail.verdict, "G6", "{} has missed the end of {}", trail, child)
+        if trail.began and trail.verdict is None and trail.graph.timeout and not trail.paused:
+            require(timer, "G6", "{} has no timer for its deadline", trail)
+        awaits = resting or (not trail.began and (timer or audit_events.ahead_of(self, trail)))
+        require(record.active or trail.paused or awaits, "G6", "nothing will wake {}", trail)

@@ -1,0 +1,169 @@
+"""What must be true when the engine hands a step out, answers it or kills it."""
+
+from perdure.actors import tasks
+from tests.simulation.probe import HOOKS, ON_FINISH, UNDO
+from tests.simulation.trail import DONE, is_cleanup
+from tests.simulation.violation import require
+
+EXPECTED_ERRORS = "ValueError", "NonRetryable", "RetryAfter"
+
+
+class DispatchAudit:
+    def __init__(self, audit):
+        self._audit, self._world = audit, audit.world
+        self.tokens = set()
+        self.spawn_ids = set()
+        self.crashed = set()  # the actors that crashed in this turn
+        self._rated = []  # the starts that count against a rate
+        self._keys = {}
+
+    def launched(self, job):
+        task = job.task
+        self.new_token(job.token)
+        require(not self._world.disk.failing, "G1", "{} was dispatched while commits fail", job)
+        if task.workflow == HOOKS:
+            self._audit.purges.hook_launched(job)
+            return
+        job.trail = trail = self._audit.by_id.get(task.run_id)
+        require(trail, "G1", "{} was dispatched, but its run is not on disk", job)
+        node = trail.nodes[job.name]
+        self._check_may_run(job)
+        self._check_rests_on_disk(job, node)
+        rivals = [other for other in node.jobs if other.token in self._world.workers.jobs]
+        require(not rivals, "G4", "{} was dispatched while {} ran", job, rivals)
+        self._check_concurrency(job)
+        job.is_first = not node.jobs
+        node.jobs.append(job)
+
+    def new_token(self, token):
+        require(token not in self.tokens, "G4", "the token {} was issued twice", token)
+        self.tokens.add(token)
+
+    def began(self, job):
+        if job.trail is not None:
+            self._check_may_run(job)
+            job.clock_jumps = self._world.clock.jumps
+
+    def answered(self, job):
+        question = job.question
+        if job.trail is None or isinstance(question, tasks.Lookup):
+            return
+        node = job.trail.nodes[job.name]
+        if isinstance(question, tasks.ConfirmStart):
+            require(
+                node.running or job.trail.verdict or job.trail.chosen or job.stale,
+                "G1",
+                "the start of {} is not on disk",
+                job,
+            )
+            self._check_rate(job)
+        elif job.answer.value is not None:
+            require(question.key in node.journal, "G1", "{} got an answer early", job)
+
+    def killed(self, job):
+        """A step is killed for its own reasons, and never for another's."""
+        world, trail = self._world, job.trail
+        ran = world.clock.elapsed - (job.launched_at if job.began_at is None else job.began_at)
+        ran += 1e-9
+        if trail is None:
+            cause = ran >= world.purge_timeout or "purges" in self.crashed
+        else:
+            spec = trail.spec(job.task.function)
+            job.timed_out = spec.timeout is not None and ran >= spec.timeout
+            expired = spec.lease is not None and ran >= spec.lease
+            trail.nodes[job.name].may_be_lost |= expired
+            cause = job.timed_out or expired or trail.number in self.crashed
+            cause = cause or (trail.verdict is not None and not is_cleanup(job.task.function))
+            cause = cause or self._audit.purges.is_purging(job.task.account)
+        cause = cause or world.host.closing or "fences" in self.crashed
+        require(cause, "G8", "{} was killed for no reason of its own", job)
+
+    def ended(self, job):
+        outcome = job.outcome
+        if isinstance(outcome, tasks.Raised):
+            require(outcome.error.type in EXPECTED_ERRORS, "step", "{}", outcome.error.traceback)
+        if job.trail is None:
+            return
+        node = job.trail.nodes[job.name]
+        node.may_be_lost |= isinstance(outcome, tasks.Lost) and outcome.counted
+        if isinstance(outcome, tasks.Returned) and outcome.effects is not None:
+            self.spawn_ids.update(spawn.id for spawn in outcome.effects.spawns)
+        if job.saw:
+            self._check_same_answers(job, node)
+
+    def host_died(self):
+        for trail in self._audit.unclosed():
+            for node in trail.nodes.values():
+                node.may_be_lost |= node.running
+
+    def _check_may_run(self, job):
+        trail, function = job.trail, job.task.function
+        require(trail.nodes[job.name].settled is None, "G2", "{} runs a settled step", job)
+        require(not self._audit.purges.holders.get(job.task.account), "G7", "{} is gated", job)
+        require(not trail.gone and not trail.paused, "G1", "{} runs though paused or gone", job)
+        in_phase = trail.cleaning_up if is_cleanup(function) else trail.verdict is None
+        require(in_phase and (trail.began or trail.cleaning_up), "G1", "{} is out of turn", job)
+
+    def _check_rests_on_disk(self, job, node):
+        task, trail = job.task, job.trail
+        given = task.round, task.attempt, False
+        require(given == (node.round, node.attempt, node.resting), "G1", "{} is ahead of disk", job)
+        require(set(task.journal or ()) <= node.journal, "G1", "{} knows too much", job)
+        require(node.journal <= set(task.journal or ()), "G2", "{} lacks its journal", job)
+        if is_cleanup(task.function):
+            self._check_cleanup_order(job)
+            return
+        for position in trail.spec(task.function).after:
+            name = trail.graph.steps[position].name
+            parent = trail.nodes[name, None]
+            require(parent.settled in DONE, "G1", "{} runs before {} is on disk", job, name)
+            same = task.results.get(name, parent.result) == parent.result
+            require(same, "G1", "{} got another result of {}", job, name)
+
+    def _check_cleanup_order(self, job):
+        trail, function = job.trail, job.task.function
+        running = [other for other in self._world.workers.jobs.values() if other.trail is trail]
+        require(all(is_cleanup(j.task.function) for j in running), "clean-up", "{} is early", job)
+        for (other, item), node in list(trail.nodes.items()):
+            if is_cleanup(other) or not any(earlier.acted for earlier in node.jobs):
+                continue
+            spec = trail.spec(other)
+            parents = [UNDO + trail.graph.steps[position].name for position in spec.after]
+            undoing = spec.undoable and trail.verdict.status != "completed"
+            if undoing and function in (ON_FINISH, *parents):
+                undone = trail.nodes[UNDO + other, item].settled
+                require(undone, "clean-up", "{} runs before {!r} is undone", job, other)
+
+    def _check_concurrency(self, job):
+        others = [j for j in self._world.workers.jobs.values() if j.trail and not j.task.split]
+        if job.task.split is None and (most := job.trail.graph.max_concurrent):
+            count = sum(other.trail is job.trail for other in others)
+            require(count < most, "limit", "{} is over its run's max_concurrent", job)
+        if (queue := self._queue_of(job)) is not None and queue.concurrency:
+            count = sum(self._queue_of(other) == queue for other in others)
+            require(count < queue.concurrency, "limit", "{} is over its queue's concurrency", job)
+
+    def _check_rate(self, job):
+        if (queue := self._queue_of(job)) is not None and queue.rate:
+            self._rated.append(job)
+            recent = [
+                other
+                for other in self._rated
+                if other.clock_jumps == job.clock_jumps
+                and 0 <= job.began_at - other.began_at < queue.per - 1e-5
+            ]
+            require(len(recent) <= queue.rate, "limit", "{} are over their queue's rate", recent)
+
+    def _queue_of(self, job):
+        code = self._world.deployment.registrations[job.task.workflow].code
+        return None if job.task.split else code.functions[job.task.function].queue
+
+    def _check_same_answers(self, job, node):
+        """The idempotency key, and all that the journal gives, are the same on every re-run."""
+        owner = job.trail.number, job.name, job.task.round
+        key_owner = self._keys.setdefault((job.trail.number, job.saw[0]), owner)
+        require(key_owner == owner, "G2", "{} shares its idempotency key with {}", job, key_owner)
+        for other in node.jobs:
+            if other.task.round == job.task.round and not (other.stale or job.stale):
+                same = all(a == b for a, b in zip(job.saw, other.saw, strict=False))
+                require(same, "G2", "{} saw {}, but {} saw {}", job, job.saw, other, other.saw)

@@ -1,0 +1,171 @@
+"""What must be true when an event becomes durable. Each check runs before its trail follows."""
+
+from perdure import RunStatus
+from perdure.actors import tasks
+from perdure.storage import events
+from tests.simulation.probe import ON_FINISH, UNDO
+from tests.simulation.trail import DONE, is_cleanup
+from tests.simulation.violation import require
+
+
+def check_run_event(audit, trail, event):
+    require(trail.closed_at is None, "G5", "{} is closed, but got {}", trail, event)
+    match event:
+        case events.RunStarted() if event.scheduled_at is not None and event.carried is None:
+            tick = trail.record.id, trail.record.space
+            require(tick not in audit.ticks, "schedule", "the tick {} started two runs", tick)
+            require(event.at >= event.scheduled_at, "schedule", "{} started early", trail)
+            audit.ticks.add(tick)
+            audit.world.note("tick", trail)
+        case events.RunBegan():
+            require(event.at >= trail.start.queued_until, "timer", "{} began early", trail)
+            require(not ahead_of(audit, trail), "limit", "{} began out of its turn", trail)
+        case events.InputSent():
+            require(event.value not in trail.inputs, "G1", "{} got one input twice", trail)
+        case events.RunDecided():
+            require(trail.verdict is None, "G5", "{} was decided twice", trail)
+            _check_verdict(trail, event.verdict)
+        case events.RunClosed():
+            _check_closing(audit, trail)
+
+
+def check_record(trail, before):
+    """A run's record, which callers are shown, agrees with its log."""
+    record, verdict = trail.record, trail.verdict
+    require(record.verdict in (None, verdict), "G5", "{} shows another outcome", trail)
+    require(before.verdict in (None, record.verdict), "G5", "{} changed its outcome", trail)
+    require(record.closed_at == trail.closed_at, "G5", "{} is closed by one account only", trail)
+    if verdict is not None:
+        require(record.status is verdict.status, "G5", "{} shows {}", trail, record.status)
+    elif trail.blocked:
+        require(record.status is RunStatus.BLOCKED, "G6", "{} hides that it is blocked", trail)
+
+
+def ahead_of(audit, trail):
+    """The older runs that hold its serial key."""
+    record = trail.record
+    return [
+        other
+        for other in audit.unclosed()
+        if other.number < trail.number
+        and record.serial_key is not None
+        and (other.record.space, other.record.serial_key) == (record.space, record.serial_key)
+    ]
+
+
+def _check_verdict(trail, verdict):
+    failed = [
+        name
+        for name, node in trail.nodes.items()
+        if node.settled == "failed" and (name[1] is None or not trail.spec(name[0]).collect)
+    ]
+    if verdict.status is RunStatus.COMPLETED:
+        undone = [
+            s.name for s in trail.graph.steps if trail.nodes[s.name, None].settled not in DONE
+        ]
+        require(not failed, "G5", "{} completed, though {} failed", trail, failed)
+        require(trail.chosen or not undone, "G5", "{} completed without {}", trail, undone)
+    elif verdict.status is RunStatus.FAILED:
+        timed_out = verdict.error.type == "WorkflowTimeout" and trail.graph.timeout
+        require(failed or timed_out, "G8", "{} failed, though none of its steps did", trail)
+
+
+def _check_closing(audit, trail):
+    require(trail.verdict is not None, "G5", "{} closed with no outcome", trail)
+    running = [job for job in audit.world.workers.jobs.values() if job.trail is trail]
+    require(not running, "G5", "{} closed while {} ran", trail, running)
+    owed = [] if trail.graph.on_finish is None else [(ON_FINISH, None)]
+    if trail.verdict.status is not RunStatus.COMPLETED:
+        owed += [
+            (UNDO + function, item)
+            for (function, item), node in trail.nodes.items()
+            if not is_cleanup(function)
+            and trail.spec(function).undoable
+            and any(job.acted for job in node.jobs)
+        ]
+    for name in owed:
+        require(trail.nodes[name].settled, "clean-up", "{} closed without {!r}", trail, name)
+
+
+def check_node_event(audit, trail, name, event):
+    node = trail.nodes[name]
+    if isinstance(event, events.EntryRecorded | events.InputReceived):
+        _check_entry(audit, trail, node, event)
+        return
+    require(node.settled is None, "G2", "{} had settled {!r}, and got {}", trail, name, event)
+    undecided = trail.verdict is None or is_cleanup(name[0])
+    require(undecided, "G4", "{} is decided, but {!r} wrote {}", trail, name, event)
+    match event:
+        case events.StepStarted() | events.StepProgressed():
+            require(node.jobs, "G2", "{!r} of {} was never dispatched", name, trail)
+        case events.StepWoke():
+            due = node.wait is not None or node.until <= event.at
+            require(due, "timer", "{!r} of {} woke early", name, trail)
+        case events.StepLost():
+            if event.counted:
+                _check_loss(trail, name)
+        case _ if node.items is not None:
+            items = [trail.nodes[name[0], item].settled for item in range(node.items)]
+            require(all(items), "G5", "the map {!r} of {} settled before its items", name, trail)
+        case events.StepFailed() if event.error.type == "StepLost":
+            _check_loss(trail, name)
+        case _:
+            _check_outcome(audit, trail, name, event)
+
+
+def _check_entry(audit, trail, node, event):
+    entry = getattr(event, "entry", None)
+    if entry is not None and entry.verdict is not None:
+        child = audit.by_id.get(entry.child)
+        record = child and audit.stored.record(child.number)
+        if record is not None:
+            same = record.verdict is not None and record.verdict.status is entry.verdict.status
+            require(same, "G1", "{} was told another outcome of {}", trail, child)
+        return
+    require(event.key not in node.journal, "G2", "{} recorded {!r} twice", trail, event.key)
+    if entry == events.Entry() and node.wait is not None and node.wait.key == event.key:
+        require(node.until <= event.at, "timer", "a wait of {} ran out early", trail)
+
+
+def _check_loss(trail, name):
+    node = trail.nodes[name]
+    require(node.may_be_lost, "G8", "{!r} of {} pays for a loss not its own", name, trail)
+    node.may_be_lost = False
+
+
+def _check_outcome(audit, trail, name, event):
+    """The event is the outcome of the node's newest dispatch, which was still in good standing."""
+    jobs = trail.nodes[name].jobs
+    require(jobs, "G2", "{!r} of {} got {} without running", name, trail, event)
+    job = jobs[-1]
+    require(job.outcome and not job.recorded, "G4", "{} is not the outcome of {}", event, job)
+    job.recorded = True
+    error = getattr(event, "error", None)
+    if error is not None and error.type == "StepTimeout":
+        require(job.timed_out, "G8", "{} did not time out", job)
+        return
+    require(not job.stale, "G4", "{} was fenced off, but wrote {}", job, event)
+    matches = _matches(job.outcome, event, lambda value: audit.stored.value(trail.number, value))
+    require(matches, "G4", "{} ended as {}, but the log has {}", job, job.outcome, event)
+    audit.accept(job)
+
+
+def _matches(outcome, event, fetch):
+    match outcome, event:
+        case tasks.Returned(), events.StepCompleted() | events.StepContinued():
+            continues = outcome.ending is tasks.Ending.CONTINUE
+            same_kind = continues == isinstance(event, events.StepContinued)
+            return same_kind and outcome.value == fetch(event.value)
+        case tasks.Returned(ending=tasks.Ending.SKIP), events.StepSkipped():
+            return outcome.reason == event.reason
+        case tasks.Returned(ending=tasks.Ending.FAIL), events.StepFailed():
+            return outcome.reason == event.error.message
+        case tasks.Raised(), events.StepFailed() | events.StepRetrying():
+            return outcome.error == event.error
+        case tasks.Suspended(), events.StepWaiting():
+            return outcome.wait.key == event.wait.key
+        case tasks.Split(), events.MapExpanded():
+            return outcome.items == list(map(fetch, event.items))
+        case tasks.Split(), events.StepSkipped():
+            return True  # another step returned Succeed meanwhile
+    return False

@@ -1,0 +1,195 @@
+"""The calls of hosts. Each checks, at the moment of its answer, that the disk bears it out."""
+
+import contextlib
+import itertools
+
+from perdure import (
+    AccountLocked,
+    CompletionRejected,
+    NotWaiting,
+    PurgeConflict,
+    RunCancelled,
+    RunConflict,
+    RunEnded,
+    RunFailed,
+    RunNotClosed,
+    RunNotFound,
+)
+from tests.simulation import probe
+from tests.simulation.violation import require
+
+
+class Callers:
+    def __init__(self, world):
+        self._world, self._system, self._audit = world, world.system, world.audit
+        self._serials = itertools.count(1)
+        self._contested = set()  # accounts where a release may overtake a take
+
+    def secret(self):
+        return f"<secret {next(self._serials)}>"
+
+    async def start(self, workflow, run_id, account=None, **options):
+        secret = self.secret()
+        with contextlib.suppress(RunConflict), self._gated(account):
+            run = await self._system.start(workflow, secret, id=run_id, account=account, **options)
+            trail = self._trail_of(run)
+            same = trail is None or probe.decode(trail.start.input) == secret
+            require(same, "G1", "{} has another input", trail)
+            return trail
+
+    async def send(self, trail, name, step=None):
+        value = self.secret()
+        refusals = contextlib.suppress(RunEnded, NotWaiting)
+        with self._run(trail) as run, refusals, self._gated(trail.record.account):
+            await run.send(name, value, id=value, step=step)
+            sent = value in map(probe.decode, trail.inputs)
+            require(sent or trail.gone, "G1", "the input to {} is not on disk", trail)
+
+    async def pause(self, trail):
+        resumes = trail.resumes
+        with self._run(trail) as run:
+            await run.pause()
+            holds = trail.paused or trail.resumes > resumes or trail.verdict or trail.gone
+            require(holds, "G1", "the pause of {} is not on disk", trail)
+
+    async def resume(self, trail):
+        pauses = trail.pauses
+        with self._run(trail) as run:
+            await run.resume()
+            holds = not trail.paused or trail.pauses > pauses or trail.gone
+            require(holds, "G1", "the resumption of {} is not on disk", trail)
+
+    async def cancel(self, trail, kill=False):
+        reason = f"call {next(self._serials)}"
+        with self._run(trail) as run:
+            decided = await run.cancel(reason, kill=kill)
+            if not trail.gone:
+                require(trail.verdict, "G1", "the cancellation of {} is not on disk", trail)
+                truthful = decided == (trail.verdict.reason == reason)
+                require(truthful, "G5", "cancelling {} gave {}", trail, decided)
+
+    async def retry(self, trail, run_id, from_step=None):
+        refusals = contextlib.suppress(RunNotClosed, RunConflict)
+        with self._run(trail) as run, refusals, self._gated(trail.record.account):
+            new = self._trail_of(await run.retry(from_step, id=run_id))
+            require(trail.closed_at or trail.gone, "G5", "{} was retried unclosed", trail)
+            return new
+
+    async def delete(self, trail):
+        trail.may_be_deleted = True
+        with self._run(trail) as run:
+            try:
+                await run.delete()
+            except RunNotClosed:
+                return
+            require(trail.gone, "G1", "the deletion of {} is not on disk", trail)
+
+    async def result(self, trail, timeout=10):
+        with self._run(trail) as run, self._gated(trail.record.account):
+            try:
+                result = await run.result(timeout=timeout)
+            except (RunFailed, RunCancelled) as error:
+                shown = "failed" if isinstance(error, RunFailed) else "cancelled"
+            except TimeoutError:
+                return None
+            else:
+                shown = "completed"
+            verdict = trail.verdict
+            require(verdict and verdict.status == shown, "G1", "{} was shown as {}", trail, shown)
+            if shown == "completed" and not trail.gone:
+                stored = probe.decode(self._audit.stored.value(trail.number, verdict.result))
+                require(result == stored, "G1", "{} was shown with another result", trail)
+            return shown
+
+    async def look(self, trail):
+        with self._run(trail) as run, self._gated(trail.record.account):
+            info = await run.info()
+            require(info.status is trail.record.status, "G1", "{} was shown as {}", trail, info)
+            for name, step in info.steps.items():
+                same = (step.status == "completed") == (
+                    trail.nodes[name, None].settled == "completed"
+                )
+                require(same, "G1", "{} was shown with {}", trail, step)
+            await run.history()
+
+    async def follow(self, trail):
+        with self._run(trail) as run, self._gated(trail.record.account):
+            outputs = [output async for output in run.stream()]
+            cursors = [output.cursor for output in outputs]
+            require(cursors == sorted(set(cursors)), "G4", "{} repeats a cursor", trail)
+            stored = list(map(probe.decode, self._audit.stored.stream(trail.number)))
+            values = [output.value for output in outputs]
+            require(values == stored, "G1", "the stream of {} is not what is on disk", trail)
+            return values
+
+    async def read_keys(self, account):
+        with self._gated(account):
+            return {key: value async for key, value in self._system.kv.scan(account=account)}
+
+    async def purge(self, account, **options):
+        purges = self._audit.purges
+        with contextlib.suppress(PurgeConflict):
+            job = await self._system.purge(account, **options)
+            trail = purges.jobs.get(job.id)
+            require(trail and trail.account == account, "G1", "purge {} is not on disk", job.id)
+            return job
+
+    async def take_gate(self, account):
+        purges = self._audit.purges
+        await self._system.gates.take(account, "operator")
+        held = "operator" in purges.holders.get(account, ())
+        require(held or account in self._contested, "G1", "the hold on {} is not on disk", account)
+
+    async def release_gate(self, account):
+        releasing = self._audit.purges.releasing
+        releasing[account, "operator"] += 1
+        self._contested.add(account)
+        await self._system.gates.release(account, "operator")
+        releasing[account, "operator"] -= 1
+
+    async def schedule(self, schedule_id, workflow, account=None, **options):
+        with contextlib.suppress(RunConflict), self._gated(account):
+            await self._system.schedule(
+                schedule_id, workflow, "* * * * *", input=self.secret(), account=account, **options
+            )
+
+    async def register(self, workflow):
+        await self._world.link.perform_async(self._world.deployment.registrations[workflow])
+
+    async def crash_actor(self, name):
+        with contextlib.suppress(RunNotFound):
+            await self._world.link.perform_async(probe.crash_call(name))
+
+    async def use_fences(self):
+        fences, key = self._system.fences, f"own {next(self._serials)}"
+        tokens = await fences.issue(key, "work"), await fences.issue(key, "work")
+        for token in tokens:
+            self._audit.dispatches.new_token(token)
+        with contextlib.suppress(CompletionRejected):
+            await fences.accept(key, "work", tokens[0])
+            require(False, "G4", "the superseded token {} was accepted", tokens[0])
+
+    def _trail_of(self, run):
+        number = probe.number_of(run)
+        known = number in self._audit.trails or number in self._audit.fleeting
+        require(known, "G1", "{} was acknowledged, but is not on disk", run)
+        return self._audit.trails.get(number)
+
+    @contextlib.contextmanager
+    def _run(self, trail):
+        try:
+            yield probe.handle(self._world.link, trail.record)
+        except RunNotFound:
+            require(trail.gone, "G1", "{} was not found", trail)
+
+    @contextlib.contextmanager
+    def _gated(self, account):
+        """A call does not succeed if one purge has held the gate from before it until after."""
+        before = self._audit.purges.lockouts(account)
+        try:
+            yield
+        except AccountLocked:
+            require(account is not None, "G7", "a call with no account was locked out")
+        else:
+            held = before & self._audit.purges.lockouts(account)
+            require(not held, "G7", "a call for {} got past {}", account, held)

@@ -1,0 +1,228 @@
+"""One seed: random workflows, then a storm of calls and faults, then calm until all has finished.
+
+Each seed draws its own mix, and leaves some kinds of call and fault out altogether. Rare
+combinations come up far more often that way than with one mix for all.
+"""
+
+import contextlib
+import random
+
+from perdure.actors import tasks
+from tests.simulation import probe
+from tests.simulation.callers import Callers
+from tests.simulation.calm import finish
+from tests.simulation.machine import Mishap
+from tests.simulation.scripts import INPUT_NAMES, random_workflows
+from tests.simulation.world import World
+
+ACCOUNTS = "acme", "zenith"
+MOST_RUNS = 6
+
+CALLS = {
+    "start": 4, "send": 4, "pause": 1, "resume": 1, "cancel": 1, "retry": 1, "delete": 1,
+    "result": 1, "look": 1, "follow": 0.5, "read_keys": 0.5, "purge": 0.8, "take_gate": 0.5,
+    "release_gate": 1, "schedule": 0.4, "unschedule": 0.2, "compact": 0.3, "use_fences": 0.2,
+}  # fmt: skip
+FAULTS = {
+    "kill_host": 1, "close_host": 0.5, "crash_actor": 1, "bug": 6, "mishap": 4, "lose_worker": 2,
+    "freeze_worker": 2, "lose_code": 0.4, "jump_clock": 1, "stall": 1, "echo": 1, "register": 0.5,
+}  # fmt: skip
+
+
+def simulate(seed, trace=None):
+    """Raises `Violation`, or gives the tally of what happened."""
+    chance = random.Random(f"workflows {seed}")
+    workflows = random_workflows(chance)
+    world = World(
+        seed,
+        workflows,
+        room=chance.choice([1, 2, 4]),
+        retention=chance.choice([None, None, None, 0.001, 15]),
+        has_hooks=chance.random() < 0.7,
+        trace=trace,
+    )
+    sizes = probe.small_sizes() if chance.random() < 0.7 else contextlib.nullcontext()
+    with sizes, world.running():
+        callers = Callers(world)
+        Storm(world, callers, [workflow.name for workflow in workflows]).blow()
+        finish(world, callers)
+    return world.tally
+
+
+class Storm:
+    def __init__(self, world, callers, workflows):
+        self._world, self._callers, self._chance = world, callers, world.chance
+        self._workflows = workflows
+        self._mishaps = []
+
+    def blow(self):
+        world, chance = self._world, self._chance
+        calls, faults = self._mix(CALLS) | {"start": CALLS["start"]}, self._mix(FAULTS)
+        call_rate, fault_rate = chance.choice([0.1, 0.2, 0.4]), chance.choice([0.1, 0.25, 0.5])
+        eagerness = chance.choice([0.4, 0.7, 0.95])
+        world.tick()  # a start by name needs its workflow's graph on disk
+        world.next_mishap = lambda: self._mishaps.pop() if self._mishaps else None
+        world.hook_fails = lambda: chance.random() < 0.15
+        world.link.loss_rate = chance.choice([0, 0.15])
+        world.link.begin(self.start())
+        for _ in range(chance.randint(20, 80)):
+            while chance.random() < call_rate:
+                if (caller := self._draw(calls)()) is not None:
+                    world.link.begin(caller)
+            if faults and chance.random() < fault_rate:
+                self._draw(faults)()
+            for stray in [job for job in world.workers.strays if chance.random() < 0.3]:
+                world.workers.move_stray(stray)
+            world.tick(eagerness, longest_skip=chance.choice([0.01, 1, 1, 5, 40]))
+
+    def _mix(self, weights):
+        return {name: weight for name, weight in weights.items() if self._chance.random() < 0.65}
+
+    def _draw(self, weights):
+        [name] = self._chance.choices(list(weights), weights.values())
+        self._world.note(name)
+        return getattr(self, name)
+
+    def _any(self, choices):
+        choices = list(choices)
+        return self._chance.choice(choices) if choices else None
+
+    def _on_a_run(self, call, *arguments, closed=False):
+        """Mostly one that the call suits, but sometimes any that there has been."""
+        audit = self._world.audit
+        suited = [t for t in audit.by_id.values() if (t.closed_at is not None) == closed]
+        trail = self._any(suited if self._chance.random() < 0.8 else audit.trails.values())
+        return trail and call(trail, *arguments)
+
+    def _new_id(self):
+        """Ids come round again, so that some are taken and some were freed."""
+        return f"r{self._chance.randrange(12)}"
+
+    def _is_crowded(self):
+        return len(self._world.audit.trails) >= MOST_RUNS
+
+    # Calls. Each gives a caller to begin, or None.
+
+    def start(self):
+        if self._is_crowded():
+            return None
+        return self._callers.start(
+            self._any(self._workflows),
+            self._new_id(),
+            self._any([None, *ACCOUNTS]),
+            priority=self._any([0, 0, 1]),
+            serial_key=self._any([None, None, "line"]),
+            delay=self._any([None] * 5 + [2]),
+        )
+
+    def send(self):
+        step = self._any([None] * 4 + ["s0"])
+        return self._on_a_run(self._callers.send, self._any(INPUT_NAMES), step)
+
+    def pause(self):
+        return self._on_a_run(self._callers.pause)
+
+    def resume(self):
+        held = self._any(t for t in self._world.audit.unclosed() if t.paused or t.blocked)
+        return self._callers.resume(held) if held else self._on_a_run(self._callers.resume)
+
+    def cancel(self):
+        return self._on_a_run(self._callers.cancel, self._any([False, True]))
+
+    def retry(self):
+        if self._is_crowded():
+            return None
+        from_step = self._any([None, None, "s0"])
+        return self._on_a_run(self._callers.retry, self._new_id(), from_step, closed=True)
+
+    def delete(self):
+        return self._on_a_run(self._callers.delete, closed=True)
+
+    def result(self):
+        return self._on_a_run(self._callers.result)
+
+    def look(self):
+        return self._on_a_run(self._callers.look)
+
+    def follow(self):
+        return self._on_a_run(self._callers.follow)
+
+    def read_keys(self):
+        return self._callers.read_keys(self._any([None, *ACCOUNTS]))
+
+    def purge(self):
+        rarely = [False] * 4 + [True]
+        options = {"expect_empty": self._any(rarely), "compact": self._any(rarely)}
+        return self._callers.purge(self._any(ACCOUNTS), **options)
+
+    def take_gate(self):
+        return self._callers.take_gate(self._any(ACCOUNTS))
+
+    def release_gate(self):
+        return self._callers.release_gate(self._any(ACCOUNTS))
+
+    def schedule(self):
+        missed, overlap = self._any(["skip", "once", "all"]), self._any(["skip", "allow"])
+        account = self._any([None, *ACCOUNTS])
+        return self._callers.schedule("cron", "leaf", account, missed=missed, overlap=overlap)
+
+    def unschedule(self):
+        return self._world.system.unschedule("cron")
+
+    def compact(self):
+        return self._world.system.compact()
+
+    def use_fences(self):
+        return self._callers.use_fences()
+
+    # Faults.
+
+    def kill_host(self):
+        """The next host may lack some code, or be one that only answers calls."""
+        missing = self._any([(), (), (), (self._any(self._world.deployment.registrations),)])
+        self._world.clock.elapsed += self._any([0, 0.1, 70])
+        self._world.restart(missing=missing, passive=self._chance.random() < 0.15)
+
+    def close_host(self):
+        if not self._world.host.closing:
+            self._world.host.begin_closing(self._any([0, 1]))
+            self._world.wake()
+
+    def crash_actor(self):
+        runs = [f"run/{trail.record.id}" for trail in self._world.audit.by_id.values()]
+        self._world.link.begin(self._callers.crash_actor(self._any(["fences", "purges", *runs])))
+
+    def bug(self):
+        self._world.next_bug = self._chance.randint(1, self._any([5, 25, 100]))
+
+    def mishap(self):
+        self._mishaps += self._chance.choices(list(Mishap), [3, 2, 1, 1], k=self._any([1, 1, 3]))
+
+    def lose_worker(self):
+        if job := self._any(self._world.workers.jobs.values()):
+            counted = job.began_at is not None and self._chance.random() < 0.7
+            self._world.workers.end(job, tasks.Lost("its worker died", counted))
+
+    def freeze_worker(self):
+        if job := self._any(self._world.workers.jobs.values()):
+            job.frozen = not job.frozen
+
+    def lose_code(self):
+        if job := self._any(job for job in self._world.workers.jobs.values() if job.trail):
+            self._world.workers.end(job, tasks.Missing("its class cannot be imported"))
+
+    def register(self):
+        if not self._world.host.passive:
+            name = self._any(self._world.missing or self._workflows)
+            self._world.link.begin(self._callers.register(name))
+
+    def jump_clock(self):
+        self._world.clock.jump(self._any([-90, -3, 3, 130]))
+        self._world.wake()
+
+    def stall(self):
+        self._world.clock.elapsed += self._any([1, 5, 35])
+
+    def echo(self):
+        if report := self._any(self._world.workers.echoes):
+            self._world.host.report(report)

@@ -1,0 +1,82 @@
+"""The simulated machine: a clock that can jump, and a disk that can fail or take the host along."""
+
+from enum import Enum
+
+from perdure import StorageError
+from perdure.storage.memory_backend import MemoryBackend
+from tests.simulation.violation import require
+
+MIDNIGHT = 1_900_022_400.0
+
+
+class Clock:
+    def __init__(self):
+        self.elapsed = 0.0
+        self.offset = MIDNIGHT
+        self.jumps = 0
+        self._highest = 0.0
+
+    def now(self):
+        return self.offset + self.elapsed
+
+    def monotonic(self):
+        return self.elapsed
+
+    def jump(self, seconds):
+        self._highest = self.latest
+        self.offset += seconds
+        self.jumps += 1
+
+    @property
+    def latest(self):
+        """The latest time that the wall clock has ever shown."""
+        return max(self._highest, self.now())
+
+
+class Mishap(Enum):
+    FAIL_BEFORE = "commit failed"
+    FAIL_AFTER = "commit landed, but reported failure"
+    DIE_BEFORE = "host died before a commit"
+    DIE_AFTER = "host died after a commit"
+
+
+class HostDied(BaseException):
+    pass
+
+
+class Disk(MemoryBackend):
+    """`next_mishap` is asked at each write, and `landed` is told of each batch that is durable."""
+
+    def __init__(self, next_mishap, landed):
+        super().__init__()
+        self._next_mishap = next_mishap
+        self._landed = landed
+        self.failing = False  # the last commit was reported as failed
+
+    def commit(self, batch):
+        def write():
+            MemoryBackend.commit(self, batch)
+            self._landed(batch)
+
+        self.failing = True
+        self._risk(write)
+        self.failing = False
+
+    def begin_copy(self, destination):
+        return Disk(self._next_mishap, lambda batch: None)
+
+    def finish_copy(self, copy):
+        require(copy.contents() == self.contents(), "G1", "a compaction changed the records")
+        self._risk(lambda: MemoryBackend.finish_copy(self, copy))
+
+    def contents(self):
+        return list(self.scan(b"\x00", b"\xff"))
+
+    def _risk(self, write):
+        mishap = self._next_mishap()
+        if mishap not in (Mishap.FAIL_BEFORE, Mishap.DIE_BEFORE):
+            write()
+        if mishap in (Mishap.DIE_BEFORE, Mishap.DIE_AFTER):
+            raise HostDied
+        if mishap is not None:
+            raise StorageError("the simulated disk is full")

@@ -1,0 +1,252 @@
+"""All that the simulation knows of the engine's insides.
+
+The other modules use the public API, the stored records, and the messages of executors.
+"""
+
+import contextlib
+import inspect
+import logging
+import os
+import sys
+from unittest import mock
+
+from perdure._client.client import AsyncClient
+from perdure._client.registry import Registry
+from perdure._client.run import AsyncRun
+from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup
+from perdure._shipping import Packer
+from perdure._values import decode
+from perdure.actors import calls, engine, janitor, runs
+from perdure.actors.catalog import ON_FINISH, UNDO, Catalog
+from perdure.actors.purge.actor import HOOKS, RUNNER
+from perdure.actors.run import log
+from perdure.actors.run.offers import function_of
+from perdure.actors.run.state import RunState
+from perdure.storage import copy, run_index
+from perdure.storage.events import RunStarted
+from perdure.storage.store import Store
+from perdure.storage.table import last_number, u64
+
+__all__ = ["HOOKS", "ON_FINISH", "RUNNER", "UNDO", "decode"]
+
+# With these, a handful of runs meets the snapshots, pages and batches that take thousands.
+SMALL_SIZES = [
+    (log, "FEWEST_EVENTS_PER_SNAPSHOT", 4),
+    (log, "SNAPSHOT_BYTES_PER_EVENT", 10**6),
+    (janitor, "RUNS_PER_BATCH", 2),
+    (janitor, "KEYS_PER_BATCH", 12),
+    (copy, "RECORDS_PER_BATCH", 30),
+    (runs, "RUNS_PER_STEP", 2),
+    (runs, "LARGE_RUN", 4),
+    (runs, "LARGE_RUNS_KEPT", 1),
+    (engine, "CALLS_PER_TURN", 2),
+]
+FALLIBLE = os.path.dirname(log.__file__), os.path.dirname(copy.__file__)
+
+
+@contextlib.contextmanager
+def small_sizes():
+    with contextlib.ExitStack() as stack:
+        for module, name, size in SMALL_SIZES:
+            stack.enter_context(mock.patch.object(module, name, size))
+        yield
+
+
+class Deployment:
+    """The code that a host brings: workflows and purge hooks."""
+
+    def __init__(self, workflows, purge_runner, gate_release):
+        setup = Setup(Packer(lambda executor: True), workflows, purge_runner, gate_release)
+        self.registrations = {call.graph.workflow: call for call in setup.registrations}
+        self._hooks = setup.hooks
+
+    def client(self, link):
+        return AsyncClient(link, Registry(None), self._hooks)
+
+
+def handle(link, record):
+    return AsyncRun(link, calls.RunRef(record.number, record.id))
+
+
+def number_of(run):
+    return run._ref.number
+
+
+def crash_call(name):
+    return calls.CrashActor(name)
+
+
+class Host:
+    """One opening of the store. A passive one has no executors, as with `perdure.connect`."""
+
+    def __init__(self, disk, clock, step_pool, hook_pool, new_nonce, **options):
+        pools = {"processes": step_pool, RUNNER_EXECUTOR: hook_pool, RELEASE_EXECUTOR: hook_pool}
+        self.passive = options["passive"]
+        self._engine = engine.Engine(
+            disk, clock, {} if self.passive else pools, engine.Options(**options)
+        )
+        self._engine.runs.new_nonce = new_nonce
+        for name in ("open", "call", "report", "turn", "begin_closing", "close"):
+            setattr(self, name, getattr(self._engine, name))
+
+    has_work = property(lambda self: self._engine.has_work)
+    closing = property(lambda self: self._engine.closing)
+    may_close = property(lambda self: self._engine.may_close)
+    has_staged = property(lambda self: self._engine.commits.pending)
+
+    def die(self):
+        self._engine.chores.abandon()  # now, rather than whenever the collector finds them
+
+    def is_working_on(self, number):
+        mailbox = self._engine.runs.mailboxes.get(number)
+        return mailbox is not None and bool(mailbox.executions)
+
+    def live_state(self, number):
+        mailbox = self._engine.runs.mailboxes.get(number)
+        return None if mailbox is None or mailbox.actor is None else _essence(mailbox.actor.state)
+
+
+class Stored:
+    """Reads what is on the disk."""
+
+    def __init__(self, disk):
+        self._store = store = Store(disk)
+        self._catalog = Catalog(store)
+        self._of_runs = store.runs._tag, store.log._tag, store.snapshots._tag
+        self._topics = {store.kv._tag: "kv", store.accounts._tag: "accounts"}
+        self._topics[store.purge_log._tag] = "accounts"
+
+    def changes(self, batch):
+        """The numbers of the runs that a commit wrote to, and which other topics it touched."""
+        numbers = {int.from_bytes(key[1:9]) for key in batch if key[:1] in self._of_runs}
+        return sorted(numbers), {self._topics.get(key[:1]) for key in batch}
+
+    def record(self, number):
+        return self._store.runs.get(u64(number))
+
+    def is_gone(self, number):
+        record = self.record(number)
+        return record is None or run_index.is_erased(self._store, record)
+
+    def value(self, number, value):
+        return self._store.fetch(u64(number), value)
+
+    def timers(self):
+        """When each run that has a stored timer is first woken."""
+        keys = reversed(list(self._store.timers.stored_keys()))
+        return {last_number(key): int.from_bytes(key[:8]) / 1e6 for key in keys}
+
+    def keyspace(self, space):
+        return {key[8:]: value for key, value in self._store.kv.scan(u64(space))}
+
+    def stream(self, number):
+        emissions = self._store.streams.scan(u64(number))
+        return [self.value(number, emission.value) for _, emission in emissions]
+
+    def holders(self):
+        return {name.decode(): set(found.holders) for name, found in self._store.accounts.scan()}
+
+    def purge_logs(self):
+        return {last_number(key): events for key, events in self._store.purge_log.scan()}
+
+    def schedules(self):
+        return [schedule for _, schedule in self._store.schedules.scan()]
+
+    def runs_with_records(self):
+        store = self._store
+        tables = store.runs, store.log, store.sent, store.streams, store.snapshots, store.blobs
+        return {int.from_bytes(key[:8]) for table in tables for key in table.stored_keys()}
+
+    def count_by_status(self):
+        return run_index.count_by_status(self._store)
+
+    def follow(self, number):
+        return Follower(self._store, self._catalog, number)
+
+
+class Follower:
+    """Folds a run's log as it grows, from its first event and with no snapshot."""
+
+    def __init__(self, store, catalog, number):
+        self._open_log = lambda: log.RunLog(store, number)
+        self._log, self._catalog = self._open_log(), catalog
+        self._state = self.graph = None
+
+    def new_events(self):
+        for event in self._log.events():
+            if isinstance(event, RunStarted):
+                self._state = RunState.begin(self._catalog.plan(event.graph), event)
+                self.graph = self._state.plan.graph
+            else:
+                self._state.apply(event)
+            yield event
+
+    def name_of(self, index):
+        """A node as its tasks name it: by function and item."""
+        node = self._state.nodes[index]
+        return function_of(self._state, node), node.item
+
+    def state(self):
+        return _essence(self._state)
+
+    def replayed(self, *, use_snapshot):
+        return _essence(self._open_log().replay(self._catalog, use_snapshot=use_snapshot))
+
+
+def _essence(state):
+    graph = state.graph
+    listeners = {name: list(nodes) for name, nodes in graph.listeners.items()}
+    derived = set(graph.ready), listeners, graph.unsettled, graph.asleep, graph.next_alarm()
+    return state.freeze(), derived
+
+
+class InjectedBug(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def bug_at_call(count):
+    """Make the `count`th call that an actor makes into a state machine or the store raise."""
+
+    def watch(frame, event, argument):
+        nonlocal count
+        code = frame.f_code
+        if event != "call" or code.co_flags & inspect.CO_GENERATOR:
+            return
+        if code.co_filename.startswith(FALLIBLE) and _is_in_a_handler(frame.f_back):
+            count -= 1
+            if count == 0:
+                raise InjectedBug(f"in {code.co_qualname}")
+
+    outer = sys.getprofile()
+    sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        sys.setprofile(outer)
+
+
+def _is_in_a_handler(frame):
+    while frame is not None and frame.f_code.co_name not in ("on_receive", "on_start"):
+        if frame.f_globals["__package__"] == __package__:
+            return False  # a check is reading the store
+        frame = frame.f_back
+    return frame is not None
+
+
+@contextlib.contextmanager
+def logged_errors(on_error):
+    """`on_error` gets the actor that crashed (its name, or a run's number) and the exception."""
+
+    def intercept(record):
+        if record.exc_info:
+            name = record.args[0] if "crashed" in record.msg else record.getMessage()
+            on_error(name, record.exc_info[1])
+        return False
+
+    logger = logging.getLogger("perdure")
+    logger.addFilter(intercept)
+    try:
+        yield
+    finally:
+        logger.removeFilter(intercept)

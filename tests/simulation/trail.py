@@ -1,0 +1,135 @@
+"""The audit's own account of one run, kept from its durable events without the engine's fold."""
+
+from collections import defaultdict
+
+from perdure.storage import events
+from tests.simulation.probe import ON_FINISH, UNDO
+
+DONE = "completed", "skipped"
+
+
+class NodeTrail:
+    def __init__(self):
+        self.settled = None  # "completed", "skipped" or "failed"
+        self.result = None
+        self.round, self.attempt = 0, 1
+        self.journal = set()
+        self.running = False
+        self.resting = False  # suspended, or in a backoff
+        self.wait = self.until = self.items = None
+        self.jobs = []  # every dispatch, the newest last
+        self.may_be_lost = False  # something has happened that counts as a loss
+
+
+class Trail:
+    def __init__(self, record, follower):
+        self.record, self.follower = record, follower
+        self.number = record.number
+        self.nodes = defaultdict(NodeTrail)  # by function and item
+        self.start = self.verdict = self.closed_at = None
+        self.began = self.paused = self.blocked = self.chosen = self.cleaning_up = False
+        self.gone = self.erased = self.may_be_deleted = False
+        self.pauses = self.resumes = 0
+        self.inputs = []
+        self.children = {}  # called runs that are still out: the node that waits for each
+
+    def __repr__(self):
+        return f"<run {self.record.id} #{self.number}>"
+
+    @property
+    def graph(self):
+        return self.follower.graph
+
+    def spec(self, function):
+        if function == ON_FINISH:
+            return self.graph.on_finish
+        name = function.removeprefix(UNDO)
+        return next(step for step in self.graph.steps if step.name == name)
+
+    def resting_nodes(self):
+        """Those that still wait for something. A decision or a `Succeed` ends a step's wait."""
+        over = self.verdict is not None or self.chosen
+        return [
+            node
+            for (function, _), node in self.nodes.items()
+            if node.resting and (is_cleanup(function) or not over)
+        ]
+
+    def apply(self, event):
+        match event:
+            case events.RunStarted():
+                self._begin(event)
+            case events.RunBegan():
+                self.began = True
+            case events.RunPaused():
+                self.paused, self.pauses = True, self.pauses + 1
+            case events.RunResumed():
+                self.paused, self.resumes = False, self.resumes + 1
+            case events.RunBlocked() | events.RunUnblocked():
+                self.blocked = isinstance(event, events.RunBlocked)
+            case events.InputSent():
+                self.inputs.append(event.value)
+            case events.ResultChosen():
+                self.chosen = True
+            case events.RunDecided():
+                self.verdict, self.paused, self.blocked = event.verdict, False, False
+            case events.CleanupBegan():
+                self.cleaning_up = True
+            case events.RunClosed():
+                self.closed_at = event.at
+
+    def apply_to_node(self, name, event):
+        node = self.nodes[name]
+        match event:
+            case events.StepStarted():
+                node.running = True
+                return
+            case events.StepProgressed():
+                return
+            case events.EntryRecorded() | events.InputReceived():
+                self._remember(node, event)
+                return
+            case events.StepCompleted():
+                node.settled, node.result = "completed", event.value
+            case events.StepSkipped():
+                node.settled = "skipped"
+            case events.StepFailed():
+                node.settled = "failed"
+            case events.StepRetrying():
+                node.attempt += event.spends_attempt
+                node.resting, node.until = True, event.until
+            case events.StepContinued():
+                node.round, node.attempt, node.journal = node.round + 1, 1, set()
+                node.resting, node.until = event.until is not None, event.until
+            case events.StepWaiting():
+                node.resting, node.wait, node.until = True, event.wait, event.wait.until
+            case events.StepWoke():
+                node.resting, node.wait, node.until = False, None, None
+            case events.MapExpanded():
+                node.items = len(event.items)
+        node.running = False
+
+    def _begin(self, start):
+        self.start, self.began = start, start.queued_until is None
+        for position, carried in (start.carried or {}).items():
+            name = self.graph.steps[position].name
+            if carried.skipped or carried.result is not None:
+                node = self.nodes[name, None]
+                node.settled, node.result = DONE[carried.skipped], carried.result
+            for item in carried.items:
+                self.nodes[name, item].settled = "completed"
+
+    def _remember(self, node, event):
+        node.journal.add(event.key)
+        entry = getattr(event, "entry", None)
+        if entry is not None and entry.child is not None and entry.verdict is None:
+            self.children[entry.child] = node
+            return
+        if entry is not None:
+            self.children.pop(entry.child, None)
+        if node.wait is not None and node.wait.key == event.key:
+            node.resting, node.wait, node.until = False, None, None
+
+
+def is_cleanup(function):
+    return function == ON_FINISH or function.startswith(UNDO)

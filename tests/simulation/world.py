@@ -1,0 +1,153 @@
+"""A host, its disk, its workers and its callers, moved one tick at a time by one seed."""
+
+import contextlib
+import math
+import random
+from collections import Counter
+
+from perdure import ActorCrashed, StorageError
+from tests.simulation import probe
+from tests.simulation.audit import Audit
+from tests.simulation.link import PatientLink
+from tests.simulation.machine import Clock, Disk, HostDied
+from tests.simulation.violation import Violation, require
+from tests.simulation.workers import Pool, Workers
+
+SHORTEST_SKIP = 1e-6
+
+
+class World:
+    """It has no faults until `next_mishap`, `hook_fails` or `next_bug` is set."""
+
+    purge_timeout = 30.0
+
+    def __init__(self, seed, workflows, *, room=2, retention=None, has_hooks=True, trace=None):
+        self.chance = random.Random(seed)
+        self.retention, self.has_hooks = retention, has_hooks
+        self.next_mishap = self.hook_fails = lambda: None
+        self.next_bug = None
+        self.tally, self._trace = Counter(), trace
+        self.clock = Clock()
+        self.disk = Disk(lambda: self._ask_mishap(), lambda batch: self._landed(batch))
+        self.audit = Audit(self)
+        self.workers = Workers(self)
+        self._pools = Pool(self.workers, room), Pool(self.workers, 2)
+        hook = self._hook if has_hooks else None
+        self.deployment = probe.Deployment(workflows, hook, hook)
+        self.link = PatientLink(self)
+        self.system = self.deployment.client(self.link)
+        self.host, self.missing = None, ()
+        self._due, self._recovered = 0.0, False
+
+    @contextlib.contextmanager
+    def running(self):
+        with probe.logged_errors(self._actor_crashed):
+            self.open()
+            try:
+                yield self
+            finally:
+                self.workers.discard_all()
+                self.link.close()
+                self.host.die()
+
+    def note(self, kind, *details):
+        self.tally[kind] += 1
+        if self._trace is not None:
+            self._trace(" ".join([f"{self.clock.elapsed:10.6f} {kind}", *map(repr, details)]))
+
+    def open(self, *, missing=(), passive=False):
+        """Open the store, without the code of the `missing` workflows."""
+        self.note("open", missing, passive)
+        chance, self.missing = self.chance, missing
+        self.host = probe.Host(
+            self.disk,
+            self.clock,
+            *self._pools,
+            lambda: chance.randbytes(12),
+            flush_threshold=chance.choice([2, 256]),
+            retention=self.retention,
+            purge_timeout=self.purge_timeout,
+            passive=passive,
+        )
+        code = [call for name, call in self.deployment.registrations.items() if name not in missing]
+        self._due, self._recovered = 0.0, False
+        self.host.open([] if passive else code, self)
+
+    def set_result(self, result):
+        """The world is the reply that an opening answers."""
+        self._recovered = True
+
+    def set_exception(self, error):
+        self.note("opened while commits fail")
+
+    def restart(self, *, orderly=False, **how):
+        """The host is gone, and another opens the store. Steps that it left go on reporting."""
+        if not orderly:
+            self.audit.dispatches.host_died()
+        self.host.die()
+        self.workers.orphan_all()
+        self.link.host_died()
+        self.open(**how)
+
+    def wake(self):
+        """As the dispatcher does every second, in case the wall clock has jumped."""
+        self._due = 0.0
+
+    def tick(self, eagerness=1.0, longest_skip=math.inf):
+        """Move some of the jobs, turn the engine if it would wake, and let time pass."""
+        chance, workers = self.chance, self.workers
+        for job in list(workers.jobs.values()):
+            while job.can_move and job.outcome is None and chance.random() < eagerness:
+                workers.move(job)
+        if self.host.has_work or self._due <= self.clock.elapsed:
+            self._turn()
+        if not self.disk.failing:
+            self.link.send_again()
+        if self.host.has_work or any(job.can_move for job in workers.jobs.values()):
+            self.clock.elapsed += chance.random() * 0.002
+        elif (rest := min(self._due - self.clock.elapsed, longest_skip)) < math.inf:
+            self.clock.elapsed += max(rest, SHORTEST_SKIP)
+
+    @property
+    def is_still(self):
+        """Nothing at all will happen unless somebody calls."""
+        return self._due == math.inf and not (self.host.has_work or self.workers.jobs)
+
+    def _turn(self):
+        host, bug, self.next_bug = self.host, self.next_bug, None
+        self.audit.dispatches.crashed.clear()
+        try:
+            with contextlib.nullcontext() if bug is None else probe.bug_at_call(bug):
+                rest = host.turn()
+            self._due = self.clock.elapsed + rest
+            if host.may_close:
+                host.close()
+                self.restart(orderly=not (self.workers.jobs or self.disk.failing))
+            elif rest and self._recovered and not (host.has_staged or host.passive):
+                self.audit.check_at_rest()
+        except HostDied:
+            self.restart()
+        except StorageError:
+            require(host.closing, "G8", "a failed commit stopped the host")
+            self.restart()
+        except Exception as error:
+            raise Violation("G8", f"the host stopped on {error!r}") from error
+
+    def _ask_mishap(self):
+        if (mishap := self.next_mishap()) is not None:
+            self.note(mishap.value)
+        return mishap
+
+    def _landed(self, batch):
+        self.note("commit")
+        self.audit.landed(batch)
+
+    def _hook(self, *arguments):
+        if self.hook_fails():
+            raise ValueError("the hook failed")
+
+    def _actor_crashed(self, actor, error):
+        self.note("actor crashed", actor, error)
+        if not isinstance(error, probe.InjectedBug | ActorCrashed):
+            raise Violation("G8", f"{actor!r} crashed of itself: {error!r}") from error
+        self.audit.dispatches.crashed.add(actor)
