@@ -5,6 +5,8 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from perdure.actors import calls, views
 from perdure.actors.accounts import kv_page, unlocked_space
 from perdure.actors.errors import BadArgument, RunNotFound
@@ -18,6 +20,7 @@ from perdure.storage.events import RunStatus
 from perdure.storage.records import RunRecord
 from perdure.storage.store import Store
 from perdure.storage.table import last_number, u64
+from perdure.storage.values import Value
 
 if TYPE_CHECKING:
     from perdure.actors.engine import Engine
@@ -172,14 +175,23 @@ class Reads:
         record = require_run(self._store, wait.run)
         if wait.until_idle:
             return record if record.closed_at is not None or record.stalled else None
-        return None if record.verdict is None else record
+        verdict = record.verdict
+        if verdict is None or not isinstance(verdict.result, int):
+            return verdict and record
+        return replace(record, verdict=replace(verdict, result=self._whole(record, verdict.result)))
 
     def _awaited_step(self, wait: calls.AwaitStep) -> calls.StepResult | None:
         engine, record = self._engine, require_run(self._store, wait.run)
         # This is asked after each of the run's commits, so it must not cost a replay each time.
         state = self._replay(record) if engine.commits.pending else engine.runs.state_of(record)
         value = state.nodes[step_of(state, wait.step)].result
-        return None if value is record.verdict is None else calls.StepResult(value, record.verdict)
+        if value is record.verdict is None:
+            return None
+        return calls.StepResult(value and self._whole(record, value), record.verdict)
+
+    def _whole(self, record: RunRecord, value: Value) -> bytes:
+        """A result goes with the answer to a wait, as the run may expire before another call."""
+        return self._store.fetch(u64(record.number), value)
 
     def _replay(self, record: RunRecord) -> RunState:
         return RunLog(self._store, record.number).replay(self._engine.catalog)

@@ -58,10 +58,15 @@ class PurgeEnded(Event, tag=9):
     release_error: ErrorInfo | None
 
 
+class RunnerInterrupted(Event, tag=10):
+    """The system itself cut the last call short, so that call does not count."""
+
+
 PurgeEvent: TypeAlias = (
     PurgeQueued
     | PurgeStarted
     | RunnerCalled
+    | RunnerInterrupted
     | RunnerReturned
     | AccountErased
     | AccountSwept

@@ -6,8 +6,6 @@ import zipfile
 
 import pytest
 
-import perdure
-import perdure.testing
 from tests.support import ROOT
 
 MAY_IMPORT = {"storage": {"storage"}, "actors": {"storage", "actors"}}

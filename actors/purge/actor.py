@@ -66,7 +66,7 @@ class PurgeActor(Actor):
         result = None
         match message:
             case calls.NextJobId():
-                result = self._store.allocate(Counter.JOB)
+                result = self._next_job_id()
             case calls.EnqueuePurge():
                 result = self._enqueue(message.order, message.hooks)
             case calls.StopPurges():
@@ -82,14 +82,17 @@ class PurgeActor(Actor):
             self._advance(job)
         return result
 
+    def _next_job_id(self) -> int:
+        while self._job(job_id := self._store.allocate(Counter.JOB)):
+            pass  # an order brought that id itself
+        return job_id
+
     def _enqueue(self, order: events.OrderRecord, callers: Hooks) -> int:
         store, account = self._store, order.account
         existing = self._job(order.job_id) or self._job(store.last_purge.get(account.encode()))
         if existing and (existing.order.job_id == order.job_id or existing.ended_at is None):
             _check_agrees(order, existing.order)
             return existing.order.job_id
-        if order.job_id > (store.counters.get(Counter.JOB.value) or 0):
-            store.counters.put(Counter.JOB.value, order.job_id)
         owners, place = store.hooks.get(b"") or Hooks(), store.allocate(Counter.PLACE)
         needs = callers.runner or owners.runner, callers.release or owners.release
         job = Job.fold([events.PurgeQueued(self._engine.clock.now(), order, place, *needs)])
@@ -207,6 +210,8 @@ class PurgeActor(Actor):
             return
         del self.mailbox.executions[execution.node]
         job, outcome = self._job(execution.node), report.outcome
+        if job and is_runner and isinstance(outcome, tasks.Lost) and not outcome.counted:
+            self._emit(job, events.RunnerInterrupted(self._engine.clock.now()))
         if job is None or not isinstance(outcome, tasks.Returned | tasks.Raised | tasks.Missing):
             return  # it was lost, and is called again
         error = outcome.error if isinstance(outcome, tasks.Raised) else None

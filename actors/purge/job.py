@@ -75,6 +75,8 @@ class Job(Struct):
                 self.started_at = event.at
             case events.RunnerCalled():
                 self.runner_calls += 1
+            case events.RunnerInterrupted():
+                self.runner_calls -= 1
             case events.RunnerReturned():
                 self.runner_returned = True
             case events.AccountErased():

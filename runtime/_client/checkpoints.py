@@ -1,10 +1,12 @@
 """A checkpoint as JSON text. Its values are pickles, so it is trusted like code."""
 
+from itertools import chain
 from typing import Literal, cast
 
 import msgspec
 from msgspec import Struct
 
+from perdure._values import looks_encoded
 from perdure.actors.calls import Checkpoint
 from perdure.actors.errors import InvalidCheckpoint
 from perdure.storage.events import Carried
@@ -39,6 +41,11 @@ def read(text: str, workflow: str) -> Checkpoint:
     if document.workflow != workflow:
         raise InvalidCheckpoint(
             f"the checkpoint is of workflow {document.workflow!r}, not of {workflow!r}"
+        )
+    results = (result for result in document.steps.values() if result is not None)
+    if not all(map(looks_encoded, chain([document.input], results, *document.items.values()))):
+        raise InvalidCheckpoint(
+            "a value in the checkpoint was edited or cut; use the text as given"
         )
     steps = {
         name: Carried(result, result is None, arguments=[*document.items.get(name, ())])

@@ -70,7 +70,7 @@ def test_after_a_failed_purge_the_accounts_steps_go_on_at_no_cost(open_system, s
 def test_expect_empty_destroys_nothing_while_a_run_is_unfinished(open_system, runner, signals):
     system = open_system(purge_runner=runner)
     populate(system, "acme")
-    system.start(single(ask), account="other")
+    system.start(single(ask, "asking"), account="other")
     run = system.start(single(lambda ctx: hold(ctx, signals)), account="acme")
     signals.wait("began")
     assert "1 run" in failed(system.purge("acme", expect_empty=True)).message

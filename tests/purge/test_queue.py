@@ -1,6 +1,5 @@
 """Purges go one at a time, in order, and one per account."""
 
-import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
@@ -76,10 +75,11 @@ def test_job_ids_never_repeat_across_crashes_and_restarts(open_system):
     assert ids == sorted(set(ids))
 
 
-def test_no_job_id_that_an_order_brings_can_use_up_the_ids(system):
-    with contextlib.suppress(ValueError):
-        done(system.purges.enqueue(PurgeOrder("acme", 2**62)))
-    assert done(system.purge("other")).account == "other"
+def test_ids_that_orders_bring_are_skipped_and_do_not_use_up_the_others(system):
+    for job_id in (2**62, 1, 2):
+        done(system.purges.enqueue(PurgeOrder("acme", job_id)))
+    report = done(system.purge("other"))
+    assert (report.account, report.job_id) == ("other", 3)
 
 
 def test_the_runner_gets_the_order_and_the_record_stays_as_the_audit_trail(open_system, signals):
