@@ -44,9 +44,7 @@ def read(text: str, workflow: str) -> Checkpoint:
         )
     results = (result for result in document.steps.values() if result is not None)
     if not all(map(looks_encoded, chain([document.input], results, *document.items.values()))):
-        raise InvalidCheckpoint(
-            "a value in the checkpoint was edited or cut; use the text as given"
-        )
+        raise InvalidCheckpoint("a value in the checkpoint was edited or cut; use it unchanged")
     steps = {
         name: Carried(result, result is None, arguments=[*document.items.get(name, ())])
         for name, result in document.steps.items()
