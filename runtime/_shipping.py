@@ -1,5 +1,6 @@
 """Packs a workflow's code for other processes. Code is shipped, and never stored."""
 
+import abc
 import contextlib
 import enum
 import inspect
@@ -105,8 +106,17 @@ class _Pickler(cloudpickle.Pickler):
             members: Mapping[str, Any] = obj.__members__ if isinstance(obj, enum.EnumType) else {}
             attributes = {name: _own_attributes(member) for name, member in members.items()}
             state = reduced[5], reduced[2], obj.__qualname__, attributes
-            return *reduced[:2], state, None, None, restore_class
+            return reduced[0], _with_slots(obj, reduced[1]), state, None, None, restore_class
         return reduced
+
+
+def _with_slots(cls: type, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """cloudpickle makes a class without its slots, whose instances would then pickle wrongly."""
+    slots = vars(cls).get("__slots__")
+    if not slots or type(cls) not in (type, abc.ABCMeta):  # other metaclasses make their own
+        return arguments
+    metaclass, name, bases, namespace, *rest = arguments
+    return metaclass, name, bases, namespace | {"__slots__": slots}, *rest
 
 
 def _own_attributes(member: object) -> dict[str, Any]:

@@ -19,12 +19,15 @@ if TYPE_CHECKING:
 TIME_TO_STOP = 1.0
 MOST_ON_THE_LOOP = 1_000
 
+HELD_UP = tasks.Lost("another step blocked its event loop", counted=False)
+
 
 class ThreadExecutor:
     """Gives each plain step one of up to `threads` threads; async steps share one event loop.
 
     A thread cannot be killed. A step that does not heed `ctx.cancelled` within a second is left
-    behind, fenced off from every write, and no longer counts against `threads`.
+    behind, fenced off from every write, and no longer counts against `threads`. If it blocks
+    the event loop, the loop is left behind too, and the other steps there run again at no cost.
     """
 
     runs_in_host = True
@@ -73,8 +76,7 @@ class ThreadExecutor:
         self.notify(tasks.Cancelled(token))
         if self._loop is not None:
             self._loop.cancel(token)
-        abandoned = tasks.Ended(token, tasks.Killed(alone=token not in self._on_threads))
-        self._host.call_later(TIME_TO_STOP, partial(self._end, abandoned))
+        self._host.call_later(TIME_TO_STOP, partial(self._leave_behind, token))
 
     def workers(self) -> dict[str, int]:
         return {"host": len(self._executions)} if self._threads or self._loop else {}
@@ -100,8 +102,19 @@ class ThreadExecutor:
     def _event_loop(self) -> "StepLoop":
         from perdure._step.loop import StepLoop  # asyncio is slow to import
 
-        self._loop = self._loop or StepLoop()
+        if self._loop is None:
+            self._has_the_loop = memoryview(bytearray(8)).cast("Q")  # a step's token, or 0
+            self._loop = StepLoop(self._has_the_loop)
         return self._loop
+
+    def _leave_behind(self, token: int) -> None:
+        self._end(tasks.Ended(token, tasks.Killed(alone=token not in self._on_threads)))
+        if self._loop is not None and self._has_the_loop[0] == token:
+            for neighbour in sorted(self._executions.keys() - self._on_threads):
+                self.notify(tasks.Cancelled(neighbour))
+                self._end(tasks.Ended(neighbour, HELD_UP))
+            self._loop.wind_down()
+            self._loop = None
 
     def _serve(self) -> None:
         while (execution := self._jobs.get()) is not None:

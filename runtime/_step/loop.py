@@ -58,11 +58,21 @@ class StepLoop:
         self._loop.call_soon_threadsafe(cancel)
 
     def close(self) -> None:
-        def stop() -> None:
-            self._closed = True
-            self._loop.stop()
+        self._loop.call_soon_threadsafe(self._stop)
 
-        self._loop.call_soon_threadsafe(stop)
+    def wind_down(self) -> None:
+        """Cancel every step, and close once they have all ended."""
+
+        def cancel_all() -> None:
+            steps = asyncio.gather(*self._running.values(), return_exceptions=True)
+            steps.add_done_callback(lambda _: self._stop())
+            steps.cancel()
+
+        self._loop.call_soon_threadsafe(cancel_all)
+
+    def _stop(self) -> None:
+        self._closed = True
+        self._loop.stop()
 
     def _serve(self) -> None:
         asyncio.set_event_loop(self._loop)

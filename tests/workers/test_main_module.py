@@ -142,6 +142,36 @@ def test_a_class_that_is_defined_again_reaches_a_warm_worker(hosts):
     assert first == second
 
 
+def test_classes_with_slots_keep_them_in_a_worker(hosts):
+    body = """
+        class Base:
+            __slots__ = ("__hidden", "__weakref__")
+
+            def hidden(self, *new):
+                [self.__hidden] = new or [self.__hidden]
+                return self.__hidden
+
+        class One(Base):
+            __slots__ = "only"
+
+        @dataclass(slots=True, frozen=True)
+        class Frozen:
+            size: int = 3
+
+        def step(ctx):
+            one = One()
+            one.only = one.hidden(ctx.input.hidden() + 1)
+            return one, Frozen(), hasattr(one, "__dict__")
+
+        base = Base()
+        base.hidden(1)
+        system = ActorSystem("state")
+        one, *rest = start(step, base).result()
+        print(one.only, one.hidden(), *rest)
+    """
+    assert run(hosts, body) == ["2 2 Frozen(size=3) False"]
+
+
 def test_an_unpicklable_global_is_named_before_anything_runs(hosts):
     body = """
         cache_lock = threading.Lock()

@@ -143,3 +143,28 @@ def test_async_steps_go_on_after_one_has_frozen_their_loop(system):
         assert result(system, later, executor="threads") == "ran"
     finally:
         thaw.set()
+
+
+def test_the_neighbours_of_a_step_that_froze_their_loop_run_again_at_no_cost(system):
+    thaw, began, cleaned = threading.Event(), [], []
+
+    async def neighbour(ctx):
+        began.append(asyncio.get_running_loop())
+        if len(began) == 1:
+            try:
+                await asyncio.sleep(600)
+            finally:
+                cleaned.append(ctx.cancelled)
+
+    async def freeze(ctx):
+        thaw.wait(2 * DEADLINE)
+
+    run = system.start(only(neighbour, executor="threads", retry=ONCE))
+    eventually(lambda: began)
+    try:
+        system.start(only(freeze, executor="threads", timeout=0.05, retry=ONCE))
+        run.result(timeout=DEADLINE)
+    finally:
+        thaw.set()
+    eventually(began[0].is_closed)
+    assert (cost(run), cleaned) == ((1, 0), [True])
