@@ -1,8 +1,11 @@
 """What a store needs of the place where its bytes live."""
 
-from collections.abc import Iterator, Mapping
-from typing import Protocol, Self, TypeAlias
+import heapq
+from collections.abc import Iterable, Iterator, Mapping
+from operator import itemgetter
+from typing import Protocol, Self, TypeAlias, TypeVar
 
+V = TypeVar("V")
 Batch: TypeAlias = Mapping[bytes, bytes | None]  # None deletes the key
 
 
@@ -28,3 +31,14 @@ class Backend(Protocol):
     def abandon_copy(self, copy: Self) -> None: ...
 
     def close(self) -> None: ...
+
+
+def overlay(
+    older: Iterable[tuple[bytes, V]], newer: Iterable[tuple[bytes, V | None]], *, reverse: bool
+) -> Iterator[tuple[bytes, V]]:
+    """Merge two sorted scans. A newer record hides an older one, and None deletes it."""
+    last = None
+    for key, value in heapq.merge(newer, older, key=itemgetter(0), reverse=reverse):
+        if key != last and value is not None:
+            yield key, value
+        last = key

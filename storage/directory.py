@@ -23,6 +23,7 @@ class Directory:
         # Absolute, because the host may change its working directory.
         self.path = Path(path).absolute()
         self.data = self.path / "data.mdb"
+        self.journal = self.path / "journal"
         self.draft = self.path / "draft.mdb"  # a copy that is not yet complete
         self._format = self.path / "format"
         self._seal = self.path / "seal"
@@ -87,9 +88,9 @@ class Directory:
         return f"{stat.st_ino}:{stat.st_size}:{stat.st_ctime_ns}"
 
     def _install(self, source: Path, target: Path) -> None:
-        _sync(source)
+        sync(source)
         source.replace(target)
-        _sync(self.path)
+        sync(self.path)
 
 
 def _write_private(path: Path, text: str) -> None:
@@ -97,7 +98,7 @@ def _write_private(path: Path, text: str) -> None:
     path.write_text(text)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,13 +1,12 @@
 """A typed range of keys, whose writes are staged in memory until the store commits."""
 
-import heapq
 from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import msgspec
 
-from perdure.storage.backend import Backend
+from perdure.storage.backend import Backend, overlay
 from perdure.storage.errors import CorruptStore
 
 V = TypeVar("V")
@@ -78,20 +77,13 @@ class Table(Generic[V]):
             stop = min(stop, self._tag + after)
         elif after is not None:
             start = max(start, self._tag + after + b"\x00")
-        staged = {k: v for k, v in self.staged.items() if start <= self._tag + k < stop}
+        staged = [(k, v) for k, v in self.staged.items() if start <= self._tag + k < stop]
         stored = (
             (key[1:], self._decode(encoded))
             for key, encoded in self._backend.scan(start, stop, reverse=reverse)
-            if key[1:] not in staged
         )
-        if not staged:
-            return stored
-        written = sorted(
-            ((key, value) for key, value in staged.items() if value is not None),
-            key=itemgetter(0),
-            reverse=reverse,
-        )
-        return heapq.merge(stored, written, key=itemgetter(0), reverse=reverse)
+        staged.sort(key=itemgetter(0), reverse=reverse)
+        return overlay(stored, staged, reverse=reverse) if staged else stored
 
     def stored_keys(self, prefix: bytes = b"") -> Iterator[bytes]:
         """The committed keys under `prefix`, even those whose values do not decode."""

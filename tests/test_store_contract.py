@@ -6,7 +6,7 @@ import pytest
 
 from perdure.storage.copy import RECORDS_PER_BATCH, LiveCopy
 from perdure.storage.directory import Directory
-from perdure.storage.lmdb_backend import LmdbBackend
+from perdure.storage.journaled_backend import JournaledBackend
 from perdure.storage.memory_backend import MemoryBackend
 from perdure.storage.store import Store
 
@@ -15,11 +15,11 @@ class OnDisk:
     def __init__(self, path):
         self._directory = Directory(path)
         self._directory.create()
-        self.backend = LmdbBackend.open(self._directory)
+        self.backend = JournaledBackend.open(self._directory)
 
     def reopen(self):
         self.backend.close()
-        self.backend = LmdbBackend.open(self._directory)
+        self.backend = JournaledBackend.open(self._directory)
         return self.backend
 
 

@@ -33,7 +33,7 @@ class Perdure(Engine):
         return self.system.run(id)
 
     def stored_bytes(self) -> int:
-        # Blocks in use, since the file may be sparse.
+        # Blocks in use, since the file may be sparse. The journal never grows.
         return os.stat(os.path.join(self._store, "data.mdb")).st_blocks * 512
 
     def close(self) -> None:

@@ -13,11 +13,16 @@ from perdure._cli.invocation import Command, Invocation, pass_invocation
 @pass_invocation
 def compact(invocation: Invocation) -> None:
     """Rewrite the store, so that deleted bytes leave its files."""
-    file = invocation.store().data
+    directory = invocation.store()
+
+    def size() -> int:
+        files = (directory.data, directory.journal)
+        return sum(file.stat().st_size for file in files if file.exists())
+
+    before = size()
     with invocation.connect() as client:
-        before = file.stat().st_size
         client.compact()
-        after = file.stat().st_size
+    after = size()
     sizes = {"bytes_before": before, "bytes_after": after}
     invocation.report(sizes, f"compacted from {before:,} to {after:,} bytes")
 

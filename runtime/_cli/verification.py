@@ -22,12 +22,12 @@ from perdure.actors.run.log import RunLog
 from perdure.storage import run_index
 from perdure.storage.directory import Directory
 from perdure.storage.errors import CorruptStore
-from perdure.storage.lmdb_backend import LmdbBackend
+from perdure.storage.journaled_backend import JournaledBackend
 from perdure.storage.records import RunRecord
 from perdure.storage.store import Store
 from perdure.storage.table import Table, u64
 
-STORE_FILES = ("data.mdb", "format", "seal")
+STORE_FILES = ("data.mdb", "journal", "format", "seal")
 
 
 class Findings(Struct):
@@ -45,7 +45,7 @@ def verify_store(directory: Directory) -> Findings:
         copy = Directory(scratch)
         try:
             _copy(directory, copy)
-            with contextlib.closing(LmdbBackend.open(copy)) as backend:
+            with contextlib.closing(JournaledBackend.open(copy)) as backend:
                 findings.records = backend.verify()
                 _check_contents(Store(backend), findings)
         except CorruptStore as error:

@@ -14,7 +14,7 @@ from perdure.actors.calls import Register
 from perdure.actors.engine import Options
 from perdure.storage.directory import Directory
 from perdure.storage.errors import StorageError
-from perdure.storage.lmdb_backend import LmdbBackend
+from perdure.storage.journaled_backend import JournaledBackend
 
 
 class Terms(NamedTuple):
@@ -70,9 +70,9 @@ def _start(
     with guard.in_use, contextlib.ExitStack() as on_failure:
         on_failure.callback(guard.dismiss)
         on_failure.callback(lock.release, held)
-        backend = LmdbBackend.open(directory)
+        backend = JournaledBackend.open(directory)
         on_failure.callback(backend.close)
-        guard.let_go = lambda: backend._env.close()
+        guard.let_go = backend.disown
         door = Door(directory, terms.worker_init)
         on_failure.callback(door.stop_listening)
         dispatcher = Dispatcher(backend, terms.executors, terms.options, held, guard.in_use, leave)

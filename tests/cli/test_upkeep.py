@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from perdure import Client, Continue, Workflow
 from perdure.storage import events
 from perdure.storage.directory import Directory
-from perdure.storage.lmdb_backend import LmdbBackend
+from perdure.storage.journaled_backend import JournaledBackend
 from perdure.storage.store import Store
 from perdure.storage.table import u64
 from tests.cli.flows import echo, failing, orders
@@ -38,7 +38,7 @@ def filled(host):
 @contextlib.contextmanager
 def tampering(directory):
     """Changes that keep every checksum right, as a fault in the engine would."""
-    with contextlib.closing(LmdbBackend.open(Directory(directory))) as backend:
+    with contextlib.closing(JournaledBackend.open(Directory(directory))) as backend:
         yield (store := Store(backend))
         store.commit()
 
@@ -58,7 +58,8 @@ def test_compact_removes_deleted_bytes(cli, host, hand_over, directory):
     hand_over()
     sizes = cli("compact", "--json").data
     assert sizes["bytes_after"] < sizes["bytes_before"]
-    assert MARKER[:40].encode() not in (directory / "data.mdb").read_bytes()
+    files = [file for file in directory.iterdir() if file.is_file()]
+    assert [file for file in files if MARKER[:40].encode() in file.read_bytes()] == []
 
 
 def test_verify_passes_a_sound_store(cli, filled, hand_over):
@@ -69,6 +70,7 @@ def test_verify_passes_a_sound_store(cli, filled, hand_over):
 
 def test_verify_finds_a_changed_byte_that_nothing_has_read(cli, filled, hand_over, directory):
     hand_over()
+    assert cli("compact").code == 0  # so that the record has left the journal
     with open(directory / "data.mdb", "r+b") as file:
         file.seek(file.read().index(MARKER.encode()))
         file.write(b"A")

@@ -1,0 +1,98 @@
+"""LMDB behind a journal, since a commit to LMDB takes two syncs and many scattered pages.
+
+Batches go to the journal and are kept in memory. One that does not fit takes them all along into
+LMDB, in a transaction that also names the journal's next lap and so drops the last one.
+"""
+
+import contextlib
+import os
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from perdure.storage.backend import Batch, overlay
+from perdure.storage.directory import Directory, writing
+from perdure.storage.errors import StorageError
+from perdure.storage.journal import Journal, replay
+from perdure.storage.lmdb_backend import LmdbBackend
+
+LAP = b"\xff"  # beyond every table, so no scan or copy sees it
+
+
+class JournaledBackend(LmdbBackend):
+    def __init__(self, directory: Directory, file: Path) -> None:
+        super().__init__(directory, file)
+        self._journal: Journal | None = None
+        self._needs_journal = False  # LMDB may name a lap
+        self._recent: dict[bytes, bytes | None] = {}  # durable, but not yet in LMDB
+        self._recent_keys: list[bytes] = []
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._recent[key] if key in self._recent else super().get(key)
+
+    def scan(
+        self, start: bytes, stop: bytes, *, reverse: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
+        keys, recent = self._recent_keys, self._recent
+        places = range(bisect_left(keys, start), bisect_left(keys, stop))
+        newer = ((keys[i], recent[keys[i]]) for i in (reversed(places) if reverse else places))
+        older = super().scan(start, stop, reverse=reverse)
+        return overlay(older, newer, reverse=reverse) if places else older
+
+    def commit(self, batch: Batch) -> None:
+        if self._journal is not None and self._journal.append(batch):
+            self._remember(batch)
+            return
+        if self._journal is None and not self._is_draft:
+            try:
+                self._journal = Journal(self._directory)
+            except StorageError:  # what room the disk has left is better spent on LMDB
+                self._drop_journal()
+        self._hand_over(batch)
+
+    def finish_copy(self, copy: Self) -> None:
+        if copy._directory is self._directory:
+            self._drop_journal()  # it belongs to the old file, and may hold purged bytes
+        super().finish_copy(copy)
+
+    def close(self) -> None:
+        with contextlib.suppress(StorageError):  # the journal then stays, for the next open
+            self._drop_journal()
+        super().close()
+
+    def disown(self) -> None:
+        super().disown()
+        if self._journal is not None:
+            self._journal.close()
+
+    def _check_on_opening(self) -> None:
+        super()._check_on_opening()
+        if (lap := self.get(LAP)) is not None:
+            self._needs_journal = True
+            for batch in replay(self._directory, lap):
+                self._remember(batch)
+
+    def _remember(self, batch: Batch) -> None:
+        for key in batch.keys() - self._recent.keys():
+            insort(self._recent_keys, key)
+        self._recent.update(batch)
+
+    def _hand_over(self, batch: Batch) -> None:
+        """Commit `batch` to LMDB, after all that only the journal holds."""
+        lap = None if self._journal is None else os.urandom(8)
+        self._needs_journal |= lap is not None
+        super().commit({**self._recent, **batch, LAP: lap})
+        self._recent, self._recent_keys, self._needs_journal = {}, [], lap is not None
+        if self._journal is not None and lap is not None:
+            self._journal.begin_lap(lap)
+
+    def _drop_journal(self) -> None:
+        if self._journal is not None:
+            self._journal.close()
+            self._journal = None
+        if self._needs_journal:
+            self._hand_over({})
+        if not self._is_draft:
+            with writing(self._directory.path):
+                self._directory.journal.unlink(missing_ok=True)
