@@ -1,3 +1,4 @@
+import itertools
 import re
 import sys
 
@@ -18,9 +19,9 @@ def test_the_readme_example_runs_and_runs_again(hosts):
     assert [hosts.run(example) for _ in range(2)] == ["shipped to 1 Main St\n"] * 2
 
 
-@pytest.mark.parametrize("page", ["docs/concepts.md", "docs/telemetry.md"])
+@pytest.mark.parametrize("page", ["concepts", "purging", "telemetry"])
 def test_the_examples_of_a_page_run(hosts, page):
-    examples = code_of(page)
+    examples = code_of(f"docs/{page}.md")
     assert examples
     for example in examples:
         hosts.run(example)
@@ -30,6 +31,14 @@ def test_the_examples_of_a_page_run(hosts, page):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_each_guarantee_names_tests_that_exist():
+    sections = (ROOT / "docs/guarantees.md").read_text().split("\n## G")[1:]
+    named = [re.findall(r"`(\S+\.py)::(\w+)`", section) for section in sections]
+    assert len(named) == 8 and all(named)
+    for file, test in itertools.chain(*named):
+        assert f"def {test}(" in (ROOT / "tests" / file).read_text()
 
 
 def test_every_public_name_is_in_the_reference():
