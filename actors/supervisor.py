@@ -107,10 +107,10 @@ class Supervisor:
         self._engine.broker.fence_off(mailbox.executions.values(), kill=True)
 
     def _make_good(self, crashed: Mailbox, dropped: Reported) -> None:
-        """A step's last report was lost in the crash, but its owner must learn that it ended."""
+        """A step that has ended runs again if the crash lost its outcome, or output before it."""
         execution, report = dropped.execution, dropped.report
         if (
-            isinstance(report, tasks.Ended)
+            report.token not in self._engine.broker.live
             and execution.owner.executions.get(execution.node) is execution
         ):
             if crashed is execution.owner:  # it is rebuilt as if the step had never been there

@@ -60,12 +60,13 @@ class RunActor(Actor):
         engine, state, executions = self.engine, self.state, self.mailbox.executions
         self.now = engine.clock.now()
         engine.runs.touch(self)
-        if self.record.active and not self.mailbox.crashes:
+        crashed = self.mailbox.crashes or self.record.quarantined
+        if self.record.active and not crashed:
             self._recovered = dict(state.graph.ready)
         for index in [
             i for i in state.graph.ready if state.nodes[i].running and i not in executions
         ]:
-            loss = INTERRUPTED if self.mailbox.crashes else HOST_DIED
+            loss = INTERRUPTED if crashed else HOST_DIED
             self.emit_all(decide.on_loss(state, index, loss, self.now))
         if self.mailbox.crashes >= MAX_CRASHES and state.life.closed_at is None:
             self.emit(events.RunBlocked(self.now, "its actor keeps crashing; see the host's log"))

@@ -65,7 +65,7 @@ class Life(Struct, array_like=True, gc=False):
                 if event.by is not None:
                     self.ended_early_by = event.by
             case events.RunClosed():
-                self.closed_at = event.at
+                self.closed_at, self.blocked = event.at, None
             case events.RunBegan():
                 self._begin(event.at)
             case events.RunPaused() | events.RunResumed():

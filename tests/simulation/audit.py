@@ -41,6 +41,7 @@ class Audit:
         if self._accepted or "kv" in topics:
             self._check_keyspaces()
         self._accepted.clear()
+        self._check_children_follow()
         timers = self.stored.timers()
         for trail in self.unclosed():
             self._check_will_wake(trail, timers.get(trail.number))
@@ -55,11 +56,20 @@ class Audit:
             self._apply_effects(job)
 
     def check_at_rest(self):
-        """With nothing staged, a run that has work to do has a step on offer or running."""
+        """With nothing staged, a run that has work to do has a step on offer or running.
+
+        Nothing is overdue either.
+        """
         for trail in self.unclosed():
             idle = not self.world.host.is_working_on(trail.number)
             stuck = idle and trail.record.active and not trail.blocked
             require(not stuck, "G6", "{} has work to do, but nothing does it", trail)
+        overdue = self.world.clock.now() - MICROSECONDS
+        for number, at in self.stored.timers().items():
+            require(at > overdue, "G6", "the timer of run {} has not rung", number)
+        for schedule in self.stored.schedules():
+            kept = schedule.next_at > overdue or schedule.space in self.purges.erased_spaces
+            require(kept, "schedule", "the tick of {} has not come", schedule)
 
     def check_at_end(self):
         living = list(self.by_id.values())
@@ -87,6 +97,8 @@ class Audit:
             self.trails[number] = self.by_id[record.id] = trail
         require(not trail.gone, "G7", "{} was written to after it was gone", trail)
         before, trail.record = trail.record, record
+        if record.quarantined and not before.quarantined:
+            self.world.note("quarantined", trail)
         for event in trail.follower.new_events():
             self._record(trail, event)
         audit_events.check_record(trail, before)
@@ -148,6 +160,13 @@ class Audit:
         due = {spawn.id for job in self._accepted for spawn in job.outcome.effects.spawns}
         started = {trail.record.id for trail in new_trails} & self.dispatches.spawn_ids
         require(started == due, "G3", "the runs spawned are {}, and not {}", started, due)
+
+    def _check_children_follow(self):
+        for parent in self.trails.values():
+            if parent.verdict is not None and not (parent.gone or parent.cleaning_up):
+                for child in filter(None, map(self.by_id.get, parent.children)):
+                    follows = child.verdict or child.record.quarantined
+                    require(follows, "children", "{} goes on, though {} has ended", child, parent)
 
     def _check_will_wake(self, trail, timer):
         record, resting = trail.record, trail.resting_nodes()

@@ -13,7 +13,6 @@ class DispatchAudit:
         self._audit, self._world = audit, audit.world
         self.tokens = set()
         self.spawn_ids = set()
-        self.crashed = set()  # the actors that crashed in this turn
         self._rated = []  # the starts that count against a rate
         self._keys = {}
 
@@ -66,16 +65,16 @@ class DispatchAudit:
         ran = world.clock.elapsed - (job.launched_at if job.began_at is None else job.began_at)
         ran += 1e-9
         if trail is None:
-            cause = ran >= world.purge_timeout or "purges" in self.crashed
+            cause = ran >= world.purge_timeout
         else:
             spec = trail.spec(job.task.function)
             job.timed_out = spec.timeout is not None and ran >= spec.timeout
             expired = spec.lease is not None and ran >= spec.lease
             trail.nodes[job.name].may_be_lost |= expired
-            cause = job.timed_out or expired or trail.number in self.crashed
+            cause = job.timed_out or expired
             cause = cause or (trail.verdict is not None and not is_cleanup(job.task.function))
             cause = cause or self._audit.purges.is_purging(job.task.account)
-        cause = cause or world.host.closing or "fences" in self.crashed
+        cause = cause or world.host.closing or job.lost_its_actor
         require(cause, "G8", "{} was killed for no reason of its own", job)
 
     def ended(self, job):
@@ -90,6 +89,11 @@ class DispatchAudit:
             self.spawn_ids.update(spawn.id for spawn in outcome.effects.spawns)
         if job.saw:
             self._check_same_answers(job, node)
+
+    def actor_crashed(self, actor):
+        for job in self._world.workers.jobs.values():
+            owner = "purges" if job.trail is None else job.trail.number
+            job.lost_its_actor |= actor in (owner, "fences")
 
     def host_died(self):
         for trail in self._audit.unclosed():

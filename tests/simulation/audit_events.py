@@ -35,6 +35,8 @@ def check_record(trail, before):
     require(record.verdict in (None, verdict), "G5", "{} shows another outcome", trail)
     require(before.verdict in (None, record.verdict), "G5", "{} changed its outcome", trail)
     require(record.closed_at == trail.closed_at, "G5", "{} is closed by one account only", trail)
+    if record.closed_at is not None:
+        require(record.reason == verdict.reason, "G5", "{} ended for another reason", trail)
     if verdict is not None:
         require(record.status is verdict.status, "G5", "{} shows {}", trail, record.status)
     elif trail.blocked:

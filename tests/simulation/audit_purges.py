@@ -66,9 +66,12 @@ class PurgeAudit:
         job.hooks.append(hook)
 
     def _check_event(self, job, event):
-        repeated = type(event) in job.seen and not isinstance(event, events.RunnerCalled)
-        require(not repeated, "G7", "{} has {} twice", job, event)
+        repeats = isinstance(event, events.RunnerCalled | events.RunnerInterrupted)
+        require(repeats or type(event) not in job.seen, "G7", "{} has {} twice", job, event)
         match event:
+            case events.RunnerInterrupted():
+                called = job.seen[-1] is events.RunnerCalled
+                require(called, "G7", "{} has an interruption with no call", job)
             case events.PurgeStarted():
                 ahead = [j for j in self.unfinished() if j.queued.place < job.queued.place]
                 require(not ahead, "G7", "{} started before {} had ended", job, ahead)

@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+from collections import Counter
 
 from perdure import (
     AccountLocked,
     CompletionRejected,
+    NoResult,
     NotWaiting,
     PurgeConflict,
     RunCancelled,
@@ -16,6 +18,7 @@ from perdure import (
     RunNotFound,
 )
 from tests.simulation import probe
+from tests.simulation.trail import DONE
 from tests.simulation.violation import require
 
 
@@ -23,6 +26,7 @@ class Callers:
     def __init__(self, world):
         self._world, self._system, self._audit = world, world.system, world.audit
         self._serials = itertools.count(1)
+        self._retries = Counter()  # by id; two that share one may get the same run
         self._contested = set()  # accounts where a release may overtake a take
 
     def secret(self):
@@ -36,6 +40,22 @@ class Callers:
             same = trail is None or probe.decode(trail.start.input) == secret
             require(same, "G1", "{} has another input", trail)
             return trail
+
+    async def start_many(self, workflow, ids, account=None):
+        inputs = [self.secret() for _ in ids]
+        with contextlib.suppress(RunConflict), self._gated(account):
+            runs = await self._system.start_many(workflow, inputs, ids=ids, account=account)
+            return [self._trail_of(run) for run in runs]
+
+    async def restore(self, trail, run_id):
+        """Start another run from this one's checkpoint."""
+        account, workflow = trail.record.account, trail.record.workflow
+        with self._run(trail) as run, contextlib.suppress(RunConflict), self._gated(account):
+            checkpoint = await run.checkpoint()
+            new = await self._system.start(
+                workflow, id=run_id, account=account, checkpoint=checkpoint
+            )
+            return self._trail_of(new)
 
     async def send(self, trail, name, step=None):
         value = self.secret()
@@ -71,8 +91,11 @@ class Callers:
     async def retry(self, trail, run_id, from_step=None):
         refusals = contextlib.suppress(RunNotClosed, RunConflict)
         with self._run(trail) as run, refusals, self._gated(trail.record.account):
+            self._retries[run_id] += 1
             new = self._trail_of(await run.retry(from_step, id=run_id))
             require(trail.closed_at or trail.gone, "G5", "{} was retried unclosed", trail)
+            if new is not None and not trail.gone and self._retries[run_id] == 1:
+                _check_carried(trail, new, from_step)
             return new
 
     async def delete(self, trail):
@@ -100,6 +123,31 @@ class Callers:
                 stored = probe.decode(self._audit.stored.value(trail.number, verdict.result))
                 require(result == stored, "G1", "{} was shown with another result", trail)
             return shown
+
+    async def step_result(self, trail, step, timeout=10):
+        endings = contextlib.suppress(RunFailed, RunCancelled, NoResult, TimeoutError)
+        with self._run(trail) as run, endings, self._gated(trail.record.account):
+            result = await run.result(step, timeout=timeout)
+            node = trail.nodes[step, None]
+            require(node.settled or trail.verdict, "G1", "{!r} of {} was shown early", step, trail)
+            if node.result is not None and not trail.gone:
+                stored = probe.decode(self._audit.stored.value(trail.number, node.result))
+                require(result == stored, "G1", "{!r} of {} was shown as {}", step, trail, result)
+
+    async def wait(self, trail, timeout=10):
+        impatience = contextlib.suppress(TimeoutError)
+        with self._run(trail) as run, impatience, self._gated(trail.record.account):
+            return (await run.wait(timeout)).status
+
+    async def list_runs(self, account):
+        def on_disk():
+            return {t.number for t in self._audit.by_id.values() if t.record.account == account}
+
+        before = on_disk()
+        with self._gated(account):
+            shown = {probe.number_of(run) async for run in self._system.runs(account=account)}
+            whole = before & on_disk() <= shown <= self._audit.trails.keys()
+            require(whole, "G1", "the runs of {} were shown as {}", account, shown)
 
     async def look(self, trail):
         with self._run(trail) as run, self._gated(trail.record.account):
@@ -193,3 +241,13 @@ class Callers:
         else:
             held = before & self._audit.purges.lockouts(account)
             require(not held, "G7", "a call for {} got past {}", account, held)
+
+
+def _check_carried(old, new, from_step):
+    """A retry keeps only what was done, and neither undone nor rewound."""
+    for position, carried in new.start.carried.items():
+        name = new.graph.steps[position].name
+        if carried.skipped or carried.result is not None:
+            undone = old.nodes[probe.UNDO + name, None].settled == "completed"
+            stands = old.nodes[name, None].settled in DONE and not undone and name != from_step
+            require(stands, "retry", "{} keeps {!r} of {}", new, name, old)

@@ -8,6 +8,7 @@ MOST_TICKS = 5_000
 def finish(world, callers):
     world.next_mishap = world.hook_fails = lambda: None
     world.next_bug, world.link.loss_rate = None, 0.0
+    world.crashes_due.clear()
     for job in world.workers.jobs.values():
         job.frozen = False
     if world.host.passive:

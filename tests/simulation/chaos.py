@@ -13,6 +13,7 @@ from tests.simulation.callers import Callers
 from tests.simulation.calm import finish
 from tests.simulation.machine import Mishap
 from tests.simulation.scripts import INPUT_NAMES, random_workflows
+from tests.simulation.workers import CODE_MISSING
 from tests.simulation.world import World
 
 ACCOUNTS = "acme", "zenith"
@@ -22,10 +23,12 @@ CALLS = {
     "start": 4, "send": 4, "pause": 1, "resume": 1, "cancel": 1, "retry": 1, "delete": 1,
     "result": 1, "look": 1, "follow": 0.5, "read_keys": 0.5, "purge": 0.8, "take_gate": 0.5,
     "release_gate": 1, "schedule": 0.4, "unschedule": 0.2, "compact": 0.3, "use_fences": 0.2,
+    "start_many": 0.3, "restore": 0.5, "wait": 0.5, "step_result": 0.5, "list_runs": 0.3,
 }  # fmt: skip
 FAULTS = {
     "kill_host": 1, "close_host": 0.5, "crash_actor": 1, "bug": 6, "mishap": 4, "lose_worker": 2,
     "freeze_worker": 2, "lose_code": 0.4, "jump_clock": 1, "stall": 1, "echo": 1, "register": 0.5,
+    "crash_loop": 0.7,
 }  # fmt: skip
 
 
@@ -115,6 +118,17 @@ class Storm:
             delay=self._any([None] * 5 + [2]),
         )
 
+    def start_many(self):
+        if self._is_crowded():
+            return None
+        ids = self._new_id(), self._new_id()
+        return self._callers.start_many("leaf", ids, self._any([None, *ACCOUNTS]))
+
+    def restore(self):
+        if self._is_crowded():
+            return None
+        return self._on_a_run(self._callers.restore, self._new_id())
+
     def send(self):
         step = self._any([None] * 4 + ["s0"])
         return self._on_a_run(self._callers.send, self._any(INPUT_NAMES), step)
@@ -140,6 +154,15 @@ class Storm:
 
     def result(self):
         return self._on_a_run(self._callers.result)
+
+    def wait(self):
+        return self._on_a_run(self._callers.wait)
+
+    def step_result(self):
+        return self._on_a_run(self._callers.step_result, "s0")
+
+    def list_runs(self):
+        return self._callers.list_runs(self._any(ACCOUNTS))
 
     def look(self):
         return self._on_a_run(self._callers.look)
@@ -192,6 +215,11 @@ class Storm:
         runs = [f"run/{trail.record.id}" for trail in self._world.audit.by_id.values()]
         self._world.link.begin(self._callers.crash_actor(self._any(["fences", "purges", *runs])))
 
+    def crash_loop(self):
+        """Ten crashes in a row block a run, and more keep it from being rebuilt at all."""
+        runs = [trail.number for trail in self._world.audit.unclosed()]
+        self._world.crashes_due[self._any(["fences", "purges", *runs])] = self._any([2, 10, 11, 14])
+
     def bug(self):
         self._world.next_bug = self._chance.randint(1, self._any([5, 25, 100]))
 
@@ -209,7 +237,7 @@ class Storm:
 
     def lose_code(self):
         if job := self._any(job for job in self._world.workers.jobs.values() if job.trail):
-            self._world.workers.end(job, tasks.Missing("its class cannot be imported"))
+            self._world.workers.end(job, CODE_MISSING)
 
     def register(self):
         if not self._world.host.passive:

@@ -55,8 +55,10 @@ class Disk(MemoryBackend):
 
     def commit(self, batch):
         def write():
+            # A batch that landed but was reported as failed comes again, and is no news then.
+            news = {k: v for k, v in batch.items() if v is None or v != self.get(k)}
             MemoryBackend.commit(self, batch)
-            self._landed(batch)
+            self._landed(news)
 
         self.failing = True
         self._risk(write)

@@ -18,8 +18,10 @@ from perdure._shipping import Packer
 from perdure._values import decode
 from perdure.actors import calls, engine, janitor, runs
 from perdure.actors.catalog import ON_FINISH, UNDO, Catalog
-from perdure.actors.purge.actor import HOOKS, RUNNER
+from perdure.actors.fences import FenceActor
+from perdure.actors.purge.actor import HOOKS, RUNNER, PurgeActor
 from perdure.actors.run import log
+from perdure.actors.run.actor import RunActor
 from perdure.actors.run.offers import function_of
 from perdure.actors.run.state import RunState
 from perdure.storage import copy, run_index
@@ -28,6 +30,8 @@ from perdure.storage.store import Store
 from perdure.storage.table import last_number, u64
 
 __all__ = ["HOOKS", "ON_FINISH", "RUNNER", "UNDO", "decode"]
+
+HOUSEKEEPING = "housekeeping failed"  # what `logged_errors` names a chore by
 
 # With these, a handful of runs meets the snapshots, pages and batches that take thousands.
 SMALL_SIZES = [
@@ -226,12 +230,32 @@ def bug_at_call(count):
         sys.setprofile(outer)
 
 
+@contextlib.contextmanager
+def crashing_handlers(due):
+    """`due` counts, by an actor's name or a run's number, the next messages that crash it."""
+
+    def fragile(handler):
+        def on_receive(actor, message):
+            if due[actor.mailbox.name]:
+                due[actor.mailbox.name] -= 1
+                raise InjectedBug("in a crash loop")
+            return handler(actor, message)
+
+        return on_receive
+
+    with contextlib.ExitStack() as stack:
+        for kind in (RunActor, FenceActor, PurgeActor):
+            stack.enter_context(mock.patch.object(kind, "on_receive", fragile(kind.on_receive)))
+        yield
+
+
 def _is_in_a_handler(frame):
-    while frame is not None and frame.f_code.co_name not in ("on_receive", "on_start"):
-        if frame.f_globals["__package__"] == __package__:
-            return False  # a check is reading the store
+    """Not if a check is reading the store."""
+    while frame is not None and frame.f_globals["__package__"] != __package__:
+        if frame.f_code.co_name in ("on_receive", "on_start"):
+            return True
         frame = frame.f_back
-    return frame is not None
+    return False
 
 
 @contextlib.contextmanager

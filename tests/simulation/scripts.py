@@ -22,7 +22,7 @@ from perdure import (
     WaitTimeout,
     Workflow,
 )
-from tests.simulation.workers import pause, running_job
+from tests.simulation.workers import CODE_MISSING, WORKER_DIED, pause, running_job
 
 COUNTER = b"count"  # the one key that steps compete for
 INPUT_NAMES = "go", "stop"
@@ -133,6 +133,19 @@ class Actions:
         if self._job.is_first:
             raise RetryAfter(1)
 
+    # These befall only a step's first dispatch.
+
+    async def hang(self):
+        self._job.hangs = self._job.is_first
+        await pause()
+
+    async def die(self, outcome=WORKER_DIED):
+        self._job.fate = outcome if self._job.is_first else None
+        await pause()
+
+    async def lack_code(self):
+        await self.die(CODE_MISSING)
+
 
 SIMPLE = ["write", "count", "count", "emit", "progress", "once", "sleep", "tidy", "read", "defer"]
 WAITS = ["wait", "wait_a_while", "poll"]
@@ -170,9 +183,9 @@ def _random_workflow(chance, name, size, actions):
             "undo": sometimes(0.3, _random_cleanup(chance)),
             "queue": sometimes(0.2, chance.choice(QUEUES)),
         }
-        script = _random_script(chance, actions, RANDOM_ENDINGS)._replace(
-            reads=tuple(options["after"])
-        )
+        hangs = ["hang"] * 3 if options["timeout"] or options["lease"] else []
+        script = _random_script(chance, actions + hangs, RANDOM_ENDINGS)
+        script = script._replace(reads=tuple(options["after"]))
         if chance.random() < 0.15:
             source = Script(ending=chance.choice(["items", "items", "bad items", "no items"]))
             workflow.step(source, name=f"{step} items")

@@ -76,7 +76,7 @@ class Trail:
             case events.CleanupBegan():
                 self.cleaning_up = True
             case events.RunClosed():
-                self.closed_at = event.at
+                self.closed_at, self.blocked = event.at, False
 
     def apply_to_node(self, name, event):
         node = self.nodes[name]

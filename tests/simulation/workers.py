@@ -13,6 +13,9 @@ from perdure.actors import tasks
 
 running_job = contextvars.ContextVar("running_job")
 
+WORKER_DIED = tasks.Lost("its worker died")
+CODE_MISSING = tasks.Missing("its class cannot be imported")
+
 
 @types.coroutine
 def pause(request=None):
@@ -41,6 +44,9 @@ class Job:
         self.acted = False  # its function was entered
         self.stale = False  # it was cancelled or killed, or its host has died
         self.killed = self.frozen = self.timed_out = self.recorded = False
+        self.lost_its_actor = False  # its owner or the fence actor has crashed
+        self.hangs = False  # until it is killed
+        self.fate = None  # the outcome that is about to befall it
         self.is_first, self.clock_jumps = False, 0
         self.emitted, self.saw = [], []
         self.trail = self.question = self.answer = None
@@ -54,7 +60,8 @@ class Job:
 
     @property
     def can_move(self):
-        return not self.frozen and (self.question is None or self.answer is not None or self.killed)
+        waits = self.hangs or (self.question is not None and self.answer is None)
+        return not self.frozen and (self.killed or not waits)
 
     def notify(self, notice):
         if isinstance(notice, tasks.Cancelled):
@@ -158,6 +165,8 @@ class Workers:
             world.audit.dispatches.began(job)
         if (ended := job.move(self._send)) is not None:
             self.end(job, ended.outcome, finished=True)
+        elif job.fate is not None:
+            self.end(job, job.fate)
 
     def end(self, job, outcome, *, finished=False):
         self._world.note("end", job, outcome)

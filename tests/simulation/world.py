@@ -17,7 +17,7 @@ SHORTEST_SKIP = 1e-6
 
 
 class World:
-    """It has no faults until `next_mishap`, `hook_fails` or `next_bug` is set."""
+    """It has no faults until `next_mishap`, `hook_fails`, `next_bug` or `crashes_due` is set."""
 
     purge_timeout = 30.0
 
@@ -25,7 +25,7 @@ class World:
         self.chance = random.Random(seed)
         self.retention, self.has_hooks = retention, has_hooks
         self.next_mishap = self.hook_fails = lambda: None
-        self.next_bug = None
+        self.next_bug, self.crashes_due = None, Counter()
         self.tally, self._trace = Counter(), trace
         self.clock = Clock()
         self.disk = Disk(lambda: self._ask_mishap(), lambda batch: self._landed(batch))
@@ -37,11 +37,11 @@ class World:
         self.link = PatientLink(self)
         self.system = self.deployment.client(self.link)
         self.host, self.missing = None, ()
-        self._due, self._recovered = 0.0, False
+        self._due, self.recovered = 0.0, False
 
     @contextlib.contextmanager
     def running(self):
-        with probe.logged_errors(self._actor_crashed):
+        with probe.logged_errors(self._actor_crashed), probe.crashing_handlers(self.crashes_due):
             self.open()
             try:
                 yield self
@@ -70,12 +70,12 @@ class World:
             passive=passive,
         )
         code = [call for name, call in self.deployment.registrations.items() if name not in missing]
-        self._due, self._recovered = 0.0, False
+        self._due, self.recovered = 0.0, False
         self.host.open([] if passive else code, self)
 
     def set_result(self, result):
         """The world is the reply that an opening answers."""
-        self._recovered = True
+        self.recovered = True
 
     def set_exception(self, error):
         self.note("opened while commits fail")
@@ -115,7 +115,6 @@ class World:
 
     def _turn(self):
         host, bug, self.next_bug = self.host, self.next_bug, None
-        self.audit.dispatches.crashed.clear()
         try:
             with contextlib.nullcontext() if bug is None else probe.bug_at_call(bug):
                 rest = host.turn()
@@ -123,7 +122,7 @@ class World:
             if host.may_close:
                 host.close()
                 self.restart(orderly=not (self.workers.jobs or self.disk.failing))
-            elif rest and self._recovered and not (host.has_staged or host.passive):
+            elif rest and self.recovered and not (host.has_staged or host.passive):
                 self.audit.check_at_rest()
         except HostDied:
             self.restart()
@@ -147,7 +146,10 @@ class World:
             raise ValueError("the hook failed")
 
     def _actor_crashed(self, actor, error):
+        if actor == probe.HOUSEKEEPING and isinstance(error, StorageError):
+            self.note("compaction failed with no caller left")
+            return
         self.note("actor crashed", actor, error)
         if not isinstance(error, probe.InjectedBug | ActorCrashed):
             raise Violation("G8", f"{actor!r} crashed of itself: {error!r}") from error
-        self.audit.dispatches.crashed.add(actor)
+        self.audit.dispatches.actor_crashed(actor)
