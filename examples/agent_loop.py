@@ -38,6 +38,8 @@ def build_agent(
         text, call = ctx.once("reply", stream_reply, ctx, model, messages)
         if call is None:
             return text
+        # Shown only once the reply is on disk, so the call that a human approves is the one made.
+        ctx.once("show call", ctx.emit, call)
         messages = [*messages, ("model", f"{text} {call}")]
         if objection := hear_human(ctx, insist=call["tool"] in ask_first):
             return Continue([*messages, ("human", objection)])
@@ -53,9 +55,9 @@ def stream_reply(
 ) -> tuple[str, ToolCall | None]:
     text = ""
     for piece in model(messages):
-        ctx.emit(piece)
         if not isinstance(piece, str):
             return text, piece
+        ctx.emit(piece)
         text += piece
     return text, None
 

@@ -9,17 +9,19 @@ Each file is JSON: [{"product": "tea", "cents": 450}, ...]. With no FOLDER, it m
 
 import argparse
 import json
-import signal
 import sys
+import threading
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
+from typing import TypedDict
 
 import msgspec
 
 from perdure import ActorSystem, Context, NonRetryable, Queue, Run, Workflow
 
 
-class Sale(msgspec.Struct):
+class Sale(TypedDict):
     product: str
     cents: int
 
@@ -41,7 +43,7 @@ def read_file(ctx: Context[str], name: str) -> Counter[str]:
         raise NonRetryable(str(error)) from error
     totals: Counter[str] = Counter()
     for sale in sales:
-        totals[sale.product] += sale.cents
+        totals[sale["product"]] += sale["cents"]
     return totals
 
 
@@ -63,11 +65,15 @@ def report(run: Run[dict[str, int]]) -> bool:
     return not failures
 
 
-def main(folder: Path, retry: bool, serve: bool) -> bool:
+def serve(folder: Path) -> None:
+    with suppress(KeyboardInterrupt), ActorSystem(folder / ".perdure", [nightly]) as system:
+        system.schedule("nightly", nightly, "30 2 * * *", tz="Europe/Paris", input=str(folder))
+        print("next run:", system.schedules()[0].next_at, flush=True)
+        threading.Event().wait()
+
+
+def run_now(folder: Path, retry: bool) -> bool:
     with ActorSystem(folder / ".perdure", [nightly]) as system:
-        if serve:
-            system.schedule("nightly", nightly, "30 2 * * *", tz="Europe/Paris", input=str(folder))
-            signal.pause()
         last = next(system.runs(), None)
         if last and last.info().closed_at is None:
             return report(last)
@@ -94,4 +100,7 @@ if __name__ == "__main__":
     folder = arguments.folder or sample_folder()
     if not folder.is_dir():
         parser.error(f"{str(folder)!r} is not a folder")
-    sys.exit(0 if main(folder.resolve(), arguments.retry, arguments.serve) else 1)
+    if arguments.serve:
+        serve(folder.resolve())
+    elif not run_now(folder.resolve(), arguments.retry):
+        sys.exit(1)
