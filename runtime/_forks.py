@@ -11,6 +11,7 @@ _private: set[int] = set()
 _in_child: list[Callable[[], None]] = []
 _guards: list["Guard"] = []
 _at_rest: list["Guard"] = []  # during a fork
+_roll_call = threading.RLock()  # no guard is added between a fork's look at them and the fork
 _forking = threading.RLock()
 
 
@@ -38,7 +39,8 @@ class Guard:
         self.in_use = threading.RLock()
         self.let_go: Callable[[], None] = lambda: None
         _watch_for_forks()
-        _guards.append(self)
+        with _roll_call:
+            _guards.append(self)
 
     def dismiss(self) -> None:
         _guards.remove(self)
@@ -75,14 +77,15 @@ def _watch_for_forks() -> None:
 
 
 def _stand_still() -> None:
-    at_rest = [guard for guard in list(_guards) if guard.in_use.acquire(timeout=LONGEST_DELAY)]
+    _roll_call.acquire()
+    _at_rest.extend(guard for guard in list(_guards) if guard.in_use.acquire(timeout=LONGEST_DELAY))
     _forking.acquire()
-    _at_rest.extend(at_rest)
 
 
 def _go_on() -> None:
     while _at_rest:
         _at_rest.pop().in_use.release()
+    _roll_call.release()
     _forking.release()
 
 

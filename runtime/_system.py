@@ -51,7 +51,7 @@ class ActorSystem(Client):
             check.optional_duration("retention", retention),
             check.duration("purge_timeout", purge_timeout),
         )
-        named = _all_executors(workers, executors or {})
+        named = _all_executors(workers, {} if executors is None else executors)
         packer = Packer(
             lambda name: getattr(named.get(name), "runs_in_host", False),
             check.optional_function("worker_init", worker_init),
@@ -74,6 +74,8 @@ def _pickled(worker_init: Callable[[], object] | None) -> bytes:
 def _all_executors(
     workers: int | None, added: Mapping[str, TaskExecutor]
 ) -> dict[str, TaskExecutor]:
+    if not isinstance(added, Mapping):
+        raise TypeError(f"executors must map names to executors, not be a {type(added).__name__}")
     executors: dict[str, TaskExecutor] = {
         "processes": ProcessExecutor(workers),
         "threads": ThreadExecutor(),

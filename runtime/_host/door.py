@@ -28,6 +28,7 @@ class Door:
         self._pulsing = False
         with writing(directory.path):
             self._listener = sockets.listen(directory)
+            self._file = sockets.path_in(directory).stat()
 
     def open(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
@@ -35,9 +36,11 @@ class Door:
 
     def stop_listening(self) -> None:
         """Before the lock is released, or it might remove the next owner's socket."""
-        sockets.close(self._listener)
+        path = sockets.path_in(self._directory)
         with contextlib.suppress(OSError):
-            sockets.path_in(self._directory).unlink()
+            if os.path.samestat(path.stat(), self._file):  # the directory may have been made anew
+                path.unlink()
+        sockets.close(self._listener)
 
     def hang_up(self) -> None:
         """After the lock is released, so that the followers find it free."""

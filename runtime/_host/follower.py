@@ -165,11 +165,12 @@ class Follower:
     def _give_up_for_now(self, error: Exception) -> None:
         if not isinstance(error, PerdureError):
             error = StorageError(f"cannot reach the owner of {self._directory.path}: {error!r}")
-        if not self._unanswered:
-            logger.error("cannot follow or take over %s: %s", self._directory.path, error)
         self._silence = 0.0
-        self._unanswered.fail(error)
-        self._sleep(REST_AFTER_FAILURE, until_called=True)
+        if self._unanswered:  # with no rest, since a frozen owner may be killed at any moment
+            self._unanswered.fail(error)
+        else:
+            logger.error("cannot follow or take over %s: %s", self._directory.path, error)
+            self._sleep(REST_AFTER_FAILURE, until_called=True)
 
     def _stop_caretaking(self) -> None:
         if self._caretaker is not None:

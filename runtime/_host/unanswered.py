@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from perdure.actors import calls
 from perdure.storage.directory import Directory
 
-WAITS = (calls.AwaitRun, calls.AwaitPurge, calls.ReadStream)
+WAITS = (calls.AwaitRun, calls.AwaitStep, calls.AwaitPurge, calls.ReadStream)
 
 
 class Pending:

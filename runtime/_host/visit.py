@@ -1,5 +1,6 @@
 """A follower's connection to one owner, from the greeting until either goes."""
 
+import contextlib
 from collections.abc import Iterable
 
 from msgspec.msgpack import decode, encode
@@ -16,7 +17,7 @@ LOAN = 2**63  # the number of every loan that opens a visit; no call has it
 
 
 class Visit:
-    """Its methods raise `OSError` when the owner has gone, and `StorageError` when it refuses."""
+    """`listen` raises `OSError` when the owner has gone, and `StorageError` when it refuses."""
 
     def __init__(
         self, channel: Channel, unanswered: Unanswered, code: Iterable[Register], is_heir: bool
@@ -24,13 +25,17 @@ class Visit:
         self._channel, self._unanswered, self._code = channel, unanswered, code
         self._is_heir = is_heir  # it would run the steps, if it were the owner
         self._awaited = 1  # the greeting, and then the loans: calls wait for their code
+        self._loan_failed = False  # as on a full disk; it is made again ahead of the next call
         self.owner_pid: int | None = None
 
     def speak(self) -> None:
         if not self._awaited:
             for pending in self._unanswered.drain():
+                if self._loan_failed:
+                    self._lend_all()
                 self._put(pending)
-        self._channel.flush()
+        with contextlib.suppress(ConnectionError):  # it has gone, but its last answers count
+            self._channel.flush()
 
     def listen(self) -> None:
         self._channel.fill()
@@ -39,7 +44,8 @@ class Visit:
             if kind == Kind.GREETING:
                 self._meet(decode(body, type=Greeting))
             elif number == LOAN:
-                self._awaited -= 1  # if it failed, as on a full disk, calls will say so too
+                self._awaited -= 1
+                self._loan_failed |= kind == Kind.ERROR
             elif (pending := self._unanswered.sent.get(number)) is not None:
                 _answer(pending, kind, body)
                 del self._unanswered.sent[number]
@@ -59,6 +65,10 @@ class Visit:
             self._channel.put(Kind.STEP_ASIDE)
             return
         self._awaited = 0
+        self._lend_all()
+
+    def _lend_all(self) -> None:
+        self._loan_failed = False
         for registration in list(self._code):
             if len(body := self._loan(registration)) <= protocol.LARGEST_CALL:
                 self._channel.put(Kind.LOAN, LOAN, body)

@@ -1,3 +1,5 @@
+import os
+import signal
 import subprocess
 
 import pytest
@@ -14,6 +16,12 @@ HOST = """
         print("open", flush=True)
         sys.stdin.read()
 """
+
+
+@pytest.fixture(autouse=True)
+def no_head_start(monkeypatch):
+    """Connections then race the systems for a vacant directory, which is quicker and harder."""
+    monkeypatch.setattr(follower, "HEIRS_GO_FIRST", 0.02)
 
 
 @pytest.fixture
@@ -44,4 +52,18 @@ def connect(directory, nothing_leaks):
 @pytest.fixture
 def impatient(monkeypatch):
     """Call it to shorten the time for which followers wait for a silent owner."""
-    return lambda: monkeypatch.setattr(follower, "PATIENCE", 0.5)
+
+    def impatient(patience=0.05):
+        monkeypatch.setattr(follower, "PATIENCE", patience)
+        monkeypatch.setattr(follower, "TICK", 0.01)  # all that a stall of this process counts for
+
+    return impatient
+
+
+@pytest.fixture
+def freeze():
+    def freeze(process):
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+
+    return freeze

@@ -77,11 +77,11 @@ def test_a_waiter_that_gives_up_leaves_the_run_alone(either):
     assert run.result() == 1
 
 
-def test_the_loop_goes_on_while_the_owner_does_not_answer(open_host, connect):
+def test_the_loop_goes_on_while_the_owner_does_not_answer(open_host, connect, freeze):
     owner, client = open_host(), connect()
 
     async def main():
-        owner.send_signal(signal.SIGSTOP)
+        freeze(owner)
         large = b"x" * 2**23  # more than the socket holds
         start = asyncio.ensure_future(client.aio.start("ask", large))
         await asyncio.wait([start], timeout=0.1)

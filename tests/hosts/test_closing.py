@@ -1,4 +1,3 @@
-import signal
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,9 +8,9 @@ from tests.hosts import flows
 from tests.support import eventually, is_alive
 
 HANGING_HOST = """
-import os, signal, sys, time
+import os, signal, sys, threading, time, traceback
 from perdure import ActorSystem, Workflow
-from tests.support import Signals
+from tests.support import Signals, eventually
 
 signals, hang = Signals(sys.argv[2]), Workflow("hang")
 
@@ -23,6 +22,21 @@ def forever(ctx):
 system = ActorSystem(sys.argv[1])
 run = system.start(hang, id="r")
 signals.wait("began")
+
+def interrupt(function, handler):
+    "Send a signal to the main thread, once that is waiting inside `function`."
+    main = threading.get_ident()
+
+    def is_waiting():
+        frame = sys._current_frames()[main]
+        return frame.f_code.co_name == "wait" and function in str(traceback.extract_stack(frame))
+
+    def send():
+        eventually(is_waiting)
+        signal.pthread_kill(main, signal.SIGINT)
+
+    signal.signal(signal.SIGINT, handler)
+    threading.Thread(target=send).start()
 """
 
 
@@ -78,8 +92,7 @@ def test_a_step_can_close_its_own_system_and_still_settle(system, connect):
     "ending",
     [
         """
-        signal.signal(signal.SIGALRM, signal.default_int_handler)  # as Ctrl-C does
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        interrupt("in close", signal.default_int_handler)
         try:
             system.close(600)
             time.sleep(600)
@@ -87,13 +100,11 @@ def test_a_step_can_close_its_own_system_and_still_settle(system, connect):
             pass
         """,
         """
-        signal.signal(signal.SIGALRM, lambda *_: system.close(0))
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        interrupt("in close", lambda *_: system.close(0))
         system.close(600)
         """,
         """
-        signal.signal(signal.SIGALRM, lambda *_: system.close(0))
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        interrupt("in perform", lambda *_: system.close(0))
         try:
             run.result()
         except Exception as error:
@@ -110,8 +121,8 @@ def test_an_interrupted_host_ends_its_steps_at_no_cost(hosts, directory, signals
     assert connect().run("r").info().steps["forever"].losses == 0
 
 
-def test_a_follower_closes_although_the_owner_is_frozen(open_host, open_system):
+def test_a_follower_closes_although_the_owner_is_frozen(open_host, open_system, freeze):
     owner, follower = open_host(), open_system()
-    owner.send_signal(signal.SIGSTOP)
+    freeze(owner)
     follower.close()
     assert is_refused(follower)

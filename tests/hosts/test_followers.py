@@ -1,5 +1,6 @@
 """What a process can do while another owns the directory."""
 
+import contextlib
 import os
 import threading
 
@@ -7,7 +8,8 @@ import pytest
 
 import perdure
 from perdure import Continue, RunStatus, Workflow
-from perdure._host import protocol
+from perdure._host import protocol, visit
+from perdure.actors import calls
 from tests.hosts import flows
 from tests.support import eventually
 
@@ -52,7 +54,23 @@ def test_every_read_gives_a_follower_what_it_gives_the_owner(open_system, connec
     assert client.run("r").result("large") == "x" * 2_000
 
 
-def test_every_change_can_be_made_by_a_follower(open_system, connect, tmp_path):
+@pytest.fixture(params=["once", "twice"])
+def delivery(request, monkeypatch):
+    """Twice: each call's first answer is lost with its connection, so the call is sent again."""
+    answer, lost = visit._answer, set()
+
+    def lose_the_first(pending, kind, body):
+        # A fence outlives this loss, but not the takeover that it stands for.
+        if pending in lost or isinstance(pending.call, calls.AcceptToken):
+            return answer(pending, kind, body)
+        lost.add(pending)
+        raise ConnectionResetError
+
+    if request.param == "twice":
+        monkeypatch.setattr(visit, "_answer", lose_the_first)
+
+
+def test_every_change_can_be_made_by_a_follower(open_system, connect, tmp_path, delivery):
     owner, client = open_system(*flows.ALL), connect()
     first, second = client.start_many("ask", [1, 2], ids=["a", "b"])
     first.pause()
@@ -64,17 +82,24 @@ def test_every_change_can_be_made_by_a_follower(open_system, connect, tmp_path):
     assert second.retry(id="c") == owner.run("c")
     second.delete()
     assert client.start("ask", checkpoint=first.checkpoint(), id="d").result() == 7
+    counted = client.start("count", id="e")
+    counted.send("word", "one")
+    counted.send("word", "two")
+    assert counted.result() == ["one", "two"]
     client.fences.accept("w", "a", owner.fences.issue("w", "a"))
     client.fences.revoke("w", "a", client.fences.issue("w", "a"))
     client.gates.take("acme", "me")
     assert client.gates.release("acme", "me")
     client.schedule("s", "ask", "0 0 1 1 *")
     client.unschedule("s")
+    client.start("ask", account="gone")
+    assert client.purge("gone").result().runs_erased == 1
+    assert len(list(owner.purges.jobs())) == 1
     client.purges.stop()
     client.flush()
     client.compact()
     client.backup(tmp_path / "copy")
-    assert [run.id for run in connect(tmp_path / "copy").runs()] == ["d", "c", "a"]
+    assert [run.id for run in connect(tmp_path / "copy").runs()] == ["e", "d", "c", "a"]
 
 
 def test_errors_reach_a_follower_as_what_they_are(system, connect):
@@ -137,6 +162,22 @@ def test_a_follower_lends_the_code_that_the_owner_lacks(open_host, open_system):
     follower = open_system(constant("lent", 1))
     assert follower.start("lent").result() == 1
     assert follower.start(constant("lent", 2)).result() == 2
+
+
+def test_code_that_was_lent_while_commits_failed_is_lent_again(system, open_system, monkeypatch):
+    def commit(batch):
+        raise perdure.StorageError("the disk is full")
+
+    def is_accepted(call):
+        with contextlib.suppress(perdure.StorageError):
+            return [call()]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(system._port._role.join.__self__.engine.store.backend, "commit", commit)
+        assert not is_accepted(lambda: system.gates.take("acme", "me"))
+        follower = open_system(flows.double)
+    [run] = eventually(lambda: is_accepted(lambda: follower.start(flows.double, 2, id="r")))
+    assert run.result(timeout=30) == 4
 
 
 def test_a_follower_does_not_replace_the_owners_own_code(open_host, open_system):

@@ -79,7 +79,8 @@ def test_the_fastapi_example_approves_survives_a_kill_and_deletes_an_account(ser
 
     assert http.delete("/accounts/acme").json() == {"orders_erased": 2}
     assert http.get("/accounts/acme/orders/1").status_code == 404
-    assert http.get(f"/accounts/acme/orders/{'9' * 200}").status_code == 422
+    for bad_id in ("9" * 200, "%00"):
+        assert http.get(f"/accounts/acme/orders/{bad_id}").status_code == 422
     assert state("other/orders/1") == {"status": "completed", "invoice": 1}
     server.terminate()
     server.wait(DEADLINE)
@@ -118,12 +119,10 @@ def test_gunicorn_loses_nothing_when_the_owner_is_killed_under_load(
             owner = client.start("whose").result()
             assert owner == master.pid if preload else owner in servers
             os.kill(owner, signal.SIGKILL)
-            assert client.start("whose").result() != owner
-            if not preload:  # whereas gunicorn's workers leave once their master is dead
-                more_gets_done()
-            stop.set()
-            if preload:
+            if preload:  # gunicorn's workers leave once their master is dead
                 serve("gunicorn", *options, "--preload", "app")
+            assert client.start("whose").result(timeout=DEADLINE) != owner
+            more_gets_done()
         finally:
             stop.set()
         for each in loads:

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import socket
 import stat
 
@@ -71,6 +72,14 @@ def test_the_socket_is_private_and_goes_with_its_owner(system, directory):
     assert stat.S_IMODE((directory / "owner.sock").stat().st_mode) == 0o600
     system.close()
     assert not (directory / "owner.sock").exists()
+
+
+def test_an_owner_whose_directory_was_made_anew_leaves_the_new_socket(open_system, directory):
+    stale = open_system()
+    shutil.rmtree(directory)
+    open_system()
+    stale.close()
+    assert (directory / "owner.sock").exists()
 
 
 @needs_root

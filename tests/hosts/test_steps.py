@@ -36,8 +36,9 @@ def test_a_step_makes_calls_but_can_own_only_other_directories(
 
 
 def test_a_thread_left_behind_by_its_system_does_not_take_over(
-    system, directory, signals, impatient
+    system, directory, signals, impatient, monkeypatch
 ):
+    monkeypatch.setattr("perdure._executors.threads.TIME_TO_STOP", 0.01)
     workflow = Workflow("straggler")
 
     @workflow.step(executor="threads")

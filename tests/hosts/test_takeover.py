@@ -1,4 +1,6 @@
+import fcntl
 import os
+import select
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,18 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from perdure import CompletionRejected, StorageError, Workflow
-from perdure._host import lock
+from perdure import ActorSystem, CompletionRejected, StorageError, Workflow
+from perdure._host import lock, protocol
 from perdure._host.unanswered import Pending
+from perdure._host.visit import Visit
 from perdure.actors import calls
 from perdure.storage.directory import Directory
 from tests.hosts import flows
-from tests.support import eventually, is_alive
-
-
-def freeze(process):
-    process.send_signal(signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)
+from tests.hosts.conftest import HOST
+from tests.support import eventually
 
 
 @pytest.mark.parametrize("end", [lambda host: host.kill(), lambda host: host.stdin.close()])
@@ -81,15 +80,11 @@ def test_nobody_takes_over_while_a_worker_of_the_dead_owner_lives(open_host, con
     @survivor.step
     def outlive_the_host(ctx):
         """Undo the kernel's kill, and stop, as a process in a long system call would linger."""
-        import fcntl
-
         for descriptor in map(int, os.listdir("/dev/fd")):
             if os.path.exists(f"/dev/fd/{descriptor}"):
                 flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
                 fcntl.fcntl(descriptor, fcntl.F_SETFL, flags & ~os.O_ASYNC)
         os.kill(os.getpid(), signal.SIGSTOP)
-
-    from perdure import ActorSystem
 
     with ActorSystem(directory) as lender:
         lender.start(survivor)
@@ -102,11 +97,10 @@ def test_nobody_takes_over_while_a_worker_of_the_dead_owner_lives(open_host, con
     finally:
         worker.kill()
     assert len(list(connect().runs())) == 1
-    assert not is_alive(worker.pid) or worker.wait(5) is None
 
 
 def test_a_frozen_owner_gives_a_clear_error_and_can_be_thawed(
-    open_host, open_system, impatient, monkeypatch
+    open_host, open_system, freeze, impatient, monkeypatch
 ):
     owner, follower = open_host(), open_system()
     freeze(owner)
@@ -120,12 +114,83 @@ def test_a_frozen_owner_gives_a_clear_error_and_can_be_thawed(
     assert follower.start("double", 1, id="r").result() == 2
 
 
+def test_a_follower_that_gave_up_on_a_frozen_owner_takes_over_when_that_is_killed(
+    open_host, open_system, freeze, impatient, signals, monkeypatch
+):
+    monkeypatch.setattr("perdure._host.follower.REST_AFTER_FAILURE", 600)
+    idle = Workflow("idle")
+    idle.step(lambda ctx: signals.set("ran"), name="only", executor="threads")
+    owner, follower = open_host(), open_system()
+    follower.start(idle).wait()
+    freeze(owner)
+    impatient()
+    with pytest.raises(StorageError, match="frozen owner"):
+        follower.stats()
+    owner.kill()
+    signals.wait("ran")
+
+
+def test_an_owners_last_answers_count_although_it_can_be_sent_nothing_more(
+    system, connect, monkeypatch
+):
+    monkeypatch.setattr("perdure._host.door.Door._pulse", lambda door: None)
+    client, speak, threads = connect(), Visit.speak, ThreadPoolExecutor()
+    token = client.fences.issue("w", "a")
+
+    def speak_until_the_owner_has_gone(visit):
+        speak(visit)
+        if any(type(each.call) is calls.AcceptToken for each in visit._unanswered.sent.values()):
+            monkeypatch.setattr(Visit, "speak", speak)
+            assert select.select([visit._channel.descriptor], [], [], 30)[0]
+            system.close()
+            threads.submit(client.flush)
+            eventually(lambda: visit._unanswered._arrived)
+            speak(visit)
+
+    monkeypatch.setattr(Visit, "speak", speak_until_the_owner_has_gone)
+    with threads:
+        client.fences.accept("w", "a", token)  # which the next owner would reject
+
+
+def test_every_wait_that_is_sent_again_has_only_the_rest_of_its_timeout():
+    waits = [kind for kind in protocol.plain_calls() if "timeout" in kind.__struct_fields__]
+    assert calls.AwaitStep in waits
+    for kind in waits:
+        pending = Pending(kind(**dict.fromkeys(kind.__struct_fields__) | {"timeout": 20.0}), None)
+        pending._began -= 15
+        assert pending.what_is_left().timeout <= 5, kind
+
+
+@pytest.mark.parametrize("end", [lambda host: host.kill(), lambda host: host.stdin.close()])
+def test_a_step_runs_under_the_new_owner_only_once_its_old_process_is_gone(
+    open_host, open_system, signals, end
+):
+    workflow, path = Workflow("alone"), signals.folder / "held"
+
+    @workflow.step
+    def hold(ctx):
+        with open(path, "w") as file:
+            signals.set("began")
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            signals.set("held it")
+            if signals.count("began") == 1:
+                signal.pause()
+        return ctx.attempt
+
+    owner = open_host(HOST.replace("sys.stdin.read()", "sys.stdin.read(); sys.exit()"))
+    run = open_system().start(workflow)
+    signals.wait("held it")
+    end(owner)
+    assert (run.result(timeout=30), signals.count("began")) == (1, 2)
+
+
 def test_a_long_wait_does_not_count_as_a_frozen_owner(system, connect, impatient, monkeypatch):
     monkeypatch.setattr("perdure._host.protocol.PULSE_EVERY", 0.01)
     run = connect().start(flows.ask)
-    impatient()
+    run.wait()  # so that no commit can hold up the owner
+    impatient(0.3)
     with pytest.raises(TimeoutError):
-        run.result(timeout=0.8)
+        run.result(timeout=0.5)
 
 
 def test_a_token_from_the_last_owner_is_rejected_and_never_issued_again(open_system):
