@@ -25,6 +25,7 @@ class Directory:
         self.data = self.path / "data.mdb"
         self.journal = self.path / "journal"
         self.draft = self.path / "draft.mdb"  # a copy that is not yet complete
+        self.blank = self.path / "blank.mdb"  # a new store that is not yet complete
         self._format = self.path / "format"
         self._seal = self.path / "seal"
 
@@ -56,9 +57,9 @@ class Directory:
         if not self.data.exists() or self.data.stat().st_size == 0:
             raise self.damaged(f"{self.data.name} is missing or empty")
 
-    def adopt_draft(self) -> None:
-        """Make the draft the data file. A kill at any point leaves the old one or the new."""
-        self._install(self.draft, self.data)
+    def adopt(self, file: Path) -> None:
+        """Make `file` the data file. A kill at any point leaves the old one or the new."""
+        self._install(file, self.data)
         self.write_format()
 
     def write_format(self) -> None:
@@ -81,7 +82,9 @@ class Directory:
             return None
 
     def break_seal(self) -> None:
-        self._seal.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            self._seal.unlink()
+            sync(self.path)  # one that came back after a power cut would condemn a sound store
 
     def _fingerprint(self) -> str:
         stat = self.data.stat()

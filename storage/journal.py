@@ -1,7 +1,8 @@
 """A file of fixed size that makes a small batch durable with one write and one sync.
 
 Each frame starts a block, so a torn write cannot harm the frames before it. Its checksum covers
-a random *lap*, so what is left of an earlier lap, or of a value, never passes for a frame.
+a random *lap*, so what is left of an earlier lap, or of a value, never passes for a frame. The file
+ends with the number of the LMDB commit that began the lap, so that it shows if LMDB goes back.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ from perdure.storage.directory import Directory, sync, writing
 
 SIZE, BLOCK = 2**19, 2**12
 HEADER = 8  # the checksum, then the body's length
+FOOTER_AT = SIZE - HEADER - 8
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(dict[bytes, bytes | None]).decode
@@ -32,14 +34,16 @@ class Journal:
         with writing(directory.journal):
             directory.journal.touch(mode=0o600)
             with directory.journal.open("r+b") as file:  # not emptied: a replay may still need it
-                file.seek(0, os.SEEK_END)
-                file.write(bytes(max(SIZE - file.tell(), 0)))
+                length = file.seek(0, os.SEEK_END)
+                file.write((bytes(FOOTER_AT) + _footer(0))[length:])
             sync(directory.journal)
             sync(directory.path)
             self._descriptor = os.open(directory.journal, os.O_WRONLY)
 
-    def begin_lap(self, lap: bytes) -> None:
+    def begin_lap(self, lap: bytes, commit: int) -> None:
         self._lap, self._offset = lap, 0
+        with contextlib.suppress(OSError):  # an older number is only a weaker check
+            os.pwrite(self._descriptor, _footer(commit), FOOTER_AT)
 
     def append(self, batch: Batch) -> bool:
         """True if the batch is durable. After False, nothing more is taken in this lap."""
@@ -60,11 +64,16 @@ class Journal:
         os.close(self._descriptor)
 
 
-def replay(directory: Directory, lap: bytes) -> Iterator[Batch]:
-    """The batches of a lap, in order. Only the last write may have been cut short."""
+def replay(directory: Directory, lap: bytes, commit: int) -> Iterator[Batch]:
+    """The batches of LMDB's lap, if it names one. Only the last write may have been cut short."""
     data = directory.journal.read_bytes() if directory.journal.exists() else b""
-    if len(data) != SIZE:
-        raise directory.damaged(f"{directory.journal.name} is missing or has the wrong size")
+    footer = _body_at(data, FOOTER_AT, b"")
+    if footer is not None and int.from_bytes(footer) > commit:
+        raise directory.damaged(f"{directory.data.name} is older than {directory.journal.name}")
+    if not lap:
+        return
+    if len(data) != SIZE or footer is None:
+        raise directory.damaged(f"{directory.journal.name} is missing or incomplete")
     offset = 0
     while body := _body_at(data, offset, lap):
         yield _decode(body)
@@ -76,6 +85,10 @@ def replay(directory: Directory, lap: bytes) -> Iterator[Batch]:
 def _frame(lap: bytes, body: bytes) -> bytes:
     length = len(body).to_bytes(4)
     return crc32(body, crc32(lap + length)).to_bytes(4) + length + body
+
+
+def _footer(commit: int) -> bytes:
+    return _frame(b"", commit.to_bytes(8))
 
 
 def _body_at(data: bytes, offset: int, lap: bytes) -> bytes | None:

@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Self
 
 from perdure.storage.backend import Batch, overlay
-from perdure.storage.directory import Directory, writing
+from perdure.storage.directory import Directory, sync, writing
 from perdure.storage.errors import StorageError
 from perdure.storage.journal import Journal, replay
 from perdure.storage.lmdb_backend import LmdbBackend
 
-LAP = b"\xff"  # beyond every table, so no scan or copy sees it
+# The commit's number, then its lap if it has one. Beyond every table, so no scan or copy sees it.
+LAP = b"\xff"
 
 
 class JournaledBackend(LmdbBackend):
@@ -25,6 +26,7 @@ class JournaledBackend(LmdbBackend):
         super().__init__(directory, file)
         self._journal: Journal | None = None
         self._needs_journal = False  # LMDB may name a lap
+        self._commits = 0  # to LMDB, whose own count has no checksum
         self._recent: dict[bytes, bytes | None] = {}  # durable, but not yet in LMDB
         self._recent_keys: list[bytes] = []
 
@@ -41,19 +43,22 @@ class JournaledBackend(LmdbBackend):
         return overlay(older, newer, reverse=reverse) if places else older
 
     def commit(self, batch: Batch) -> None:
-        if self._journal is not None and self._journal.append(batch):
+        if self._is_draft:
+            super().commit(batch)
+        elif self._journal is not None and self._journal.append(batch):
             self._remember(batch)
-            return
-        if self._journal is None and not self._is_draft:
+        else:
             try:
-                self._journal = Journal(self._directory)
+                self._journal = self._journal or Journal(self._directory)
             except StorageError:  # what room the disk has left is better spent on LMDB
                 self._drop_journal()
-        self._hand_over(batch)
+            self._hand_over(batch)
 
     def finish_copy(self, copy: Self) -> None:
         if copy._directory is self._directory:
             self._drop_journal()  # it belongs to the old file, and may hold purged bytes
+            with writing(self._directory.path):
+                sync(self._directory.path)
         super().finish_copy(copy)
 
     def close(self) -> None:
@@ -68,10 +73,13 @@ class JournaledBackend(LmdbBackend):
 
     def _check_on_opening(self) -> None:
         super()._check_on_opening()
-        if (lap := self.get(LAP)) is not None:
-            self._needs_journal = True
-            for batch in replay(self._directory, lap):
-                self._remember(batch)
+        record = self.get(LAP) or b""
+        self._commits, lap = int.from_bytes(record[:8]), record[8:]
+        self._needs_journal = bool(lap)
+        for batch in replay(self._directory, lap, self._commits):
+            self._remember(batch)
+        if not lap:
+            self._drop_journal()
 
     def _remember(self, batch: Batch) -> None:
         for key in batch.keys() - self._recent.keys():
@@ -80,12 +88,13 @@ class JournaledBackend(LmdbBackend):
 
     def _hand_over(self, batch: Batch) -> None:
         """Commit `batch` to LMDB, after all that only the journal holds."""
-        lap = None if self._journal is None else os.urandom(8)
-        self._needs_journal |= lap is not None
-        super().commit({**self._recent, **batch, LAP: lap})
-        self._recent, self._recent_keys, self._needs_journal = {}, [], lap is not None
-        if self._journal is not None and lap is not None:
-            self._journal.begin_lap(lap)
+        lap = b"" if self._journal is None else os.urandom(8)
+        self._needs_journal |= bool(lap)
+        self._commits += 1
+        super().commit({**self._recent, **batch, LAP: self._commits.to_bytes(8) + lap})
+        self._recent, self._recent_keys, self._needs_journal = {}, [], bool(lap)
+        if self._journal is not None:
+            self._journal.begin_lap(lap, self._commits)
 
     def _drop_journal(self) -> None:
         if self._journal is not None:

@@ -1,9 +1,10 @@
-"""The backend on disk: one LMDB file, with a checksum over each record's key and value."""
+"""The backend on disk: one LMDB file, with checksums over each record's key and value."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias
 from zlib import crc32
 
 import lmdb
@@ -17,23 +18,29 @@ SMALLEST_MAP = 2**26
 # After a crash a store up to this size is verified whole, in well under a second.
 QUICK_TO_VERIFY = 16 * 2**20
 
+Cursor: TypeAlias = "lmdb.Cursor[memoryview]"  # what it gives must be copied before the next commit
+
 
 class LmdbBackend:
     """The caller must be the directory's only user: LMDB's own locking is off."""
 
     def __init__(self, directory: Directory, file: Path) -> None:
         self._directory = directory
-        self._is_draft = file == directory.draft
-        self._map(file)
+        self._file = file
+        self._is_draft = file != directory.data
+        self._map()
 
     @classmethod
     def open(cls, directory: Directory) -> Self:
         """Open the store in `directory`, which is created if there is none."""
         with writing(directory.path):
-            directory.draft.unlink(missing_ok=True)
             if not directory.holds_store():
-                cls(directory, directory.draft).close()
-                directory.adopt_draft()
+                if directory.draft.exists():  # or it would pass for a backup of nothing
+                    raise directory.damaged("it is a backup that was never finished")
+                directory.blank.unlink(missing_ok=True)
+                cls(directory, directory.blank).close()
+                directory.adopt(directory.blank)
+            directory.draft.unlink(missing_ok=True)
             directory.check_format()
             backend = cls(directory, directory.data)
             try:
@@ -49,11 +56,8 @@ class LmdbBackend:
         try:
             cursor = self._cursor or self._begin_reading()
             found = cursor.set_range(key)
-            if found:
-                next_key, record = cursor.item()
-                value = self._checked(next_key, record)
-                if next_key == key:
-                    return value
+            if found and cursor.key().tobytes() == key:
+                return self._value_at(cursor, key)
             self._prove_gap(cursor, key, found)
         except lmdb.Error as error:
             raise self._directory.damaged(str(error)) from error
@@ -69,11 +73,11 @@ class LmdbBackend:
             if not reverse:
                 more = cursor.set_range(start)
             while more:
-                key, record = cursor.item()
-                value = self._checked(key, record)
+                key = cursor.key().tobytes()
                 if not start <= key < stop:
+                    self._sound_key_at(cursor)
                     return
-                yield key, value
+                yield key, self._value_at(cursor, key)
                 more = cursor.prev() if reverse else cursor.next()
         except lmdb.Error as error:
             raise self._directory.damaged(str(error)) from error
@@ -81,7 +85,7 @@ class LmdbBackend:
     def commit(self, batch: Batch) -> None:
         self._end_reading()
         puts = [
-            (key, crc32(value, crc32(key)).to_bytes(4) + value)
+            (key, _checksums(key, value) + value)
             for key, value in batch.items()
             if value is not None
         ]
@@ -93,6 +97,8 @@ class LmdbBackend:
                             transaction.delete(key)
                 transaction.cursor().putmulti(puts)
         except lmdb.Error as error:
+            self._env.close()  # after failing in its last write, LMDB refuses even to read
+            self._map()
             raise StorageError(
                 f"cannot commit to {self._directory.path} ({error}); check the disk's free space"
             ) from error
@@ -100,6 +106,8 @@ class LmdbBackend:
     def begin_copy(self, destination: str | None) -> Self:
         directory = self._directory if destination is None else Directory(destination)
         if destination is not None:
+            if Path(os.path.realpath(destination)).is_relative_to(self._directory.path.resolve()):
+                raise ValueError(f"{destination} is inside the store; back up somewhere else")
             directory.create()
             if any(directory.path.iterdir()):
                 raise ValueError(f"{directory.path} is not empty; back up into a new directory")
@@ -109,14 +117,14 @@ class LmdbBackend:
         copy.close()
         with writing(copy._directory.path):
             if copy._directory is not self._directory:
-                copy._directory.adopt_draft()
+                copy._directory.adopt(copy._file)
                 return
             self._end_reading()
             self._env.close()
             try:
-                self._directory.adopt_draft()
+                self._directory.adopt(copy._file)
             finally:
-                self._map(self._directory.data)
+                self._map()
 
     def abandon_copy(self, copy: Self) -> None:
         copy.close()
@@ -145,6 +153,9 @@ class LmdbBackend:
             problems = [str(error)]
         if problems:
             raise self._directory.damaged(problems[0])
+        # A search is led by other pages than a scan, and a misled write would leave a key twice.
+        for key, _ in LmdbBackend.scan(self, b"\x00", b"\xff"):
+            LmdbBackend.get(self, key)
         return sum(1 for _ in self.scan(b"\x00", b"\xff"))
 
     def _check_on_opening(self) -> None:
@@ -163,14 +174,14 @@ class LmdbBackend:
         if doubtful and info["last_txnid"]:
             self.verify()
 
-    def _map(self, file: Path) -> None:
-        self._transaction: lmdb.Transaction[bytes] | None = None
-        self._cursor: lmdb.Cursor[bytes] | None = None
+    def _map(self) -> None:
+        self._transaction: lmdb.Transaction[memoryview] | None = None
+        self._cursor: Cursor | None = None
         map_size = LARGEST_MAP
         while True:
             try:
                 self._env = lmdb.open(
-                    str(file),
+                    str(self._file),
                     map_size=map_size,
                     subdir=False,
                     lock=False,
@@ -182,15 +193,15 @@ class LmdbBackend:
                 raise self._directory.damaged(str(error)) from error
             except lmdb.Error as error:
                 if not isinstance(error, lmdb.MemoryError) or map_size <= SMALLEST_MAP:
-                    raise StorageError(f"cannot open {file}: {error}") from error
+                    raise StorageError(f"cannot open {self._file}: {error}") from error
                 map_size //= 2  # `ulimit -v`, or many stores in one process
 
-    def _reader(self) -> "lmdb.Transaction[bytes]":
+    def _reader(self) -> "lmdb.Transaction[memoryview]":
         if self._transaction is None:
-            self._transaction = self._env.begin()
+            self._transaction = self._env.begin(buffers=True)
         return self._transaction
 
-    def _begin_reading(self) -> "lmdb.Cursor[bytes]":
+    def _begin_reading(self) -> Cursor:
         self._cursor = self._reader().cursor()
         return self._cursor
 
@@ -199,25 +210,33 @@ class LmdbBackend:
             self._transaction.abort()
             self._transaction = self._cursor = None
 
-    def _checked(self, key: bytes, record: bytes) -> bytes:
-        value = record[4:]
-        if crc32(value, crc32(key)).to_bytes(4) != record[:4]:
+    def _value_at(self, cursor: Cursor, key: bytes) -> bytes:
+        record = cursor.value()
+        value = record[8:].tobytes()
+        if record[:8].tobytes() != _checksums(key, value):
             raise self._directory.damaged("a record does not match its checksum")
         return value
 
-    def _prove_gap(self, cursor: "lmdb.Cursor[bytes]", key: bytes, has_next: bool) -> bool:
+    def _sound_key_at(self, cursor: Cursor) -> bytes:
+        """The key has a checksum of its own, so a large value is neither copied nor summed."""
+        key = cursor.key().tobytes()
+        if cursor.value()[:4].tobytes() != crc32(key).to_bytes(4):
+            raise self._directory.damaged("a key does not match its checksum")
+        return key
+
+    def _prove_gap(self, cursor: Cursor, key: bytes, has_next: bool) -> bool:
         """Check that the search for `key` ended between two sound neighbours.
 
         A record whose key was damaged would otherwise just seem absent. The cursor moves from
         the record after the gap to the one before it; the result says whether there is one.
         """
-        misled = False
-        if has_next:
-            misled = cursor.key() < key
+        misled = has_next and self._sound_key_at(cursor) < key
         has_previous = cursor.prev() if has_next else cursor.last()
-        if has_previous:
-            self._checked(*cursor.item())
-            misled = misled or cursor.key() >= key
-        if misled:
+        if misled or (has_previous and self._sound_key_at(cursor) >= key):
             raise self._directory.damaged("its keys are out of order")
         return has_previous
+
+
+def _checksums(key: bytes, value: bytes) -> bytes:
+    of_key = crc32(key)
+    return (of_key << 32 | crc32(value, of_key)).to_bytes(8)
