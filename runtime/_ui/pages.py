@@ -75,6 +75,7 @@ async def _find(client: Client, run_id: str) -> Run[Any] | None:
 async def _summary(run: Run[Any]) -> RunInfo | None:
     """None for a run that was deleted or locked since it was listed."""
     try:
-        return await run.aio.info(steps=False)
+        info = await run.aio.info(steps=False)
+        return await run.aio.info() if info.status == "waiting" else info  # to say what for
     except (RunNotFound, AccountLocked):
         return None

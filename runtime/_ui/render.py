@@ -64,6 +64,7 @@ _templates.filters.update(
     {
         function.__name__: function
         for function in (
+            wording.awaited,
             wording.clip,
             wording.clock,
             wording.counted,

@@ -1,7 +1,7 @@
 """The pages of one run. They are built on a thread, since their cost grows with the run."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -145,17 +145,20 @@ def _values(history: list[Event], step: str | None) -> dict[str, tuple[int, str]
     }
 
 
-def _stuck_items(tracks: Tracks) -> Counter[tuple[str, str, str]]:
-    """How many items there are by map, status and cause: an input's name or an error's type."""
-    stuck: Counter[tuple[str, str, str]] = Counter()
+def _stuck_items(tracks: Tracks) -> list[tuple[tuple[str, str, str], list[Event]]]:
+    """The last event of each stuck item, by map, status and cause, the most urgent first.
+
+    The cause is an error's type or an input's name, and is empty for a timer or a child.
+    """
+    stuck: defaultdict[tuple[str, str, str], list[Event]] = defaultdict(list)
     for (step, item), track in tracks.items():
         if item is None or track.last is None:
             continue
         if track.status in ("failed", "retrying"):
-            stuck[step, track.status, track.last.details["error"]["type"]] += 1
-        elif track.status == "waiting" and "name" in track.last.details:
-            stuck[step, track.status, track.last.details["name"]] += 1
-    return stuck
+            stuck[step, track.status, track.last.details["error"]["type"]].append(track.last)
+        elif track.status == "waiting" and track.spans and track.spans[-1].end is None:
+            stuck[step, track.status, track.last.details.get("name", "")].append(track.last)
+    return sorted(stuck.items(), key=lambda group: (RANK[group[0][1]], -len(group[1])))
 
 
 def _queued_until(history: list[Event]) -> datetime | None:

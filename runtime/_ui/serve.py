@@ -28,6 +28,8 @@ def serve(
         raise ValueError(f"the port must be from 0 to 65535, not {port}")
     family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
     with socket.create_server((host, port), family=family) as listener:
+        # asyncio sets this only on sockets of its own; without it, each page comes 40 ms late.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         address, port = listener.getsockname()[:2]
         names = {"localhost", host.lower()} if ipaddress.ip_address(address).is_loopback else None
         app = build(client, TokenCheck(token, f"perdure-{port}", names))

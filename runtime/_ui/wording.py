@@ -1,6 +1,9 @@
 """Numbers, times and long texts, as people read them."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
+
+from perdure import StepInfo, StepStatus
 
 UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
@@ -41,6 +44,25 @@ def clip(text: object, length: int) -> str:
 def sentence(message: str) -> str:
     """An error's message, to stand on its own."""
     return f"{message[:1].upper()}{message[1:].rstrip('.')}."
+
+
+def awaited(steps: Iterable[StepInfo], now: datetime) -> str:
+    """What a run waits for, in a line."""
+    waits = [f"{step.name} {wait}" for step in steps if (wait := _wait_of(step, now))]
+    return f"{waits[0]}, and {len(waits) - 1:,} more" if len(waits) > 1 else "".join(waits)
+
+
+def _wait_of(step: StepInfo, now: datetime) -> str | None:
+    waits = (StepStatus.WAITING, StepStatus.RETRYING)
+    if items := sum((step.items or {}).get(status, 0) for status in waits):
+        return f"waits on {counted(items, 'item')}"
+    if step.status not in waits:
+        return None
+    if step.waiting_for:
+        return f"needs {step.waiting_for}"
+    if step.wake_at is None:
+        return "waits for a child run"
+    return f"{'wakes' if step.status == 'waiting' else 'retries'} {relative(step.wake_at, now)}"
 
 
 def _in_units(seconds: int) -> list[str]:

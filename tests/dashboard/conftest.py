@@ -1,12 +1,10 @@
-import os
-import shutil
+import asyncio
 import socket
 import threading
 
 import httpx
 import pytest
 import uvicorn
-from playwright.sync_api import expect, sync_playwright
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
@@ -14,6 +12,23 @@ import perdure
 from tests.support import DEADLINE
 
 PREFIX = "/ops/perdure"
+
+
+class Server(uvicorn.Server):
+    """Stops at once. Uvicorn's own polls and pauses would take longer than most tests."""
+
+    def __init__(self, app):
+        super().__init__(uvicorn.Config(app, log_config=None, ws="none", lifespan="off"))
+        self.stopping = threading.Event()
+
+    async def main_loop(self):
+        await asyncio.to_thread(self.stopping.wait)
+
+    async def shutdown(self, sockets):
+        self.servers[0].close()
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
 
 @pytest.fixture
@@ -25,7 +40,8 @@ def mount(open_system):
         host = Starlette(routes=[Mount(PREFIX, perdure.dashboard(system, authorize=authorize))])
         host.state.name = "the host"
         listener = socket.create_server(("127.0.0.1", 0))
-        server = uvicorn.Server(uvicorn.Config(host, log_config=None, ws="none"))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        server = Server(host)
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}{PREFIX}/"
@@ -33,7 +49,7 @@ def mount(open_system):
 
         def stop():
             client.close()
-            server.should_exit = server.force_exit = True
+            server.stopping.set()
             thread.join()
 
         client.stop_server = stop
@@ -48,21 +64,3 @@ def mount(open_system):
 @pytest.fixture
 def web(mount, system):
     return mount(system)
-
-
-@pytest.fixture
-def page(nothing_leaks):
-    """A page in Chromium. A script's error or a breach of the security policy fails the test."""
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        reason = "the browser tests need 'chromium' on PATH; .ci/install-chromium installs it"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-    expect.set_options(timeout=1000 * DEADLINE)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
-        page, faults = browser.new_page(reduced_motion="reduce"), []
-        page.on("pageerror", lambda error: faults.append(error.message))
-        page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
-        yield page
-        browser.close()
-    assert not faults

@@ -51,7 +51,7 @@ class Element:
         return " ".join("".join(self._strings()).split())
 
     def all(self, selector):
-        """The descendants that match a tag or a .class, or several of those, each inside the last."""
+        """The descendants that match a tag or a .class, or several, each inside the last."""
         first, _, rest = selector.partition(" ")
         found = []
         for child in self.children:

@@ -1,8 +1,48 @@
 """The dashboard as an operator uses it, in Chromium."""
 
-from playwright.sync_api import expect
+import os
+import shutil
 
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests import conftest
 from tests.dashboard.support import AWKWARD, approvals, refuse, workflow
+from tests.support import DEADLINE
+
+HASTE = "const later = setTimeout; window.setTimeout = (call, delay) => later(call, delay / 10)"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def nothing_leaks():
+    """Checked once, at the end: the shared browser starts and ends processes as it pleases."""
+    yield from conftest.nothing_leaks.__wrapped__()
+
+
+@pytest.fixture(scope="module")
+def browser(nothing_leaks):
+    chromium = shutil.which("chromium")
+    if chromium is None:
+        reason = "the browser tests need 'chromium' on PATH; .ci/install-chromium installs it"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    expect.set_options(timeout=1000 * DEADLINE)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"]) as browser,
+        browser.new_context(reduced_motion="reduce") as context,
+    ):
+        yield context
+
+
+@pytest.fixture
+def page(browser):
+    """A script's error or a breach of the security policy fails the test."""
+    with browser.new_page() as page:
+        faults = []
+        page.on("pageerror", lambda error: faults.append(error.message))
+        page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
+        yield page
+    assert not faults
 
 
 def press(scope, name):
@@ -49,6 +89,7 @@ def test_live_updates_leave_alone_what_is_typed_opened_and_focused(system, web, 
     built = workflow(refuse=refuse)
     built.step(lambda ctx: ctx.wait("first"), name="first", executor="threads")
     built.step(lambda ctx: ctx.wait("second"), name="second", after="first", executor="threads")
+    page.add_init_script(HASTE)
     page.goto(str(web.base_url))
     page.get_by_label("Workflow").fill("half-ty")
     run = system.start(built, id="r")

@@ -8,6 +8,7 @@ import pytest
 
 from perdure import Continue, Retry, Workflow
 from tests.dashboard.support import AWKWARD, ONCE, approvals, read, refuse, workflow
+from tests.durable.support import reaches
 from tests.support import eventually
 
 
@@ -98,6 +99,7 @@ def test_a_failed_run_shows_its_traceback_and_its_clean_up(system, web):
     assert "in refuse" in page.texts(".callout pre")[0]
     statuses = [row[:2] for row in page.rows()]
     assert statuses == [["book", "completed"], ["refuse", "failed"], ["undo:book", "completed"]]
+    assert page.texts(".box .state") == ["undone", "failed"]
     assert show(web, run, step="undo:book").texts(".step h2") == ["undo:book"]
 
 
@@ -120,7 +122,7 @@ def test_a_map_is_one_box_and_lists_its_troubled_items_first(system, web):
     page = show(web, run, step="each")
     assert page.texts(".box .state")[1] == "118 of 120 items"
     assert sorted(page.texts(".callout p")) == [
-        "each has 1 item that failed with ZeroDivisionError.",
+        "each has 1 item that failed with ZeroDivisionError. Item 77: division by zero",
         "each has 1 item waiting for the input fix.",
     ]
     assert [row[:2] for row in page.rows()[:3]] == [
@@ -130,6 +132,26 @@ def test_a_map_is_one_box_and_lists_its_troubled_items_first(system, web):
     ]
     assert read(web.get(page.link("Last"))).rows()[-1][0] == "item 119"
     assert len(read(web.get(page.link("1 failed"))).rows()) == 1
+
+
+def test_the_list_and_the_page_say_what_a_step_or_its_items_wait_for(system, web):
+    child = approvals()
+    hourly = {"executor": "threads", "retry": Retry(delay=3600, max_delay=3600, jitter=0)}
+    waits = [
+        (lambda ctx: ctx.wait("fix"), "needs fix", "waiting for the input fix"),
+        (lambda ctx: ctx.sleep(7200), "wakes in 1 h", "waiting for a timer"),
+        (lambda ctx: Continue(None, delay=7200), "wakes in 1 h", "waiting for a timer"),
+        (lambda ctx: ctx.call(child), "waits for a child run", "or a child run"),
+        (refuse, "retries in 5", "to retry after ConnectionError. Item 0: the gateway is down"),
+    ]
+    for number, (wait, in_the_list, of_items) in enumerate(waits):
+        built = workflow(f"waits-{number}", items=lambda ctx: [1, 2])
+        built.step(wait, name="one", **hourly)
+        built.map(lambda ctx, item, wait=wait: wait(ctx), name="each", over="items", **hourly)
+        run = reaches(system.start(built), "waiting")
+        [row] = read(web.get("", params={"workflow": built.name})).rows()
+        assert re.fullmatch(f"one {in_the_list}.*, and 1 more", row[-1])
+        assert re.match(f"each has 2 items .*{of_items}", show(web, run).texts(".callout p")[-1])
 
 
 def test_a_wide_graph_folds_all_but_its_most_urgent_steps(system, web):
