@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 
 from perdure.actors.catalog import QueueSpec
 from perdure.actors.clock import Clock, Timers
-from perdure.actors.execution import Execution
+from perdure.actors.execution import Execution, Lane
 from perdure.storage.store import Store
 from perdure.storage.table import u64
 
@@ -44,17 +44,21 @@ class Admission:
         self._store = store
         self._clock = clock
         self._timers = timers
-        self._lanes: defaultdict[tuple[str, bool], list[Place]] = defaultdict(list)
+        self._lanes: defaultdict[Lane, list[Place]] = defaultdict(list)
         self._limits: WeakValueDictionary[tuple[str, str], Limit] = WeakValueDictionary()
         self._rates: dict[str, RateLimit] = {}
         self._spent_rates: deque[bytes] = deque()
         self._gates: dict[str | None, Limit] = {}
         self._order = itertools.count(1)
 
-    def top_priority(self) -> int | None:
-        """The best priority that waits for an executor, if any step does."""
-        heads = [lane[0][0] for lane in self._lanes.values() if lane]
-        return -min(heads) if heads else None
+    @property
+    def has_steps(self) -> bool:
+        return any(self._lanes.values())
+
+    def has_step_ahead(self, lane: Lane, priority: float) -> bool:
+        """Whether a step waits in `lane` that would go before a new one of this priority."""
+        waiting = self._lanes[lane]
+        return bool(waiting) and -waiting[0][0] >= priority
 
     def add(self, execution: Execution) -> None:
         execution.order = execution.order or next(self._order)
@@ -125,8 +129,7 @@ class Admission:
         return self._gates.get(execution.task.account)
 
     def _queue(self, place: Place) -> None:
-        execution = place[2]
-        heapq.heappush(self._lanes[execution.executor, execution.task.shares_loop], place)
+        heapq.heappush(self._lanes[place[2].lane], place)
 
     def _resized(self, limit: Limit, capacity: int) -> Limit:
         if limit.capacity != capacity:

@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 from perdure.actors import tasks
 from perdure.actors.actor import Mailbox
 from perdure.actors.clock import Timer
-from perdure.actors.execution import INTERRUPTED, Execution, Executor, Reported
+from perdure.actors.execution import INTERRUPTED, Execution, Executor, Lane, Reported
 from perdure.actors.fences import Revoke
 from perdure.storage.values import ErrorInfo
 
@@ -28,19 +29,29 @@ class Broker:
         self.reports: deque[tasks.Report] = deque()  # any thread may append
         self.live: dict[int, Execution] = {}  # launched and not yet ended, by token
         self.uncommitted: list[Execution] = []
-        self._best_uncommitted = LOWEST
+        # The lanes in which a step has ended or become ready since the last commit.
+        self._best_uncommitted: dict[Lane, float] = {}
 
     def offer(self, execution: Execution) -> None:
         """Have a step run, once the events that made it ready have committed."""
         execution.owner.executions[execution.node] = execution
         self.uncommitted.append(execution)
-        if execution.priority > self._best_uncommitted:
-            self._best_uncommitted = execution.priority
+        if execution.priority > self._best_uncommitted.get(lane := execution.lane, LOWEST):
+            self._best_uncommitted[lane] = execution.priority
 
     def has_enough_to_do(self) -> bool:
-        """Whether committed steps wait for room, and no uncommitted one would go before them."""
-        best = self._admission.top_priority()
-        return best is not None and best >= self._best_uncommitted
+        """Whether each lane that the next commit concerns has committed steps to go first."""
+        lanes = self._best_uncommitted.items()
+        return bool(lanes) and all(starmap(self._admission.has_step_ahead, lanes))
+
+    def delays(self, owner: Mailbox) -> dict[int, str]:
+        """By node, the reason that an executor gives for taking no step at all."""
+        return {
+            execution.node: reason
+            for execution in owner.executions.values()
+            if not execution.launched
+            and (reason := getattr(self.executors[execution.executor], "delay", None))
+        }
 
     def count_waiting(self) -> int:
         offered = sum(len(mailbox.executions) for mailbox in self._engine.runs.mailboxes.values())
@@ -50,7 +61,7 @@ class Broker:
         for execution in self.uncommitted:
             self._admission.add(execution)
         self.uncommitted.clear()
-        self._best_uncommitted = LOWEST
+        self._best_uncommitted.clear()
 
     def withdraw(self, owner: Mailbox) -> None:
         """Take back every step of `owner` that has not begun."""
@@ -138,6 +149,7 @@ class Broker:
 
     def _end(self, execution: Execution, ended: tasks.Ended) -> None:
         del self.live[ended.token]
+        self._best_uncommitted.setdefault(execution.lane, LOWEST)
         if execution.timeout_timer is not None:
             execution.timeout_timer.cancel()
         if execution.lease_timer is not None:

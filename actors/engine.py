@@ -200,7 +200,7 @@ class Engine:
 
     def _dispatch(self) -> None:
         halted = self.closing or self._recovering or self.commits.failure is not None
-        if not halted and self.admission.top_priority() is not None:
+        if not halted and self.admission.has_steps:
             self.tell(self.fences, DISPATCH)
             self.supervisor.drain()
         for executor in self.broker.executors.values():

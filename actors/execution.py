@@ -1,6 +1,6 @@
 """One dispatch of a step, from its offer to its end, and the executors that run it."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from msgspec import Struct
 
@@ -10,6 +10,8 @@ from perdure.actors.tasks import Lost, Notice, Outcome, Report, Task
 
 if TYPE_CHECKING:
     from perdure.actors.admission import Limit
+
+Lane: TypeAlias = tuple[str, bool]  # one kind of room in an executor: a worker, or its event loop
 
 INTERRUPTED = Lost("it was interrupted", counted=False)
 
@@ -50,6 +52,10 @@ class Execution(Struct, eq=False, gc=False):
     refused_to_stop: bool = False  # killing it took the whole event loop
     timeout_timer: Timer | None = None
     lease_timer: Timer | None = None
+
+    @property
+    def lane(self) -> Lane:
+        return self.executor, self.task.shares_loop
 
 
 class Reported(Struct, gc=False):

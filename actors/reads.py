@@ -79,7 +79,9 @@ class Reads:
         state = self._replay(record)
         match read:
             case calls.ReadInfo():
-                return show.info(record, state)
+                mailbox = self._engine.runs.mailboxes.get(record.number)
+                delays = {} if mailbox is None else self._engine.broker.delays(mailbox)
+                return show.info(record, state, delays)
             case calls.ReadFailures():
                 return show.failures(state)
             case calls.ReadHistory():

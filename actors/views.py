@@ -48,7 +48,7 @@ class StepInfo(Struct, frozen=True):
     worker: str | None
     progress: Progress | None
     error: ErrorInfo | None
-    reason: str | None  # why it was skipped, or last lost
+    reason: str | None  # why it was skipped, was last lost, or is held up by its executor
     waiting_for: str | None  # the name of an input
     child: str | None  # the id of the run that it waits for
     wake_at: datetime | None

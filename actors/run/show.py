@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -51,16 +51,16 @@ def bare_info(record: RunRecord) -> RunInfo:
     )
 
 
-def info(record: RunRecord, state: RunState) -> RunInfo:
+def info(record: RunRecord, state: RunState, delays: Mapping[int, str] = {}) -> RunInfo:
+    """`delays` says, by node, why an executor holds it up."""
     steps: dict[str, StepInfo] = {}
     cleanup: dict[str, StepInfo] = {}
-    for node in state.nodes:
-        if node.map is not None:
-            continue
-        if node.role is Role.STEP:
-            steps[label(state, node)] = _step_info(state, node)
-        elif node.role is Role.FINISH or state.graph.spec(node).undoable:
-            cleanup[label(state, node)] = _step_info(state, node)
+    for index, node in enumerate(state.nodes):
+        shown = steps if node.role is Role.STEP else cleanup
+        if node.map is None and (node.role is not Role.UNDO or state.graph.spec(node).undoable):
+            shown[label(state, node)] = _step_info(state, node)
+        if index in delays and node.phase is Phase.READY:  # a map comes before its items
+            shown[label(state, node)] = replace(shown[label(state, node)], reason=delays[index])
     return replace(
         bare_info(record),
         is_paused=state.life.paused,

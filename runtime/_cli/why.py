@@ -33,16 +33,17 @@ def of_run(run: "Run[Any]", info: "RunInfo", *, hosted: bool) -> str | None:
     if not hosted and (not busy or any(step.waiting_for is None for step in busy)):
         parts.insert(0, NO_HOST)
     elif info.status is RunStatus.RUNNING and all(step.status != "running" for step in busy):
-        parts.insert(
-            0, "a step is ready, and waits for a worker or its queue" if hosted else NO_HOST
-        )
+        held_up = (f"{s.name}: {s.reason}" for s in steps if s.status == "pending" and s.reason)
+        ready = next(held_up, "a step is ready, and waits for a worker or its queue")
+        parts.insert(0, ready if hosted else NO_HOST)
     return "; ".join(parts)
 
 
 def of_step(step: "StepInfo") -> str:
     error = shortened(str(step.error))
     if step.items and step.status != "failed":
-        return "items " + ", ".join(f"{count:,} {status}" for status, count in step.items.items())
+        counts = ", ".join(f"{count:,} {status}" for status, count in step.items.items())
+        return f"items {counts} ({step.reason})" if step.reason else f"items {counts}"
     match step.status:
         case "running":
             return _of_running(step)
