@@ -13,6 +13,7 @@ It has no authentication. A real service takes the account from the caller's cre
 import contextlib
 import os
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Body, Depends, FastAPI, Query, Request
@@ -26,7 +27,7 @@ STATUS_OF_ERROR = {
     perdure.RunNotFound: 404,
     perdure.RunConflict: 409,
     perdure.RunEnded: 409,
-    perdure.ValueTooLarge: 422,
+    ValueError: 422,  # such as an id that is too long
     perdure.AccountLocked: 423,
     perdure.StorageError: 503,  # not known to have happened, and safe to repeat
 }
@@ -60,12 +61,12 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 app = FastAPI(lifespan=lifespan)
 
 
-async def refuse(request: Request, error: Exception) -> JSONResponse:
-    return JSONResponse({"detail": str(error)}, STATUS_OF_ERROR[type(error)])
+async def refuse(status: int, request: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"detail": str(error)}, status)
 
 
-for kind in STATUS_OF_ERROR:
-    app.add_exception_handler(kind, refuse)
+for kind, status in STATUS_OF_ERROR.items():
+    app.add_exception_handler(kind, partial(refuse, status))
 
 
 async def find_order(account: str, order: str) -> Run[int]:

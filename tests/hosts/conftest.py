@@ -25,15 +25,20 @@ def no_head_start(monkeypatch):
 
 
 @pytest.fixture
-def open_host(hosts, directory):
-    """Starts a process that keeps `directory` open, with the shared flows, until its input ends."""
+def open_hosts(hosts, directory):
+    """Starts processes that keep `directory` open, with the shared flows, until input ends."""
 
-    def open_host(source=HOST, *arguments):
-        process = hosts.start(source, directory, *arguments, stdin=subprocess.PIPE)
-        assert process.stdout.readline() == "open\n"
-        return process
+    def open_hosts(count, source=HOST):
+        processes = [hosts.start(source, directory, stdin=subprocess.PIPE) for _ in range(count)]
+        assert [process.stdout.readline() for process in processes] == ["open\n"] * count
+        return processes
 
-    return open_host
+    return open_hosts
+
+
+@pytest.fixture
+def open_host(open_hosts):
+    return lambda source=HOST: open_hosts(1, source)[0]
 
 
 @pytest.fixture

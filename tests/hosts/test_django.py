@@ -47,8 +47,9 @@ def test_every_committed_order_is_fulfilled_once_whenever_the_web_process_dies(
             return database.execute(f"select count(*) from shop_{rows}").fetchone()[0]
 
     assert manage("migrate", "--run-syncdb").wait() == 0
-    for moment in ("before the start", "after the start"):
-        assert hosts.start(WEB_PROCESS, moment, env=environment).wait() == -signal.SIGKILL
+    moments = "before the start", "after the start"
+    web = [hosts.start(WEB_PROCESS, moment, env=environment) for moment in moments]
+    assert [process.wait() for process in web] == [-signal.SIGKILL] * 2
     client = connect(tmp_path / "state")
     assert (count("order"), count("outbox"), len(list(client.runs()))) == (3, 2, 2)
 

@@ -43,8 +43,8 @@ def test_a_follower_takes_over_without_being_called(open_host, open_system, sign
     signals.wait("ran")
 
 
-def test_no_call_is_lost_or_applied_twice_while_owners_are_killed(open_host, connect):
-    owners = {host.pid: host for host in (open_host() for _ in range(4))}
+def test_no_call_is_lost_or_applied_twice_while_owners_are_killed(open_hosts, connect):
+    owners = {host.pid: host for host in open_hosts(4)}
     client, stop, runs = connect(), threading.Event(), []
 
     def load():
