@@ -18,6 +18,7 @@ from perdure._ui.paging import Page, number_in
 from perdure._ui.render import render
 from perdure._ui.timeline import Axis, Track, Tracks, tracks_of
 
+LARGE_RUN = 5_000  # beyond this size, its history is read only when it is asked for
 LONGEST_VALUE = 100_000  # characters, on an event's own page
 PREVIEW_SECONDS = 0.5  # for all the values on a page of history; the rest get a link
 
@@ -43,7 +44,10 @@ async def event(client: Client, request: Request) -> Response:
 
 
 def _run_page(request: Request, handle: Run[Any], stats: Stats) -> Response:
-    info, history = _read(handle)
+    info = handle.info()
+    is_brief = set(request.query_params) == {"id"} and _size(info) > LARGE_RUN
+    # A run whose log cannot be read has no steps, and a reason that the page must still show.
+    history = handle.history() if info.steps and not is_brief else []
     steps, tracks = info.steps | info.cleanup, tracks_of(history)
     name = request.query_params.get("step")
     if name is not None and name not in steps:
@@ -56,6 +60,7 @@ def _run_page(request: Request, handle: Run[Any], stats: Stats) -> Response:
         stats=stats,
         run=info,
         step=step,
+        is_brief=is_brief,
         view="history" if is_history else None,
         counts=tally(each.status for each in info.steps.values()),
         graph=draw(fold(info.steps, name)) if info.steps else None,
@@ -88,10 +93,9 @@ def _event_page(request: Request, handle: Run[Any]) -> Response:
     )
 
 
-def _read(handle: Run[Any]) -> tuple[RunInfo, list[Event]]:
-    """A run whose log cannot be read has no steps, and a reason that the page must still show."""
-    info = handle.info()
-    return info, handle.history() if info.steps else []
+def _size(info: RunInfo) -> int:
+    """In steps, items and rounds, which is about how long its history is."""
+    return sum(1 + step.round + sum((step.items or {}).values()) for step in info.steps.values())
 
 
 def _timeline(

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from perdure import Continue, Retry, Workflow
+from perdure import Continue, Retry, Run, Workflow
 from tests.dashboard.support import AWKWARD, ONCE, approvals, read, refuse, workflow
 from tests.durable.support import reaches
 from tests.support import eventually
@@ -152,6 +152,20 @@ def test_the_list_and_the_page_say_what_a_step_or_its_items_wait_for(system, web
         [row] = read(web.get("", params={"workflow": built.name})).rows()
         assert re.fullmatch(f"one {in_the_list}.*, and 1 more", row[-1])
         assert re.match(f"each has 2 items .*{of_items}", show(web, run).texts(".callout p")[-1])
+
+
+def test_the_history_of_a_large_run_is_read_only_on_request(system, web, monkeypatch):
+    monkeypatch.setattr("perdure._ui.run_page.LARGE_RUN", 10)
+    built = workflow(items=lambda ctx: list(range(10)))
+    built.map(lambda ctx, item: 1 / item, name="each", over="items", retry=ONCE, executor="threads")
+    run = system.start(built)
+    run.wait()
+    with monkeypatch.context() as patch:
+        patch.delattr(Run, "history")
+        page = show(web, run)
+    assert page.texts(".box .state")[1] == "9 of 10 items"
+    assert "division by zero" in page.texts(".callout p")[0]
+    assert len(read(web.get(page.link("Load its timeline and values"))).rows()) == 2
 
 
 def test_a_wide_graph_folds_all_but_its_most_urgent_steps(system, web):
