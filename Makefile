@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test soak lint bench
+.PHONY: demo test test-ray soak lint bench bench-ray
 
 demo: .venv/.core
 	$(BIN)/python examples/index_files.py $(ARGS)
@@ -9,6 +9,10 @@ demo: .venv/.core
 test: .venv/.dev
 	.ci/install-chromium
 	$(BIN)/python -m pytest $(ARGS)
+
+test-ray: .venv/.ray
+	.ci/install-iproute2
+	tests/ray/isolated $(BIN)/python -m pytest tests/ray $(ARGS)
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.simulation $(ARGS)
@@ -22,6 +26,9 @@ lint: .venv/.dev .typing
 bench: .venv-bench/.peers
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
+bench-ray: .venv/.ray
+	tests/ray/isolated $(BIN)/python -m benchmarks.on_ray $(ARGS)
+
 .venv/.core: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
@@ -29,6 +36,10 @@ bench: .venv-bench/.peers
 
 .venv/.dev: .venv/.core
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/.ray: .venv/.dev
+	$(BIN)/pip install --quiet --editable '.[ray]'
 	touch $@
 
 .venv-bench/.peers: pyproject.toml benchmarks/requirements.txt

@@ -54,6 +54,8 @@ if TYPE_CHECKING:
     from perdure._executors.processes import ProcessExecutor
     from perdure._executors.protocol import ExecutorHost, TaskExecutor
     from perdure._executors.threads import ThreadExecutor
+    from perdure._ray.executor import RayExecutor
+    from perdure._remote.executor import RemoteExecutor
     from perdure._system import ActorSystem
     from perdure.actors.views import (
         Failure,
@@ -106,6 +108,8 @@ __all__ = [
     "PurgeReport",
     "PurgeState",
     "Queue",
+    "RayExecutor",
+    "RemoteExecutor",
     "ReservedKey",
     "Retry",
     "RetryAfter",
@@ -151,6 +155,8 @@ _LAZY = {
     "_executors.processes": ("ProcessExecutor",),
     "_executors.protocol": ("ExecutorHost", "TaskExecutor"),
     "_executors.threads": ("ThreadExecutor",),
+    "_ray.executor": ("RayExecutor",),
+    "_remote.executor": ("RemoteExecutor",),
     "_system": ("ActorSystem",),
     "actors.views": (
         "Failure",

@@ -32,6 +32,7 @@ class TaskExecutor(Protocol):
     """Runs steps. Every method is called on the dispatcher thread, and only `close` may block.
 
     An executor with a true `runs_in_host` attribute uses `Code.live`, so its steps need not pickle.
+    One with a `delay` attribute sets it to a reason while it can take no task at all.
     """
 
     def open(self, host: ExecutorHost) -> None: ...

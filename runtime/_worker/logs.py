@@ -2,11 +2,14 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from perdure._step.runner import current_task
 from perdure.storage.values import storable
+
+LEVELS_GOOD_FOR = 0.005
 
 
 class Forwarder(logging.Handler):
@@ -42,6 +45,22 @@ def read_levels() -> dict[str, int]:
     """The host's levels, so that a worker sends only the records that somebody wants."""
     levels = {logger.name: logger.level for logger in _loggers() if logger.level}
     return levels | {"root": logging.root.level}
+
+
+class Levels:
+    """The host's levels, which are too slow to read for every step."""
+
+    def __init__(self) -> None:
+        self._levels: dict[str, int] = {}
+        self._good_until = 0.0
+
+    def read(self) -> dict[str, int]:
+        """It is the same object for as long as they are the same."""
+        if (now := time.monotonic()) >= self._good_until:
+            self._good_until = now + LEVELS_GOOD_FOR
+            if (levels := read_levels()) != self._levels:
+                self._levels = levels
+        return self._levels
 
 
 def apply_levels(old: dict[str, int], new: dict[str, int]) -> None:

@@ -1,0 +1,1 @@
+"""Remote workers as Ray actors. The host imports only `executor`, and never Ray itself."""

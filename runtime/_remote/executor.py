@@ -1,0 +1,224 @@
+"""The pool of remote workers: which task goes to which, when to ask for more, and when to let go.
+
+A task is accepted only for a worker that is ready, so while none is, steps wait where they cost
+nothing and hold no place in any queue.
+"""
+
+import logging
+import os
+import socket
+import time
+from abc import ABC, abstractmethod
+
+from perdure import _checks as check
+from perdure._checks import Duration
+from perdure._executors.pace import Paces
+from perdure._executors.protocol import ExecutorHost
+from perdure._executors.reloads import Reloads
+from perdure._executors.services import Services
+from perdure._remote import wire
+from perdure._remote.outpost import Outpost
+from perdure._remote.worker import Pool, RemoteWorker
+from perdure._worker.logs import Levels
+from perdure.actors import tasks
+
+logger = logging.getLogger("perdure")
+
+BATCH = 256  # deep enough to keep a worker busy for a round trip
+LOOP_PREFERRED, LOOP_FULL = 256, 1_000
+FIRST_REST, LONGEST_REST = 0.25, 5.0  # after a worker has failed to start
+TIME_TO_EXIT = 3.0
+
+
+class RemoteExecutor(ABC):
+    """Runs steps in up to `workers` workers elsewhere. A subclass says how, in `run_worker`.
+
+    A worker is let go after `idle_timeout` with nothing to do. After `silence_timeout` with no word
+    from the other, the host counts a worker's steps as lost, and the worker ends them.
+    """
+
+    def __init__(
+        self, *, workers: int = 64, idle_timeout: Duration = 60, silence_timeout: Duration = 30
+    ) -> None:
+        self._most = check.integer("workers", workers, 1)
+        self._idle_timeout = _positive("idle_timeout", idle_timeout)
+        self._silence_timeout = _positive("silence_timeout", silence_timeout)
+
+    @abstractmethod
+    def run_worker(self, connection: socket.socket) -> None:
+        """Have `serve` run somewhere, joined to `connection`, and return when it has ended.
+
+        Each call has a thread of its own. What it raises is shown as the reason for a delay or a
+        loss. The host hangs up when it has no more use for the worker.
+        """
+
+    @staticmethod
+    def serve() -> None:
+        """Be a worker, for the host at the other end of standard input and output."""
+        descriptors = os.dup(0), os.dup(1)
+        os.dup2(2, 1)  # what steps print must not get among the messages
+        Outpost(f"{socket.gethostname()} pid {os.getpid()}", descriptors).serve()
+
+    @property
+    def delay(self) -> str | None:
+        if any(worker.in_service for worker in self._workers):
+            return None
+        if any(worker.name for worker in self._workers):
+            return "its executor's workers do not answer"
+        if self._failure is None:
+            return self._awaiting()
+        return f"{self._awaiting()}; the last try failed: {self._failure}"
+
+    def open(self, host: ExecutorHost) -> None:
+        self._host = host
+        self._pool = Pool(
+            host, Paces(), Services(), self._silence_timeout, self.run_worker, self._bury
+        )
+        self._workers: list[RemoteWorker] = []
+        self._leaving: list[RemoteWorker] = []  # hung up on, though `run_worker` has not returned
+        self._levels, self._reloads = Levels(), Reloads()
+        self._failure: str | None = None  # why the last worker did not start
+        self._rest = FIRST_REST
+        self._may_start = True
+        self._is_short = False  # a task has found no worker since the last beat
+        self._beating = self._draining = False
+
+    def submit(self, task: tasks.Task) -> bool:
+        if self._draining:
+            return False
+        code = self._host.code(task.workflow)
+        if self._reloads.came_before(code):
+            for stale in self._workers:
+                if stale.name:
+                    stale.stream.put(wire.Renew())
+        tiny = not task.shares_loop and self._pool.paces.is_tiny(task)
+        worker = self._choose_loop() if task.shares_loop else self._choose(tiny)
+        if worker is None:
+            # If the other kind has every worker, its later tasks must not keep them all busy.
+            busy = [each for each in self._workers if each.tasks]
+            self._draining = all(each.shares_loop != task.shares_loop for each in busy)
+            return False
+        worker.give(task, code, tiny=tiny, levels=self._levels.read())
+        return True
+
+    def flush(self) -> None:
+        self._draining = False
+        for worker in self._workers:
+            worker.stream.flush()
+
+    def notify(self, notice: tasks.Notice) -> None:
+        if worker := self._holder_of(notice.token):
+            worker.stream.put(notice)
+
+    def kill(self, token: int) -> None:
+        if worker := self._holder_of(token):
+            worker.kill(token)
+
+    def recall(self) -> None:
+        for worker in self._workers:
+            worker.recall()
+
+    def workers(self) -> dict[str, int]:
+        return {worker.name: len(worker.tasks) for worker in self._workers if worker.name}
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.stream.close()
+        deadline = time.monotonic() + TIME_TO_EXIT
+        for worker in self._workers + self._leaving:
+            worker.thread.join(max(deadline - time.monotonic(), 0))
+        self._pool.services.close()
+
+    def _awaiting(self) -> str:
+        """What a worker that has not started yet is waiting for."""
+        return "its executor is starting a worker"
+
+    def _choose(self, tiny: bool) -> RemoteWorker | None:
+        is_batching = False
+        for worker in self._workers if tiny else ():
+            if worker.takes_more and worker.tasks and worker.in_service:
+                if len(worker.tasks) < BATCH:
+                    return worker
+                is_batching = True
+        # Tiny steps are bound by the host, so more workers would not get through them sooner.
+        return None if is_batching else self._idle()
+
+    def _choose_loop(self) -> RemoteWorker | None:
+        loops = [w for w in self._workers if w.shares_loop and w.tasks and w.in_service]
+        emptiest = min(loops, key=lambda worker: len(worker.tasks), default=None)
+        if emptiest is None:
+            return self._idle()
+        # Half of the pool at least is kept for plain steps.
+        may_spread = len(emptiest.tasks) >= LOOP_PREFERRED and len(loops) < self._most // 2
+        if may_spread and (idle := self._idle()):
+            return idle
+        return emptiest if len(emptiest.tasks) < LOOP_FULL else None
+
+    def _idle(self) -> RemoteWorker | None:
+        """The oldest idle worker, so that the others may be let go. If none is, ask for more."""
+        for worker in self._workers:
+            if not worker.tasks and worker.in_service:
+                return worker
+        self._is_short = True
+        # How many steps wait is not known here, so the pool grows by half until none does.
+        started = sum(worker.name is not None for worker in self._workers)
+        wanted = min(started + max(started // 2, 1), self._most)
+        while self._may_start and len(self._workers) < wanted:
+            self._start_worker()
+        return None
+
+    def _start_worker(self) -> None:
+        try:
+            self._workers.append(RemoteWorker(self._pool))
+        except (OSError, RuntimeError) as error:  # out of descriptors or threads
+            self._rest_after(str(error))
+        self._keep_beating()
+
+    def _keep_beating(self) -> None:
+        if self._workers and not self._beating:
+            self._beating = True
+            self._host.call_later(self._silence_timeout / wire.BEATS, self._beat)
+
+    def _beat(self) -> None:
+        now, was_short, self._is_short = time.monotonic(), self._is_short, False
+        for worker in list(self._workers):
+            if worker.tasks or (was_short and worker.name is None):
+                worker.needed_at = now
+            if now - worker.needed_at > self._idle_timeout:
+                self._workers.remove(worker)
+                worker.drop("it was idle")
+            elif worker.name:
+                self._failure, self._rest = None, FIRST_REST
+                worker.beat()
+        self._beating = False
+        self._keep_beating()
+
+    def _bury(self, worker: RemoteWorker, reason: str) -> None:
+        self._leaving = [each for each in (*self._leaving, worker) if each.thread.is_alive()]
+        if worker in self._workers:  # else it was let go
+            self._workers.remove(worker)
+            if worker.name is None:
+                self._rest_after(reason)
+            else:
+                logger.warning("worker %s was lost: %s", worker.name, reason)
+
+    def _rest_after(self, reason: str) -> None:
+        if self._failure is None:
+            logger.error("a worker cannot be started, so steps may have to wait: %s", reason)
+        self._failure = reason
+        if self._may_start:
+            self._may_start = False
+            self._host.call_later(self._rest, self._allow_starts)
+            self._rest = min(2 * self._rest, LONGEST_REST)
+
+    def _allow_starts(self) -> None:
+        self._may_start = True
+
+    def _holder_of(self, token: int) -> RemoteWorker | None:
+        return next((worker for worker in self._workers if token in worker.tasks), None)
+
+
+def _positive(what: str, value: Duration) -> float:
+    if (seconds := check.duration(what, value)) == 0:
+        raise ValueError(f"{what} must be more than 0")
+    return seconds

@@ -1,0 +1,167 @@
+"""One remote worker, seen from the host: the tasks that it holds, and whether it is still there."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Callable
+from functools import partial
+from threading import Thread
+from typing import NamedTuple
+
+from msgspec.msgpack import Decoder
+
+from perdure import _forks
+from perdure._executors.pace import Paces
+from perdure._executors.protocol import ExecutorHost
+from perdure._executors.services import Services
+from perdure._remote import wire as remote
+from perdure._worker import wire
+from perdure.actors import tasks
+from perdure.actors.catalog import Code
+from perdure.storage.values import storable
+
+TIME_TO_CONFIRM = 5.0  # a kill; a worker that takes longer is given up
+TIME_TO_EXPLAIN = 1.0  # for `run_worker` to say why its connection broke
+MISSED_BEATS_TOLERATED = 3  # after more, a worker is given nothing new
+
+_decoder: Decoder[remote.FromOutpost] = Decoder(remote.FromOutpost)
+
+
+class Pool(NamedTuple):
+    """What the workers of one executor share."""
+
+    host: ExecutorHost
+    paces: Paces
+    services: Services
+    silence_timeout: float
+    run_worker: Callable[[socket.socket], object]
+    leave: Callable[["RemoteWorker", str], None]  # with the reason
+
+
+class RemoteWorker:
+    def __init__(self, pool: Pool) -> None:
+        self._pool, self._host = pool, pool.host
+        self.name: str | None = None  # known once it has started
+        self.tasks: dict[int, tasks.Task] = {}  # oldest first
+        self.shares_loop = False  # what kind of tasks it holds
+        self.takes_more = False  # all that it holds is expected to be over in no time
+        self.needed_at = time.monotonic()
+        self._begun: set[int] = set()
+        self._loaded: dict[str, Code] = {}
+        self._levels: dict[str, int] = {}
+        self._gone = False
+        with contextlib.ExitStack() as on_failure:
+            with _forks.held_off:
+                ours, theirs = map(on_failure.enter_context, socket.socketpair())
+                theirs.setblocking(True)  # whatever default timeout the host has set
+                descriptors = ours.dup().detach(), ours.detach()
+                self.stream = remote.Stream(
+                    self._host, descriptors, _decoder, self._receive, self._broken
+                )
+            on_failure.callback(self.stream.close)
+            self.thread = Thread(
+                target=self._attend, args=[theirs], name="perdure-remote", daemon=True
+            )
+            self.thread.start()
+            on_failure.pop_all()
+
+    @property
+    def in_service(self) -> bool:
+        answers = self.stream.is_open and self.stream.missed_beats <= MISSED_BEATS_TOLERATED
+        return answers and self.name is not None
+
+    def give(self, task: tasks.Task, code: Code, *, tiny: bool, levels: dict[str, int]) -> None:
+        if self._loaded.get(task.workflow) is not code:
+            self._loaded[task.workflow] = code
+            self.stream.put(wire.Load(task.workflow, code.shipment))
+        if self._levels is not levels:
+            self._levels = levels
+            self.stream.put(wire.SetLevels(levels))
+        if not self.tasks:
+            self.shares_loop, self.takes_more = task.shares_loop, tiny
+        self.tasks[task.token] = task
+        self.stream.put(remote.Run(task, tiny))
+
+    def recall(self) -> None:
+        if len(self.tasks) > len(self._begun):
+            self.stream.put(remote.Recall())
+
+    def kill(self, token: int) -> None:
+        def give_up() -> None:
+            if token in self.tasks:
+                self.drop(f"it did not stop a step within {TIME_TO_CONFIRM:g} s")
+
+        self.takes_more = False
+        self.stream.put(remote.Kill(token))
+        self._host.call_later(TIME_TO_CONFIRM, give_up)
+
+    def beat(self) -> None:
+        if not self.stream.beat():
+            self.drop(f"it was silent for {self._pool.silence_timeout:g} s")
+
+    def drop(self, reason: str) -> None:
+        """Hang up. Whatever the worker may still do, nothing more of it is heard."""
+        if self._gone:
+            return
+        self._gone = True
+        self.stream.close()
+        for token in list(self.tasks):
+            loss = tasks.Lost(f"its worker {self.name} was lost: {reason}", token in self._begun)
+            self._end(tasks.Ended(token, loss))
+        self._pool.leave(self, reason)
+
+    def _receive(self, message: remote.FromOutpost) -> None:
+        if isinstance(message, tasks.Ended):
+            if isinstance(message.outcome, tasks.Recalled):
+                self.takes_more = False
+                self._pool.paces.forget(next(iter(self.tasks.values())))
+            else:
+                self._pool.paces.learn(self.tasks[message.token], message.seconds)
+            self._end(message)
+        elif isinstance(message, tasks.Began):
+            self._begun.add(message.token)
+            self._host.report(tasks.Began(message.token, self.name or message.worker))
+        elif isinstance(message, wire.Log | wire.Fetch):
+            self._pool.services.submit(message, self._answer_later)
+        elif isinstance(message, remote.Hello):
+            self._greet(message)
+        elif not isinstance(message, remote.Beat):
+            self._host.report(message)
+
+    def _greet(self, hello: remote.Hello) -> None:
+        if hello.dialect != remote.DIALECT:
+            self.drop(f"{hello.name} has {hello.dialect}, but the host has {remote.DIALECT}")
+            return
+        self.name, self.needed_at = hello.name, time.monotonic()
+        self.stream.put(remote.Welcome(self._pool.silence_timeout))
+
+    def _end(self, ended: tasks.Ended) -> None:
+        del self.tasks[ended.token]
+        self._begun.discard(ended.token)
+        self.needed_at = time.monotonic()
+        self._host.report(ended)
+
+    def _answer_later(self, served: wire.Served) -> None:
+        self._host.post(partial(self.stream.put, served))
+
+    def _broken(self, fault: str | None) -> None:
+        if fault is not None:
+            self.drop(fault)
+        else:
+            self.stream.close()
+            self._host.call_later(TIME_TO_EXPLAIN, partial(self.drop, "it hung up"))
+
+    def _attend(self, connection: socket.socket) -> None:
+        """On the worker's own thread."""
+        reason = "it ended"
+        try:
+            with connection:
+                self._pool.run_worker(connection)
+        except BaseException as error:
+            reason = storable(str(error) or repr(error))
+        self._host.post(partial(self._hear_last_words, reason))
+
+    def _hear_last_words(self, reason: str) -> None:
+        if self.stream.is_open:
+            self.stream.read()
+        self.drop(reason)
