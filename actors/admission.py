@@ -150,10 +150,11 @@ class Admission:
                 room -= 1
 
     def _restore_rate(self, queue: QueueSpec) -> RateLimit:
-        limit = self._rates[queue.name] = RateLimit(queue)
-        for key, began_at in self._store.rates.scan(limit.prefix):
+        limit = RateLimit(queue)
+        for key, began_at in list(self._store.rates.scan(limit.prefix)):
             limit.used += 1
             self._free_later(limit, key, min(began_at - self._clock.now(), 0) + queue.per)
+        self._rates[queue.name] = limit  # only when whole, as a crash does not take this back
         return limit
 
     def _free_later(self, limit: RateLimit, key: bytes, delay: float) -> None:

@@ -1,4 +1,4 @@
-"""Runs seeds of the simulation: `python -m tests.simulation --help`."""
+"""Runs seeds of the simulation, or the sweep: `python -m tests.simulation --help`."""
 
 import argparse
 import multiprocessing
@@ -8,6 +8,9 @@ import traceback
 from collections import Counter
 
 from tests.simulation.chaos import simulate
+from tests.simulation.machine import Mishap
+from tests.simulation.scenes import SCENES
+from tests.simulation.sweep import DIED_AGAIN, sweep
 from tests.simulation.violation import Violation
 
 MOST_FAILURES_SHOWN = 20
@@ -56,6 +59,13 @@ def soak(seeds, processes):
     return int(failures > 0)
 
 
+def sweep_all():
+    began, tally = time.monotonic(), sweep(SCENES)
+    print(", ".join(f"{kind} {tally[kind]:,}" for kind in (*(m.value for m in Mishap), DIED_AGAIN)))
+    print(f"{tally['play']:,} plays, all clean, in {time.monotonic() - began:.0f} s")
+    return 0
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation")
     parser.add_argument(
@@ -63,7 +73,10 @@ def main():
     )
     parser.add_argument("--processes", type=count, help="default: one for each core")
     parser.add_argument("--replay", type=int, metavar="SEED", help="run one, and print its trace")
+    parser.add_argument("--sweep", action="store_true", help="crash at every commit instead")
     arguments = parser.parse_args()
+    if arguments.sweep:
+        return sweep_all()
     if arguments.replay is not None:
         return replay(arguments.replay)
     return soak(arguments.seeds, arguments.processes)

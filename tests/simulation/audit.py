@@ -130,7 +130,9 @@ class Audit:
 
     def _vanish(self, trail):
         world = self.world
-        closed_at = trail.closed_at or trail.start.at
+        closed_at = trail.closed_at or min(
+            trail.start.at, world.clock.set_back_to
+        )  # at the earliest
         expired = world.retention is not None and closed_at + world.retention <= world.clock.latest
         require(expired or trail.may_be_deleted, "G1", "{} has vanished", trail)
         world.note("deleted" if trail.may_be_deleted else "expired", trail)

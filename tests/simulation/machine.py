@@ -1,5 +1,6 @@
 """The simulated machine: a clock that can jump, and a disk that can fail or take the host along."""
 
+import math
 from enum import Enum
 
 from perdure import StorageError
@@ -14,6 +15,7 @@ class Clock:
         self.elapsed = 0.0
         self.offset = MIDNIGHT
         self.jumps = 0
+        self.set_back_to = math.inf  # the earliest time that a jump has landed on
         self._highest = 0.0
 
     def now(self):
@@ -26,6 +28,7 @@ class Clock:
         self._highest = self.latest
         self.offset += seconds
         self.jumps += 1
+        self.set_back_to = min(self.set_back_to, self.now())
 
     @property
     def latest(self):

@@ -90,13 +90,18 @@ class Host:
             disk, clock, {} if self.passive else pools, engine.Options(**options)
         )
         self._engine.runs.new_nonce = new_nonce
-        for name in ("open", "call", "report", "turn", "begin_closing", "close"):
+        for name in ("open", "report", "turn", "begin_closing", "close"):
             setattr(self, name, getattr(self._engine, name))
 
     has_work = property(lambda self: self._engine.has_work)
     closing = property(lambda self: self._engine.closing)
     may_close = property(lambda self: self._engine.may_close)
     has_staged = property(lambda self: self._engine.commits.pending)
+
+    def call(self, call, reply):
+        if self.passive and isinstance(call, calls.Register):
+            call = calls.Register(call.graph, None)  # it borrows no code
+        self._engine.call(call, reply)
 
     def die(self):
         self._engine.chores.abandon()  # now, rather than whenever the collector finds them

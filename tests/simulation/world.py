@@ -37,7 +37,7 @@ class World:
         self.link = PatientLink(self)
         self.system = self.deployment.client(self.link)
         self.host, self.missing = None, ()
-        self._due, self.recovered = 0.0, False
+        self._due, self.opened, self._recovered = 0.0, False, False
 
     @contextlib.contextmanager
     def running(self):
@@ -70,15 +70,16 @@ class World:
             passive=passive,
         )
         code = [call for name, call in self.deployment.registrations.items() if name not in missing]
-        self._due, self.recovered = 0.0, False
+        self._due, self.opened, self._recovered = 0.0, False, False
         self.host.open([] if passive else code, self)
 
     def set_result(self, result):
         """The world is the reply that an opening answers."""
-        self.recovered = True
+        self.opened = self._recovered = True
 
     def set_exception(self, error):
         self.note("opened while commits fail")
+        self.opened = True
 
     def restart(self, *, orderly=False, **how):
         """The host is gone, and another opens the store. Steps that it left go on reporting."""
@@ -122,7 +123,7 @@ class World:
             if host.may_close:
                 host.close()
                 self.restart(orderly=not (self.workers.jobs or self.disk.failing))
-            elif rest and self.recovered and not (host.has_staged or host.passive):
+            elif rest and self._recovered and not (host.has_staged or host.passive):
                 self.audit.check_at_rest()
         except HostDied:
             self.restart()
