@@ -1,7 +1,9 @@
 """The backend on disk: one LMDB file, with checksums over each record's key and value."""
 
 import contextlib
+import itertools
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -17,6 +19,8 @@ LARGEST_MAP = 2**40  # address space only; a map cannot safely grow once open
 SMALLEST_MAP = 2**26
 # After a crash a store up to this size is verified whole, in well under a second.
 QUICK_TO_VERIFY = 16 * 2**20
+# Where LMDB's headers keep the kinds of its free list and of our tree, and what those must be.
+TREE_KINDS, KIND_BITS = {44: 0x08, 92: 0x00}, 0x7F
 
 Cursor: TypeAlias = "lmdb.Cursor[memoryview]"  # what it gives must be copied before the next commit
 
@@ -42,7 +46,11 @@ class LmdbBackend:
                 directory.adopt(directory.blank)
             directory.draft.unlink(missing_ok=True)
             directory.check_format()
-            backend = cls(directory, directory.data)
+            try:
+                backend = cls(directory, directory.data)
+            except StorageError:
+                _walk(directory)  # a damaged header can ask for more memory than there is
+                raise
             try:
                 backend._check_on_opening()
                 directory.write_format()
@@ -144,15 +152,7 @@ class LmdbBackend:
 
     def verify(self) -> int:
         """Check every page and every checksum, and count the records."""
-        # A walk in pure Python comes first, since LMDB answers a broken page with a signal.
-        from lmdb.verify import VerifyError, verify
-
-        try:
-            problems = verify(str(self._directory.data), subdir=False)
-        except VerifyError as error:
-            problems = [str(error)]
-        if problems:
-            raise self._directory.damaged(problems[0])
+        _walk(self._directory)
         # A search is led by other pages than a scan, and a misled write would leave a key twice.
         for key, _ in LmdbBackend.scan(self, b"\x00", b"\xff"):
             LmdbBackend.get(self, key)
@@ -161,6 +161,7 @@ class LmdbBackend:
     def _check_on_opening(self) -> None:
         """Verify the file if there is cause to doubt it, or if that is cheap after a crash."""
         info, size = self._env.info(), self._directory.data.stat().st_size
+        self._check_tree_kinds()
         seal = self._directory.read_seal()
         if seal is None:
             # A healthy file can be short too, so shortness is only a reason to look.
@@ -173,6 +174,15 @@ class LmdbBackend:
             doubtful = not untouched
         if doubtful and info["last_txnid"]:
             self.verify()
+
+    def _check_tree_kinds(self) -> None:
+        """The walk lets any kind pass, but with another LMDB would abort, or keep old values."""
+        page_size = self._env.stat()["psize"]
+        with self._file.open("rb") as file:
+            headers = file.read(page_size), file.read(page_size)
+        for header, (offset, kind) in itertools.product(headers, TREE_KINDS.items()):
+            if int.from_bytes(header[offset : offset + 2], sys.byteorder) & KIND_BITS != kind:
+                raise self._directory.damaged("its header has changed")
 
     def _map(self) -> None:
         self._transaction: lmdb.Transaction[memoryview] | None = None
@@ -235,6 +245,18 @@ class LmdbBackend:
         if misled or (has_previous and self._sound_key_at(cursor) >= key):
             raise self._directory.damaged("its keys are out of order")
         return has_previous
+
+
+def _walk(directory: Directory) -> None:
+    """Check the file's structure in pure Python, since LMDB answers a broken page with a signal."""
+    from lmdb.verify import VerifyError, verify
+
+    try:
+        problems = verify(str(directory.data), subdir=False)
+    except VerifyError as error:
+        problems = [str(error)]
+    if problems:
+        raise directory.damaged(problems[0])
 
 
 def _checksums(key: bytes, value: bytes) -> bytes:
