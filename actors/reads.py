@@ -139,14 +139,14 @@ class Reads:
         if query.account is not None:
             if (space := unlocked_space(store, query.account)) is None:
                 return calls.RunPage([], None)
-            after = None if before is None else u64(space) + u64(before)
-            keys = store.by_space.scan(u64(space), after=after, reverse=True)
-            found = (last_number(key) for key, _ in keys)
-            numbers = list(islice(found, RUNS_PER_PAGE))
+            listed = run_index.numbers_under(store.by_space, u64(space), before=before)
+        elif query.workflow is not None and query.status is None:
+            prefix = run_index.workflow_prefix(query.workflow)
+            listed = run_index.numbers_under(store.by_workflow, prefix, before=before)
         else:
             statuses = list(RunStatus) if query.status is None else [query.status]
             listed = run_index.numbers_with_status(store, statuses, before=before)
-            numbers = list(islice(listed, RUNS_PER_PAGE))
+        numbers = list(islice(listed, RUNS_PER_PAGE))
         records = [
             record
             for record in (store.runs.require(u64(number)) for number in numbers)
@@ -178,8 +178,10 @@ class Reads:
         if wait.until_idle:
             return record if record.closed_at is not None or record.stalled else None
         verdict = record.verdict
-        if verdict is None or not isinstance(verdict.result, int):
-            return verdict and record
+        if verdict is None:
+            return None
+        if not isinstance(verdict.result, int):
+            return record
         return replace(record, verdict=replace(verdict, result=self._whole(record, verdict.result)))
 
     def _awaited_step(self, wait: calls.AwaitStep) -> calls.StepResult | None:
@@ -189,7 +191,9 @@ class Reads:
         value = state.nodes[step_of(state, wait.step)].result
         if value is record.verdict is None:
             return None
-        return calls.StepResult(value and self._whole(record, value), record.verdict)
+        return calls.StepResult(
+            None if value is None else self._whole(record, value), record.verdict
+        )
 
     def _whole(self, record: RunRecord, value: Value) -> bytes:
         """A result goes with the answer to a wait, as the run may expire before another call."""

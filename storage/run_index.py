@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from perdure.storage.events import RunStatus
 from perdure.storage.records import SHARED_SPACE, RunRecord
 from perdure.storage.store import Store
-from perdure.storage.table import instant, last_number, u64
+from perdure.storage.table import Table, instant, last_number, u64
 
 ALL_SPACES = b""
 CLOSED = "."
@@ -23,6 +23,7 @@ def add_run(store: Store, record: RunRecord) -> None:
     store.ids.put(record.id.encode(), record.number)
     if record.space != SHARED_SPACE:
         store.by_space.put(u64(record.space) + key, True)
+    store.by_workflow.put(workflow_prefix(record.workflow) + key, True)
     store.runs.put(key, record)
     _list(store, key, record, True)
     _recount(store, record.space, None, _heading(record))
@@ -43,6 +44,7 @@ def remove_run(store: Store, record: RunRecord, *, counted: bool = True) -> None
     if store.ids.get(record.id.encode()) == record.number:  # else a newer run has taken the id
         store.ids.delete(record.id.encode())
     store.by_space.delete(u64(record.space) + key)
+    store.by_workflow.delete(workflow_prefix(record.workflow) + key)
     store.runs.delete(key)
     _list(store, key, record, None)
     if counted:
@@ -95,11 +97,18 @@ def numbers_with_status(
         for status in statuses
         for active in ((True,) if only_active else (True, False))
     ]
-    scans = [
-        store.by_status.scan(p, after=None if before is None else p + u64(before), reverse=True)
-        for p in prefixes
-    ]
-    return heapq.merge(*((last_number(key) for key, _ in scan) for scan in scans), reverse=True)
+    scans = (numbers_under(store.by_status, prefix, before=before) for prefix in prefixes)
+    return heapq.merge(*scans, reverse=True)
+
+
+def numbers_under(index: Table[bool], prefix: bytes, *, before: int | None) -> Iterator[int]:
+    """The runs that an index lists under `prefix`, newest first."""
+    after = None if before is None else prefix + u64(before)
+    return (last_number(key) for key, _ in index.scan(prefix, after=after, reverse=True))
+
+
+def workflow_prefix(name: str) -> bytes:
+    return f"{name}\0".encode()
 
 
 def _line(record: RunRecord) -> bytes:

@@ -19,7 +19,9 @@ def test_the_readme_example_runs_and_runs_again(hosts):
     assert [hosts.run(example) for _ in range(2)] == ["shipped to 1 Main St\n"] * 2
 
 
-@pytest.mark.parametrize("page", ["concepts", "purging", "telemetry"])
+@pytest.mark.parametrize(
+    "page", ["concepts", "dashboard", "deploying", "durable-code", "purging", "telemetry"]
+)
 def test_the_examples_of_a_page_run(hosts, page):
     examples = code_of(f"docs/{page}.md")
     assert examples
