@@ -69,10 +69,10 @@ class Actor(pykka.Actor):
         self.mailbox = mailbox
 
     # These cost more than a short run's steps do, so pykka sets them up at their first use.
-    actor_urn = _SetUpOnUse()  # type: ignore[assignment]
-    actor_inbox = _SetUpOnUse()  # type: ignore[assignment]
-    actor_stopped = _SetUpOnUse()  # type: ignore[assignment]
-    _actor_ref = _SetUpOnUse()  # type: ignore[assignment]
+    actor_urn = _SetUpOnUse()
+    actor_inbox = _SetUpOnUse()
+    actor_stopped = _SetUpOnUse()
+    _actor_ref = _SetUpOnUse()
 
     def salvage(self) -> None:
         """After a crash, hand the store whatever earlier messages had decided."""

@@ -189,11 +189,9 @@ class Reads:
         # This is asked after each of the run's commits, so it must not cost a replay each time.
         state = self._replay(record) if engine.commits.pending else engine.runs.state_of(record)
         value = state.nodes[step_of(state, wait.step)].result
-        if value is record.verdict is None:
-            return None
-        return calls.StepResult(
-            None if value is None else self._whole(record, value), record.verdict
-        )
+        if value is not None:
+            return calls.StepResult(self._whole(record, value), record.verdict)
+        return None if record.verdict is None else calls.StepResult(None, record.verdict)
 
     def _whole(self, record: RunRecord, value: Value) -> bytes:
         """A result goes with the answer to a wait, as the run may expire before another call."""
