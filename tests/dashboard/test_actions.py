@@ -2,10 +2,12 @@
 
 import json
 import pickle
+import re
 
 import pytest
 
 from tests.dashboard.support import AWKWARD, approvals, workflow
+from tests.support import ROOT
 
 JSON = {"content-type": "application/json"}
 
@@ -114,3 +116,15 @@ def test_a_bad_request_gets_its_cause_and_changes_nothing(system, web, run):
 def test_the_limit_holds_for_a_body_of_unstated_length(web):
     chunks = (b" " * 2**16 for _ in range(17))
     assert web.post("api/send", content=chunks, headers=JSON).status_code == 413
+
+
+def test_the_routes_are_those_of_the_manual():
+    from perdure._ui.actions import ACTIONS
+    from perdure._ui.app import PAGES
+
+    manual = (ROOT / "docs/dashboard.md").read_text()
+    assert set(re.findall(r"^\| `(/\w*)` \|.*\|.*\|$", manual, re.M)) == set(PAGES)
+    rows = re.findall(r"^\| `/api/(\w+)` \|([^|]*\|[^|]*)\|", manual, re.M)
+    assert {name: set(re.findall(r"\w+", fields)) for name, fields in rows} == {
+        name: set(action.__struct_fields__) for name, action in ACTIONS.items()
+    }
