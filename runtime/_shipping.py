@@ -5,7 +5,9 @@ import contextlib
 import enum
 import inspect
 import io
+import marshal
 import os
+import pickle
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from types import CodeType, FunctionType
@@ -97,11 +99,16 @@ class _Pickler(cloudpickle.Pickler):
             return without_code, (obj._graph(),)
         if id(obj) in self._stubbed:
             return object, ()
+        if isinstance(obj, CodeType):  # cloudpickle drops the file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(obj),)
         reduced = super().reducer_override(obj)  # type: ignore[no-untyped-call]
         if reduced is NotImplemented or len(reduced) < 6:  # it goes by name
             return reduced
         if isinstance(obj, FunctionType) and obj.__globals__ is main_globals():
             return *reduced[:2], (reduced[5], reduced[2]), None, None, restore_function
+        if isinstance(obj, type) and issubclass(obj, msgspec.Struct):
+            # It would arrive without its fields, and then let any data pass for valid.
+            raise pickle.PicklingError(f"move the msgspec.Struct {obj.__name__} to a module")
         if isinstance(obj, type):
             members: Mapping[str, Any] = obj.__members__ if isinstance(obj, enum.EnumType) else {}
             attributes = {name: _own_attributes(member) for name, member in members.items()}

@@ -48,10 +48,11 @@ class JournaledBackend(LmdbBackend):
         elif self._journal is not None and self._journal.append(batch):
             self._remember(batch)
         else:
-            try:
-                self._journal = self._journal or Journal(self._directory)
-            except StorageError:  # what room the disk has left is better spent on LMDB
-                self._drop_journal()
+            if self._journal is None and self._is_in_place():
+                try:
+                    self._journal = Journal(self._directory)
+                except StorageError:  # what room the disk has left is better spent on LMDB
+                    self._drop_journal()
             self._hand_over(batch)
 
     def finish_copy(self, copy: Self) -> None:
@@ -102,6 +103,6 @@ class JournaledBackend(LmdbBackend):
             self._journal = None
         if self._needs_journal:
             self._hand_over({})
-        if not self._is_draft:
+        if not self._is_draft and self._is_in_place():
             with writing(self._directory.path):
                 self._directory.journal.unlink(missing_ok=True)

@@ -105,15 +105,18 @@ class LmdbBackend:
                             transaction.delete(key)
                 transaction.cursor().putmulti(puts)
         except lmdb.Error as error:
-            self._env.close()  # after failing in its last write, LMDB refuses even to read
-            self._map()
+            if self._is_in_place():  # after failing in its last write, LMDB refuses even to read
+                self._env.close()
+                self._map()
             raise StorageError(
                 f"cannot commit to {self._directory.path} ({error}); check the disk's free space"
             ) from error
 
     def begin_copy(self, destination: str | None) -> Self:
         directory = self._directory if destination is None else Directory(destination)
-        if destination is not None:
+        if destination is None:
+            self._require_in_place()
+        else:
             if Path(os.path.realpath(destination)).is_relative_to(self._directory.path.resolve()):
                 raise ValueError(f"{destination} is inside the store; back up somewhere else")
             directory.create()
@@ -123,6 +126,7 @@ class LmdbBackend:
 
     def finish_copy(self, copy: Self) -> None:
         copy.close()
+        copy._require_in_place()
         with writing(copy._directory.path):
             if copy._directory is not self._directory:
                 copy._directory.adopt(copy._file)
@@ -136,14 +140,15 @@ class LmdbBackend:
 
     def abandon_copy(self, copy: Self) -> None:
         copy.close()
-        with contextlib.suppress(OSError):
-            copy._directory.draft.unlink()
+        if copy._is_in_place():
+            with contextlib.suppress(OSError):
+                copy._file.unlink()
 
     def close(self) -> None:
         self._end_reading()
         last_commit = None if self._is_draft else self._env.info()["last_txnid"]
         self._env.close()
-        if last_commit is not None:
+        if last_commit is not None and self._is_in_place():
             self._directory.seal(last_commit)
 
     def disown(self) -> None:
@@ -198,6 +203,7 @@ class LmdbBackend:
                     mode=0o700,
                     lib_version=0,  # lmdb bundles two file formats that cannot read each other
                 )
+                self._identity = self._file.stat()
                 return
             except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.VersionMismatchError) as error:
                 raise self._directory.damaged(str(error)) from error
@@ -205,6 +211,17 @@ class LmdbBackend:
                 if not isinstance(error, lmdb.MemoryError) or map_size <= SMALLEST_MAP:
                     raise StorageError(f"cannot open {self._file}: {error}") from error
                 map_size //= 2  # `ulimit -v`, or many stores in one process
+
+    def _is_in_place(self) -> bool:
+        """Once the directory is deleted or moved, what is at its path may be another store's."""
+        try:
+            return os.path.samestat(self._file.stat(), self._identity)
+        except OSError:
+            return False
+
+    def _require_in_place(self) -> None:
+        if not self._is_in_place():
+            raise StorageError(f"{self._directory.path} was deleted or moved; open it again")
 
     def _reader(self) -> "lmdb.Transaction[memoryview]":
         if self._transaction is None:

@@ -36,23 +36,23 @@ class Outlet:
     def __init__(self, host: ExecutorHost, descriptor: int) -> None:
         self._host = host
         self._descriptor: int | None = descriptor
-        self._unsent = bytearray()
+        self.unsent = bytearray()
         self._watched = False
         os.set_blocking(descriptor, False)
 
     def put(self, message: Message) -> None:
-        wire.frame_into(self._unsent, message)
+        wire.frame_into(self.unsent, message)
 
     def flush(self) -> None:
-        if self._descriptor is None or not self._unsent:
+        if self._descriptor is None or not self.unsent:
             return
         try:
-            del self._unsent[: os.write(self._descriptor, self._unsent)]
+            del self.unsent[: os.write(self._descriptor, self.unsent)]
         except BlockingIOError:
             pass
         except BrokenPipeError:
-            self._unsent.clear()  # the reading side will tell of the death
-        if self._watched != bool(self._unsent):
+            self.unsent.clear()  # the reading side will tell of the death
+        if self._watched != bool(self.unsent):
             self._watched = not self._watched
             self._host.watch(self._descriptor, EVENT_WRITE if self._watched else 0, self.flush)
 

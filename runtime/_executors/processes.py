@@ -69,7 +69,9 @@ class ProcessExecutor:
     def flush(self) -> None:
         self._draining = False
         for worker in self._workers:
-            worker.child.flush()
+            child = worker.child
+            if child.orders.unsent or child.notices.unsent:  # a ticket always has its order
+                child.flush()
 
     def notify(self, notice: tasks.Notice) -> None:
         if worker := self._holder_of(notice.token):

@@ -1,6 +1,7 @@
 """A damaged store is refused, or blocks the one run that is hit. It never gives wrong data."""
 
 import re
+import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -8,7 +9,7 @@ import tracemalloc
 import pytest
 
 import perdure
-from perdure import CorruptStore
+from perdure import CorruptStore, StorageError
 from tests.core.tools import ask, echo, result, settled, single
 from tests.fixtures import format_1
 from tests.support import DEADLINE
@@ -140,6 +141,27 @@ def test_looking_up_an_absent_key_does_not_copy_a_large_neighbour(system):
     finally:
         tracemalloc.stop()
     assert most_in_use < 2**20
+
+
+@pytest.mark.parametrize("has_a_journal", [True, False])
+def test_a_system_whose_directory_was_made_anew_leaves_the_new_store_alone(
+    open_system, directory, has_a_journal
+):
+    def files():
+        return {file.name: file.is_file() and file.read_bytes() for file in directory.iterdir()}
+
+    stale = open_system()
+    if not has_a_journal:
+        stale.compact()
+    shutil.rmtree(directory)
+    open_system().gates.take("acme", "operator")
+    before = files()
+
+    stale.gates.take("other", "operator")
+    with pytest.raises(StorageError, match="deleted or moved"):
+        stale.compact()
+    stale.close()
+    assert files() == before
 
 
 def test_a_backup_into_the_store_by_way_of_a_link_is_refused(system, directory, tmp_path):

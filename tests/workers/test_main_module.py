@@ -194,6 +194,39 @@ def test_an_unpicklable_global_is_named_before_anything_runs(hosts):
     assert runs == "[]"
 
 
+def test_a_msgspec_struct_is_refused_rather_than_sent_without_its_fields(hosts):
+    body = """
+        import msgspec
+
+        class Sale(msgspec.Struct):
+            product: str
+
+        def step(ctx):
+            return Sale("tea")
+
+        system = ActorSystem("state")
+        try:
+            start(step)
+        except InvalidWorkflow as error:
+            print(error)
+    """
+    [message] = run(hosts, body)
+    assert "move the msgspec.Struct Sale to a module" in message
+
+
+def test_a_traceback_shows_the_scripts_name_and_source(hosts):
+    body = """
+        def step(ctx):
+            raise ValueError("declined")
+
+        system = ActorSystem("state")
+        print(start(step).wait().steps["step"].error.traceback)
+    """
+    _, place, source, *_ = run(hosts, body)
+    assert 'host_0.py", line' in place
+    assert source.strip() == 'raise ValueError("declined")'
+
+
 def test_later_code_undoes_neither_worker_init_nor_a_steps_own_globals(hosts):
     body = """
         model, pools, connection = None, {}, None
