@@ -103,6 +103,9 @@ class Audit:
             self._record(trail, event)
         audit_events.check_record(trail, before)
         self._check_replay(trail)
+        if trail.refused_output:
+            late = trail.refused_output.intersection(self.stored.stream(number))
+            require(not late, "G4", "a step of {} was fenced off, but emitted {}", trail, late)
 
     def _record(self, trail, event):
         if isinstance(event, events.NodeEvent):

@@ -43,6 +43,18 @@ class DispatchAudit:
             self._check_may_run(job)
             job.clock_jumps = self._world.clock.jumps
 
+    def reported(self, job, report):
+        """What a step says after it was fenced off must never be written."""
+        match report:
+            case tasks.Emitted() if job.fenced:
+                job.trail.refused_output.add(report.value)
+            case tasks.Emitted():
+                job.emitted.append(report.value)
+            case tasks.Asked(question=tasks.Remember(value=memo)) if job.fenced:
+                job.trail.refused_memos.add(memo)
+            case tasks.Progressed() if job.fenced:
+                job.trail.refused_progress.add((report.done, report.note))
+
     def answered(self, job):
         question = job.question
         if job.trail is None or isinstance(question, tasks.Lookup):
@@ -72,6 +84,7 @@ class DispatchAudit:
             expired = spec.lease is not None and ran >= spec.lease
             trail.nodes[job.name].may_be_lost |= expired
             cause = job.timed_out or expired
+            job.fenced = not cause
             cause = cause or (trail.verdict is not None and not is_cleanup(job.task.function))
             cause = cause or self._audit.purges.is_purging(job.task.account)
         cause = cause or world.host.closing or job.lost_its_actor

@@ -98,8 +98,11 @@ def check_node_event(audit, trail, name, event):
     undecided = trail.verdict is None or is_cleanup(name[0])
     require(undecided, "G4", "{} is decided, but {!r} wrote {}", trail, name, event)
     match event:
-        case events.StepStarted() | events.StepProgressed():
+        case events.StepStarted():
             require(node.jobs, "G2", "{!r} of {} was never dispatched", name, trail)
+        case events.StepProgressed():
+            in_time = node.jobs and (event.done, event.note) not in trail.refused_progress
+            require(in_time, "G4", "{!r} of {} was fenced off, but wrote {}", name, trail, event)
         case events.StepWoke():
             due = node.wait is not None or node.until <= event.at
             require(due, "timer", "{!r} of {} woke early", name, trail)
@@ -125,6 +128,8 @@ def _check_entry(audit, trail, node, event):
             require(same, "G1", "{} was told another outcome of {}", trail, child)
         return
     require(event.key not in node.journal, "G2", "{} recorded {!r} twice", trail, event.key)
+    late = entry is not None and entry.value in trail.refused_memos
+    require(not late, "G4", "a step of {} was fenced off, but wrote {}", trail, event)
     if entry == events.Entry() and node.wait is not None and node.wait.key == event.key:
         require(node.until <= event.at, "timer", "a wait of {} ran out early", trail)
 

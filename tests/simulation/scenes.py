@@ -95,7 +95,7 @@ class Children(Scene):
 
 
 class Saga(Scene):
-    """A map that is undone, though the undo of its bad item fails too; then a retry."""
+    """A map that is undone, though the undo of its bad item fails too."""
 
     workflows = (
         workflow(
@@ -110,12 +110,10 @@ class Saga(Scene):
         run = await self.start("saga")
         await self.ends(run, "failed")
         await self.counted(1 + 2 + 2 + 1)
-        await self.ends(await self.callers.retry(run, "saga again"), "failed")
-        await self.counted(6 + 2 + 2 + 1)
 
 
 class Restore(Scene):
-    """A map that collects errors, and a run from its checkpoint."""
+    """A map that collects errors, a run from its checkpoint, and a retry of its bad item."""
 
     workflows = (
         workflow(
@@ -130,7 +128,8 @@ class Restore(Scene):
         run = await self.start("collect")
         await self.ends(run, "failed")
         await self.ends(await self.callers.restore(run, "collect again"), "failed")
-        await self.counted(1 + 2 + 1 + 1)
+        await self.ends(await self.callers.retry(run, "collect once more"), "failed")
+        await self.counted(1 + 2 + 3)  # only the last step counts in all three runs
 
 
 class Lines(Scene):
@@ -245,6 +244,24 @@ class Crashes(Scene):
         for _ in range(3):
             await callers.crash_actor("purges")
         await job.aio.result()
+
+
+class CrashLoops(Scene):
+    """A run is blocked as its last step ends, and another cannot be rebuilt for a while."""
+
+    workflows = (workflow("loops", Script("emit count hang")),)
+
+    async def play(self):
+        cancelled, quarantined = await self.start("loops", " 1"), await self.start("loops", " 2")
+        for run in (cancelled, quarantined):
+            await anext(probe.handle(self.world.link, run.record).stream())
+        await self.callers.cancel(cancelled)
+        for run, crashes in ((cancelled, 9), (quarantined, 10)):
+            self.world.crashes_due[run.number] = crashes
+            await self.callers.crash_actor(f"run/{run.record.id}")
+            await self.callers.wait(run)
+            await self.callers.resume(run)
+        await self.ends(quarantined, "completed")
 
 
 class Upkeep(Scene):

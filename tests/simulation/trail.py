@@ -31,6 +31,7 @@ class Trail:
         self.gone = self.erased = self.may_be_deleted = False
         self.pauses = self.resumes = 0
         self.inputs = []
+        self.refused_output, self.refused_memos, self.refused_progress = set(), set(), set()
         self.children = {}  # called runs that are still out: the node that waits for each
 
     def __repr__(self):

@@ -45,6 +45,7 @@ class Job:
         self.stale = False  # it was cancelled or killed, or its host has died
         self.killed = self.frozen = self.timed_out = self.recorded = False
         self.lost_its_actor = False  # its owner or the fence actor has crashed
+        self.fenced = False  # killed by a decision, and not merely for being slow
         self.hangs = False  # until it is killed
         self.fate = None  # the outcome that is about to befall it
         self.is_first, self.clock_jumps = False, 0
@@ -204,6 +205,6 @@ class Workers:
             job.discard()
 
     def _send(self, report):
-        if isinstance(report, tasks.Emitted):
-            self.jobs[report.token].emitted.append(report.value)
+        if (job := self.jobs.get(report.token)) is not None:
+            self._world.audit.dispatches.reported(job, report)
         self._world.host.report(report)

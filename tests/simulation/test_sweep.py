@@ -1,0 +1,24 @@
+"""The host dies before and after every commit, and again in each commit of its recovery."""
+
+from typing import get_args
+
+import pytest
+
+from perdure.storage.events import RunEvent
+from perdure.storage.purge_events import PurgeEvent
+from tests.simulation.machine import Mishap
+from tests.simulation.scenes import SCENES
+from tests.simulation.sweep import DEATHS, DIED_AGAIN, play, sweep
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_a_scene_ends_the_same_wherever_the_host_dies(scene):
+    tally, writes = sweep([scene], DEATHS), play([scene], {}).writes
+    assert min(tally[Mishap.DIE_BEFORE.value], tally[Mishap.DIE_AFTER.value]) >= writes > 5
+    assert tally[DIED_AGAIN] >= 2 * writes
+
+
+def test_the_scenes_write_every_kind_of_event():
+    tally = play(SCENES, {}).world.tally
+    unseen = {kind.__name__ for kind in get_args(RunEvent | PurgeEvent)} - tally.keys()
+    assert unseen <= {"RunnerInterrupted"}  # it takes a hook that stalls, which the seeds have
