@@ -240,10 +240,14 @@ class Crashes(Scene):
         await callers.crash_actor("fences")
         await self.ends(run, "completed")
         await self.counted(1)
+        self.world.hook_fails = self._lose_the_hooks_report
         job = await callers.purge(self.account)
         for _ in range(3):
             await callers.crash_actor("purges")
         await job.aio.result()
+
+    def _lose_the_hooks_report(self):
+        self.world.crashes_due["fences"], self.world.hook_fails = 1, lambda: False
 
 
 class CrashLoops(Scene):
@@ -256,10 +260,10 @@ class CrashLoops(Scene):
         for run in (cancelled, quarantined):
             await anext(probe.handle(self.world.link, run.record).stream())
         await self.callers.cancel(cancelled)
-        for run, crashes in ((cancelled, 9), (quarantined, 10)):
+        for run, crashes in ((cancelled, 9), (quarantined, 11)):
             self.world.crashes_due[run.number] = crashes
             await self.callers.crash_actor(f"run/{run.record.id}")
-            await self.callers.wait(run)
+            await self.callers.result(run, 1)
             await self.callers.resume(run)
         await self.ends(quarantined, "completed")
 

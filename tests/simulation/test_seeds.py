@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from collections import Counter
 from typing import get_args
 from unittest import mock
 
@@ -23,7 +22,7 @@ from tests.simulation.violation import Violation
 from tests.simulation.world import World
 from tests.support import ROOT
 
-SEEDS = range(150)
+FEWEST_SEEDS, MOST_SEEDS = 150, 1500  # past the fewest, it goes on only for a kind not yet seen
 EVENTS = [kind.__name__ for kind in get_args(RunEvent | PurgeEvent)]
 CONSEQUENCES = [
     "actor crashed", "deleted", "expired", "kill", "late result", "opened while commits fail",
@@ -32,15 +31,16 @@ CONSEQUENCES = [
 
 
 def test_the_guarantees_hold_while_every_kind_of_event_call_and_fault_happens():
-    tally = Counter()
-    for seed in SEEDS:
+    unseen = {*EVENTS, *CALLS, *FAULTS, *(mishap.value for mishap in Mishap), *CONSEQUENCES}
+    for seed in range(MOST_SEEDS):
+        if seed >= FEWEST_SEEDS and not unseen:
+            break
         try:
-            tally += simulate(seed)
+            unseen -= simulate(seed).keys()
         except Violation as violation:
             violation.add_note(f"python -m tests.simulation --replay {seed}")
             raise
-    kinds = [*EVENTS, *CALLS, *FAULTS, *(mishap.value for mishap in Mishap), *CONSEQUENCES]
-    assert [kind for kind in kinds if not tally[kind]] == []
+    assert not unseen
 
 
 def test_a_seed_replays_identically_in_another_process():
@@ -72,7 +72,7 @@ def test_a_rate_holds_though_an_actor_crashed_while_reading_it_back():
         callers = Callers(world)
         world.link.begin(callers.start("rated", "first"))
         while not world.tally["RunClosed"]:
-            world.tick()
+            world.tick(longest_skip=0.01)
         world.restart()
         world.link.begin(callers.start("rated", "second"))
         with mock.patch.object(Table, "scan", fallible_scan):

@@ -1,5 +1,6 @@
 """The host dies before and after every commit, and again in each commit of its recovery."""
 
+from collections import Counter
 from typing import get_args
 
 import pytest
@@ -18,7 +19,10 @@ def test_a_scene_ends_the_same_wherever_the_host_dies(scene):
     assert tally[DIED_AGAIN] >= 2 * writes
 
 
+def test_the_scenes_play_together():
+    assert play(SCENES, {}).world.tally["RunClosed"] > 2 * len(SCENES)
+
+
 def test_the_scenes_write_every_kind_of_event():
-    tally = play(SCENES, {}).world.tally
-    unseen = {kind.__name__ for kind in get_args(RunEvent | PurgeEvent)} - tally.keys()
-    assert unseen <= {"RunnerInterrupted"}  # it takes a hook that stalls, which the seeds have
+    tally = sum((play([scene], {}).world.tally for scene in SCENES), Counter())
+    assert [kind for kind in get_args(RunEvent | PurgeEvent) if not tally[kind.__name__]] == []
