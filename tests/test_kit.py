@@ -22,6 +22,7 @@ from perdure import (
     Workflow,
 )
 from perdure.testing import SimulatedSystem, context, crash_actor
+from tests.test_docs import code_of
 
 NEW_YEAR = datetime(2030, 1, 1, tzinfo=UTC)
 MONTH = timedelta(days=30)
@@ -304,3 +305,10 @@ def test_a_context_says_what_the_test_left_out_and_checks_like_a_real_one():
         ctx.result("earlier")
     with pytest.raises(ReservedKey):
         ctx.effects.put("workflow/x", "")
+
+
+def test_the_examples_in_the_manual_run(hosts):
+    examples = code_of("docs/testing.md")
+    assert examples
+    for example in examples:
+        hosts.run(example)
