@@ -33,6 +33,7 @@ def system(directory):
 
 def test_the_store_holds_a_run_in_every_status(stored):
     assert {run_id: stored.run(run_id).status for run_id in STATUSES} == STATUSES
+    assert [run.id for run in stored.runs(workflow="converses")] == ["waiting"]
     assert stored.run("completed").info().created_at.date() == format_1.WRITTEN_AT.date()
 
 
