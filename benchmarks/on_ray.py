@@ -31,9 +31,10 @@ class Load(NamedTuple):
 
 
 LOADS = [
-    Load("No-op, 2,000 at once", 0.0, 2_000, 2_000),
-    Load("Sleeps 20 ms, 200 at once", 0.02, 200, 200),
-    Load("No-op, one at a time", 0.0, 200, 1),
+    Load("No-op, 1,000 at once", 0.0, 1_000, 1_000),
+    Load("Sleeps 2 ms, 300 at once", 0.002, 300, 300),
+    Load("Sleeps 30 ms, 80 at once", 0.03, 80, 80),
+    Load("No-op, one at a time", 0.0, 100, 1),
 ]
 
 
@@ -62,7 +63,7 @@ def on_perdure(system: ActorSystem) -> Side:
         return [run.result() for run in system.start_many(workflows[seconds], numbers)]
 
     while len(system.stats().workers) < WORKERS:
-        run(0.02, range(50))
+        run(max(workflows), range(50))
     return run
 
 

@@ -1,5 +1,6 @@
 """The pool of remote workers: which task goes to which, when to ask for more, and when to let go.
 
+Brief steps queue up in a worker, which gives them back if the one ahead turns out slow.
 A task is accepted only for a worker that is ready, so while none is, steps wait where they cost
 nothing and hold no place in any queue.
 """
@@ -12,19 +13,18 @@ from abc import ABC, abstractmethod
 
 from perdure import _checks as check
 from perdure._checks import Duration
-from perdure._executors.pace import Paces
 from perdure._executors.protocol import ExecutorHost
 from perdure._executors.reloads import Reloads
 from perdure._executors.services import Services
 from perdure._remote import wire
 from perdure._remote.outpost import Outpost
+from perdure._remote.pace import DEEPEST, RemotePaces
 from perdure._remote.worker import Pool, RemoteWorker
 from perdure._worker.logs import Levels
 from perdure.actors import tasks
 
 logger = logging.getLogger("perdure")
 
-BATCH = 256  # deep enough to keep a worker busy for a round trip
 LOOP_PREFERRED, LOOP_FULL = 256, 1_000
 FIRST_REST, LONGEST_REST = 0.25, 5.0  # after a worker has failed to start
 TIME_TO_EXIT = 3.0
@@ -72,7 +72,7 @@ class RemoteExecutor(ABC):
     def open(self, host: ExecutorHost) -> None:
         self._host = host
         self._pool = Pool(
-            host, Paces(), Services(), self._silence_timeout, self.run_worker, self._bury
+            host, RemotePaces(), Services(), self._silence_timeout, self.run_worker, self._bury
         )
         self._workers: list[RemoteWorker] = []
         self._leaving: list[RemoteWorker] = []  # hung up on, though `run_worker` has not returned
@@ -91,14 +91,14 @@ class RemoteExecutor(ABC):
             for stale in self._workers:
                 if stale.name:
                     stale.stream.put(wire.Renew())
-        tiny = not task.shares_loop and self._pool.paces.is_tiny(task)
-        worker = self._choose_loop() if task.shares_loop else self._choose(tiny)
+        depth = 1 if task.shares_loop else self._pool.paces.depth(task)
+        worker = self._choose_loop() if task.shares_loop else self._choose(depth)
         if worker is None:
             # If the other kind has every worker, its later tasks must not keep them all busy.
             busy = [each for each in self._workers if each.tasks]
             self._draining = all(each.shares_loop != task.shares_loop for each in busy)
             return False
-        worker.give(task, code, tiny=tiny, levels=self._levels.read())
+        worker.give(task, code, brief=depth > 1, levels=self._levels.read())
         return True
 
     def flush(self) -> None:
@@ -133,15 +133,15 @@ class RemoteExecutor(ABC):
         """What a worker that has not started yet is waiting for."""
         return "its executor is starting a worker"
 
-    def _choose(self, tiny: bool) -> RemoteWorker | None:
-        is_batching = False
-        for worker in self._workers if tiny else ():
-            if worker.takes_more and worker.tasks and worker.in_service:
-                if len(worker.tasks) < BATCH:
-                    return worker
-                is_batching = True
+    def _choose(self, depth: int) -> RemoteWorker | None:
+        if depth == 1:
+            return self._idle()
+        queuing = (w for w in self._workers if w.takes_more and w.tasks and w.in_service)
+        emptiest = min(queuing, key=lambda worker: len(worker.tasks), default=None)
         # Tiny steps are bound by the host, so more workers would not get through them sooner.
-        return None if is_batching else self._idle()
+        if (emptiest is None or depth < DEEPEST) and (idle := self._idle()):
+            return idle
+        return emptiest if emptiest is not None and len(emptiest.tasks) < depth else None
 
     def _choose_loop(self) -> RemoteWorker | None:
         loops = [w for w in self._workers if w.shares_loop and w.tasks and w.in_service]
@@ -182,7 +182,7 @@ class RemoteExecutor(ABC):
     def _beat(self) -> None:
         now, was_short, self._is_short = time.monotonic(), self._is_short, False
         for worker in list(self._workers):
-            if worker.tasks or (was_short and worker.name is None):
+            if worker.tasks or was_short:
                 worker.needed_at = now
             if now - worker.needed_at > self._idle_timeout:
                 self._workers.remove(worker)

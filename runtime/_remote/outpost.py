@@ -16,12 +16,13 @@ from perdure._executors.pace import Paces
 from perdure._executors.pooled import PooledWorker
 from perdure._executors.services import Services
 from perdure._remote import wire as remote
+from perdure._remote.pace import BRIEF
 from perdure._worker import wire
 from perdure.actors import tasks
 from perdure.actors.catalog import Code
 from perdure.actors.clock import SystemClock, Timers
 
-PATROL_EVERY = 0.005
+PATROL_EVERY = 2 * BRIEF  # a step that two patrols find running is not brief
 TIME_TO_EXIT = 0.5
 
 
@@ -83,7 +84,7 @@ class Outpost:
     def _receive(self, message: remote.ToOutpost) -> None:
         match message:
             case remote.Run():
-                self._run(message.task, message.tiny)
+                self._run(message.task, message.brief)
             case tasks.Answer() | tasks.Cancelled():
                 for worker in self._holders_of(message.token):
                     worker.child.notices.put(message)
@@ -105,13 +106,13 @@ class Outpost:
             case remote.Welcome():
                 self._beat(message.silence_timeout / remote.BEATS)
 
-    def _run(self, task: tasks.Task, tiny: bool) -> None:
+    def _run(self, task: tasks.Task, brief: bool) -> None:
         worker = self._worker()
         if worker.tasks and not (task.shares_loop or worker.takes_more):
             # The step ahead of it has turned out slow, which the host did not know yet.
             self.report(tasks.Ended(task.token, tasks.Recalled()))
             return
-        worker.give(task, self.code(task.workflow), tiny=tiny, levels=self._levels)
+        worker.give(task, self.code(task.workflow), tiny=brief, levels=self._levels)
         if not self._patrolling:
             self._patrolling = True
             self.call_later(PATROL_EVERY, self._patrol)

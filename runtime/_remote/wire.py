@@ -42,7 +42,7 @@ class Beat(Message):
 
 class Run(Message):
     task: Task
-    tiny: bool
+    brief: bool  # others may queue behind it
 
 
 class Kill(Message):

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from msgspec.msgpack import Decoder
 
 from perdure import _forks
-from perdure._executors.pace import Paces
 from perdure._executors.protocol import ExecutorHost
 from perdure._executors.services import Services
 from perdure._remote import wire as remote
+from perdure._remote.pace import RemotePaces
 from perdure._worker import wire
 from perdure.actors import tasks
 from perdure.actors.catalog import Code
@@ -31,7 +31,7 @@ class Pool(NamedTuple):
     """What the workers of one executor share."""
 
     host: ExecutorHost
-    paces: Paces
+    paces: RemotePaces
     services: Services
     silence_timeout: float
     run_worker: Callable[[socket.socket], object]
@@ -44,7 +44,7 @@ class RemoteWorker:
         self.name: str | None = None  # known once it has started
         self.tasks: dict[int, tasks.Task] = {}  # oldest first
         self.shares_loop = False  # what kind of tasks it holds
-        self.takes_more = False  # all that it holds is expected to be over in no time
+        self.takes_more = False  # all that it holds is expected to be over soon
         self.needed_at = time.monotonic()
         self._begun: set[int] = set()
         self._loaded: dict[str, Code] = {}
@@ -70,7 +70,7 @@ class RemoteWorker:
         answers = self.stream.is_open and self.stream.missed_beats <= MISSED_BEATS_TOLERATED
         return answers and self.name is not None
 
-    def give(self, task: tasks.Task, code: Code, *, tiny: bool, levels: dict[str, int]) -> None:
+    def give(self, task: tasks.Task, code: Code, *, brief: bool, levels: dict[str, int]) -> None:
         if self._loaded.get(task.workflow) is not code:
             self._loaded[task.workflow] = code
             self.stream.put(wire.Load(task.workflow, code.shipment))
@@ -78,9 +78,9 @@ class RemoteWorker:
             self._levels = levels
             self.stream.put(wire.SetLevels(levels))
         if not self.tasks:
-            self.shares_loop, self.takes_more = task.shares_loop, tiny
+            self.shares_loop, self.takes_more = task.shares_loop, brief
         self.tasks[task.token] = task
-        self.stream.put(remote.Run(task, tiny))
+        self.stream.put(remote.Run(task, brief))
 
     def recall(self) -> None:
         if len(self.tasks) > len(self._begun):

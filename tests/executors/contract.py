@@ -5,13 +5,13 @@ Most tests share one system, since a remote worker is slow to start.
 
 import asyncio
 import contextlib
+import importlib
 import logging
 import os
 import signal
+import sys
 import textwrap
-import threading
 
-import psutil
 import pytest
 
 from perdure import ActorSystem, Continue, Progress, Retry, RunFailed, Workflow
@@ -20,12 +20,13 @@ from tests.executors.support import (
     flow,
     hang,
     is_present,
+    leaks_forbidden,
     names_in,
     present,
     result,
     step_of,
 )
-from tests.support import eventually, is_alive
+from tests.support import eventually
 
 ONCE = Retry(attempts=1, crashes=1)
 
@@ -42,11 +43,6 @@ def around_step(ctx):
     yield
 
 
-def alive():
-    children = psutil.Process().children(recursive=True)
-    return {*threading.enumerate(), *(child for child in children if is_alive(child.pid))}
-
-
 def error_of(run):
     with pytest.raises(RunFailed) as failure:
         result(run)
@@ -60,9 +56,8 @@ class Contract:
     @pytest.fixture(autouse=True, scope="class")
     @classmethod
     def nothing_leaks(cls):
-        before = alive()
-        yield
-        eventually(lambda: alive() <= before)
+        with leaks_forbidden():
+            yield
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -174,6 +169,18 @@ class Contract:
             return contract.inits.count(os.getpid()), ctx.run_id in contract.wrapped
 
         assert result(system.start(flow(look))) == (1 if self.can_kill else 0, True)
+
+    def test_a_reloaded_module_takes_effect(self, system, tmp_path, monkeypatch):
+        source = tmp_path / "reloaded_steps.py"
+        source.write_text("def version(ctx): return 1")
+        monkeypatch.syspath_prepend(tmp_path)
+        module = importlib.import_module(source.stem)
+        try:
+            assert result(system.start(flow(module.version))) == 1
+            source.write_text("def version(ctx): return 22")
+            assert result(system.start(flow(importlib.reload(module).version))) == 22
+        finally:
+            del sys.modules[source.stem]
 
     def test_many_tiny_steps_each_run_once(self, system, signals):
         def tiny(ctx):

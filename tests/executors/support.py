@@ -3,10 +3,13 @@
 import contextlib
 import fcntl
 import re
+import threading
 import time
 
+import psutil
+
 from perdure import Workflow
-from tests.support import ROOT
+from tests.support import ROOT, eventually
 
 PATIENCE = 90  # starting a remote worker on a loaded machine takes long
 RAY_EXAMPLE, COMMAND_EXAMPLE = re.findall(
@@ -60,3 +63,20 @@ def hang(signals, ctx=None):
 def step_of(run):
     [step] = run.info().steps.values()
     return step
+
+
+@contextlib.contextmanager
+def leaks_forbidden():
+    """Of threads and children. A cluster's machines, and what Ray keeps in them, do not count."""
+
+    def alive():
+        found = set(threading.enumerate())
+        for child in psutil.Process().children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if child.name() != "unshare":
+                    found.add(child)
+        return found
+
+    before = alive()
+    yield
+    eventually(lambda: alive() <= before)

@@ -82,6 +82,7 @@ def test_a_silent_worker_loses_its_step_and_its_late_result_is_refused(open_syst
     system = open_system(executors={"tested": CommandExecutor(sys.executable, silence_timeout=3)})
     run = system.start(flow(pay, retry=Retry(delay=0)))
     outpost = int(signals.wait("began")[0])
+    eventually(lambda: step_of(run).status == "running")
     os.kill(outpost, signal.SIGSTOP)
     try:
         signals.set("frozen")
@@ -152,7 +153,7 @@ def test_no_more_workers_start_than_are_allowed(open_system, signals):
 
     system = open_system(executors={"tested": CommandExecutor(sys.executable, workers=2)})
     assert len({result(run) for run in system.start_many(flow(meet), range(6))}) == 2
-    assert len(psutil.Process().children()) == 2
+    assert len(system.stats().workers) == 2
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -67,21 +66,21 @@ class Machine:
     def freeze(self):
         stopped = set()
         while running := set(self._processes()) - stopped:  # one may start another meanwhile
-            self._signal(running, signal.SIGSTOP)
+            for process in running:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.suspend()
             stopped |= running
 
-    def thaw(self):
-        self._signal(self._processes(), signal.SIGCONT)
+    def thaw(self, command=""):
+        """All of its processes, or those whose command line has `command` in it."""
+        for process in self._processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if command in " ".join(process.cmdline()):
+                    process.resume()
 
     def _processes(self):
         [first] = psutil.Process(self._process.pid).children()
         return first.children(recursive=True)
-
-    @staticmethod
-    def _signal(processes, number):
-        for process in processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
 
 
 class Node(Machine):

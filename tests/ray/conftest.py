@@ -1,5 +1,6 @@
 import pytest
 
+from tests.executors.support import leaks_forbidden
 from tests.ray.cluster import Cluster, require_private_network
 
 
@@ -21,3 +22,9 @@ def cluster(private_network):
         yield cluster
     finally:
         cluster.close()
+
+
+@pytest.fixture(autouse=True)
+def nothing_leaks():
+    with leaks_forbidden():
+        yield

@@ -1,9 +1,10 @@
 import os
 
+import psutil
 import pytest
 
-from perdure import RayExecutor
-from tests.executors.support import PATIENCE, RAY_EXAMPLE, flow, result, step_of
+from perdure import RayExecutor, Retry
+from tests.executors.support import PATIENCE, RAY_EXAMPLE, flow, hang, is_present, result, step_of
 from tests.support import eventually
 
 
@@ -51,3 +52,20 @@ def test_a_step_can_use_ray_itself(cluster, open_system):
 
     system = open_system(executors={"tested": RayExecutor(cluster.address)})
     assert result(system.start(flow(delegate))) == (7, cluster.address)
+
+
+def test_a_driver_that_dies_takes_its_steps_along_and_is_replaced(cluster, open_system, signals):
+    def stay_once(ctx):
+        if not signals.count("present"):
+            hang(signals)
+
+    system = open_system(executors={"tested": RayExecutor(cluster.address)})
+    run = system.start(flow(stay_once, retry=Retry(delay=0)))
+    signals.wait("present", timeout=PATIENCE)
+    eventually(lambda: step_of(run).status == "running")
+    [driver] = [p for p in psutil.Process().children() if "_ray.driver" in " ".join(p.cmdline())]
+    driver.kill()
+    result(run)
+    eventually(lambda: not is_present(signals))
+    [loss] = [event for event in run.history() if event.kind == "step_lost"]
+    assert "Ray's driver has exited" in loss.details["reason"]

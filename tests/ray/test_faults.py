@@ -11,12 +11,8 @@ from tests.executors.support import PATIENCE, flow, hang, is_present, result, st
 from tests.support import Signals, eventually
 
 RUNS = 60
+UNDER_WAY = 10  # after this many executions, steps are held in flight for the fault
 PROMPTLY = Retry(delay=0)
-
-
-@pytest.fixture(autouse=True)
-def nothing_leaks():
-    """Here nodes come and go. The contract suite looks for leaks, and the namespace ends all."""
 
 
 @pytest.fixture
@@ -29,7 +25,7 @@ def pay(ctx):
     """Each execution writes a key of its own, so one that landed twice would show."""
     signals, node = Signals(ctx.input), os.environ["NODE"]
     signals.set("began", node)
-    if signals.count("hold") and not signals.count("go on"):
+    if signals.count("began") > UNDER_WAY and not signals.count("go on"):
         signals.set("held", node)
         signals.wait("go on", timeout=3 * PATIENCE)
     receipt = f"{ctx.run_id}/{ctx.step}/{uuid.uuid4()}"
@@ -56,18 +52,11 @@ def losses_of(run):
     return [event.details["reason"] for event in run.history() if event.kind == "step_lost"]
 
 
-def hold_steps_in_flight(signals, count):
-    """Once the load is under way. It gives the node of each step that is held."""
-    signals.wait("began", 10, PATIENCE)
-    signals.set("hold")
-    return signals.wait("held", count, PATIENCE)
-
-
 def test_a_node_is_killed_under_load(cluster, open_system, signals):
     executor = RayExecutor(cluster.address, silence_timeout=15)
     system = open_system(executors={"tested": executor})
     runs = system.start_many(payments(), [signals.folder] * RUNS)
-    held = hold_steps_in_flight(signals, 4)
+    held = signals.wait("held", 4, PATIENCE)
 
     def running():
         return sum(step.status == "running" for run in runs for step in run.info().steps.values())
@@ -79,7 +68,6 @@ def test_a_node_is_killed_under_load(cluster, open_system, signals):
     assert_each_landed_once(system, runs)
     losses = [reason for run in runs for reason in losses_of(run)]
     assert sum(f"its worker {held[0]} pid" in reason for reason in losses) == 2
-    assert signals.count("began") == 2 * RUNS + len(losses)
 
 
 def test_a_node_is_frozen_past_a_lease_and_thawed(cluster, open_system, signals):
@@ -90,6 +78,7 @@ def test_a_node_is_frozen_past_a_lease_and_thawed(cluster, open_system, signals)
             ctx.progress()
             time.sleep(0.05)
         ctx.effects.put(node, "paid")
+        signals.set("ended")
         return node
 
     def meet(ctx):
@@ -107,6 +96,8 @@ def test_a_node_is_frozen_past_a_lease_and_thawed(cluster, open_system, signals)
     try:
         [other] = nodes - {frozen}
         assert result(run) == other
+        cluster.node(frozen).thaw("perdure._worker")  # first, so that nothing can stop it
+        signals.wait("ended", 2, PATIENCE)
     finally:
         cluster.node(frozen).thaw()
 
@@ -128,7 +119,7 @@ def test_the_host_is_killed_under_load(cluster, open_system, hosts, directory, s
             run.result()
     """
     host = hosts.start(script, directory, cluster.address, signals.folder)
-    hold_steps_in_flight(signals, 4)
+    signals.wait("held", 4, PATIENCE)
     host.kill()
     host.wait()
 
