@@ -38,6 +38,8 @@ class LocalPacker(Packer):
 class SimulatedHost:
     """It is the executors' `ExecutorHost`. Whichever thread needs an answer turns the engine."""
 
+    lock = -1  # no descriptor: it has no directory to lock, nor a process to pass one to
+
     def __init__(self, clock: SkippingClock, options: Options) -> None:
         self.bell = threading.Event()  # set whenever the engine is given something to do
         self._plain = InlineExecutor(self, self._report_and_answer)
