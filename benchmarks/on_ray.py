@@ -10,7 +10,7 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from statistics import median
 from typing import NamedTuple
 
@@ -44,12 +44,16 @@ def work(seconds: float, number: int) -> int:
     return number + 1
 
 
-def on_bare_ray(address: str) -> Side:
+@contextlib.contextmanager
+def on_bare_ray(address: str) -> Iterator[Side]:
     import ray
 
     ray.init(address, logging_level=logging.ERROR)
     task = ray.remote(max_retries=0)(work)
-    return lambda seconds, numbers: ray.get([task.remote(seconds, n) for n in numbers])
+    try:
+        yield lambda seconds, numbers: ray.get([task.remote(seconds, n) for n in numbers])
+    finally:
+        ray.shutdown()  # Ray ends a driver whose cluster goes first
 
 
 def on_perdure(system: ActorSystem) -> Side:
@@ -102,7 +106,7 @@ def main() -> None:
         executor = RayExecutor(cluster.address, workers=WORKERS, num_cpus=0, num_gpus=0.5)
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         system = stack.enter_context(ActorSystem(folder, executors={"ray": executor}))
-        ours, bare = on_perdure(system), on_bare_ray(cluster.address)
+        ours, bare = on_perdure(system), stack.enter_context(on_bare_ray(cluster.address))
         print(f"{os.cpu_count()} cores; medians of {rounds} rounds; the target is {TARGET:.0%}\n")
         print("| Load | Perdure, steps/s | Bare Ray, tasks/s | Ratio (range) |\n|---|--:|--:|--:|")
         for load in LOADS:
