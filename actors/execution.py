@@ -32,7 +32,7 @@ class Executor(Protocol):
     def workers(self) -> dict[str, int]: ...
 
 
-class Execution(Struct, eq=False, gc=False):
+class Execution(Struct, eq=False):
     owner: Mailbox
     node: int
     task: Task
