@@ -8,7 +8,8 @@ demo: .venv/.core
 
 test: .venv/.dev
 	.ci/install-chromium
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m compileall -q storage actors runtime
+	$(BIN)/python -m pytest --numprocesses 4 $(ARGS)
 
 test-ray: .venv/.ray
 	.ci/install-iproute2
@@ -16,6 +17,7 @@ test-ray: .venv/.ray
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.simulation $(ARGS)
+	$(BIN)/python -m tests.simulation --sweep
 	$(BIN)/python -m tests.faults
 
 lint: .venv/.dev .typing

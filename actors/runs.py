@@ -3,7 +3,7 @@
 import logging
 import random
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import TYPE_CHECKING, cast
 
@@ -44,6 +44,7 @@ class Runs:
         self.new_nonce: Callable[[], bytes] = partial(random.Random().randbytes, 12)
         self.erasing: set[int] = set()  # spaces whose erasure may be staged
         self._builder = self._build  # bound once, for every mailbox to share
+        self._warn_of_block = lru_cache(_warn_of_block)  # once, however many runs share a reason
         self._touched: dict[int, Mailbox] = {}  # since the last commit
         self.may_retire = False  # an actor was loaded, perhaps for nothing
         self._lingering: dict[int, None] = {}
@@ -112,6 +113,8 @@ class Runs:
     def update(self, old: RunRecord, new: RunRecord) -> None:
         run_index.update_run(self._store, old, new)
         self._engine.waiters.touch(new.number)
+        if new.status is RunStatus.BLOCKED and old.status is not RunStatus.BLOCKED:
+            self._warn_of_block(new.workflow, new.reason)
         if new.wake_at is not None:
             self.alarms.expect(new.wake_at)
         if new.caller is not None and new.verdict is not None and old.verdict is None:
@@ -250,3 +253,7 @@ class Runs:
 
     def _ring(self, key: bytes) -> None:
         self.tell(last_number(key), WAKE)
+
+
+def _warn_of_block(workflow: str, reason: str | None) -> None:
+    logger.warning("a run of %r is blocked: %s", workflow, reason)
