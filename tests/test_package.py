@@ -6,7 +6,21 @@ import zipfile
 
 import pytest
 
+import perdure.testing
 from tests.support import ROOT
+
+# Released names stay for good, so add one only on purpose.
+EXPORTS = """
+    MAX_KV_VALUE_SIZE AccountLocked ActorCrashed ActorSystem Cancel Client CompletionFences
+    CompletionRejected ConflictingEffect Context Continue CorruptStore EffectsHandle EffectsSealed
+    ErrorInfo Event ExecutorHost Fail Failure InvalidCheckpoint InvalidWorkflow NoResult
+    NonRetryable NotWaiting Outcome Output PerdureError ProcessExecutor Progress PurgeConflict
+    PurgeFailed PurgeJob PurgeOrder PurgeQueue PurgeReport PurgeState Queue RayExecutor
+    RemoteExecutor ReservedKey Retry RetryAfter Run RunCancelled RunConflict RunEnded RunFailed
+    RunInfo RunNotClosed RunNotFound RunStatus ScheduleInfo Skip Stats StepInfo StepMisuse
+    StepStatus StorageError StoredValue Succeed SystemClosed TaskExecutor ThreadExecutor
+    UnstorableValue ValueTooLarge WaitTimeout WorkerInfo Workflow connect dashboard
+"""
 
 MAY_IMPORT = {"storage": {"storage"}, "actors": {"storage", "actors"}}
 
@@ -29,6 +43,12 @@ def test_imports_never_go_up_the_layers(layer):
         if name.split(".")[0] == "perdure"
     }
     assert ours == MAY_IMPORT[layer]
+
+
+def test_the_public_names_are_just_these():
+    assert perdure.__all__ == EXPORTS.split()
+    assert [name for name in perdure.__all__ if not hasattr(perdure, name)] == []
+    assert perdure.testing.__all__ == ["SimulatedSystem", "context", "crash_actor"]
 
 
 def test_importing_is_light_and_changes_nothing_global(hosts):
