@@ -48,7 +48,7 @@ def replay(seed):
 
 def soak(seeds, processes):
     began, tally, failures = time.monotonic(), Counter(), 0
-    # A host that dies leaves cycles that the collector cannot see, so no process lives long.
+    # A seed leaves some memory behind, so no process lives long.
     with multiprocessing.Pool(processes, maxtasksperchild=10) as pool:
         for seed, happened, problem in pool.imap(attempt, seeds, chunksize=20):
             tally += happened
