@@ -13,8 +13,8 @@ from perdure.storage.table import Table
 if TYPE_CHECKING:
     from perdure.actors.engine import Engine
 
-RUNS_PER_BATCH = 128
-KEYS_PER_BATCH = 1_000
+RUNS_PER_BATCH = 64
+KEYS_PER_BATCH = 500
 
 
 class Janitor:
@@ -31,19 +31,26 @@ class Janitor:
             alarms.expect(closed_at)
 
     def wake(self) -> None:
-        def sweep_once() -> Steps:
+        def sweep_until_clean() -> Steps:
             try:
-                yield from self.sweep()
+                while any(self._store.trash.stored_keys()) or any(self._store.erased.stored_keys()):
+                    yield from self.sweep()
             finally:
                 self._sweeping = False
 
         if not self._sweeping:
             self._sweeping = True
-            self._engine.chores.add(sweep_once())
+            self._engine.chores.add(sweep_until_clean())
 
     def sweep(self) -> Steps:
-        """The trash goes first, so an erased space loses its mark only when nothing is left."""
-        while self._empty_trash() or self._clear_erased_space():
+        """Delete what is unreachable now. It ends even if more runs expire with every commit."""
+        spaces = list(self._store.erased.stored_keys())
+        for space in spaces:
+            while self._clear_erased_space(space):
+                yield
+        yield from self._empty_trash()
+        for space in spaces:  # a space loses its mark only when nothing is left of it
+            self._store.erased.delete(space)
             yield
 
     def copy(self, destination: str | None) -> Steps:
@@ -70,31 +77,33 @@ class Janitor:
 
         self._engine.supervisor.attempt(remove)  # a damaged record is left where it is
 
-    def _empty_trash(self) -> bool:
+    def _empty_trash(self) -> Steps:
+        """Batches go in key order, so all that is there now has gone once its last run has."""
+        trash = self._store.trash
+        last = next(trash.scan(reverse=True), None)
+        while last is not None and trash.get(last[0]):
+            self._delete_oldest_trash()
+            yield
+
+    def _delete_oldest_trash(self) -> None:
         store, budget = self._store, KEYS_PER_BATCH
-        runs = list(islice(store.trash.stored_keys(), 2 * RUNS_PER_BATCH))
-        for run in runs:
-            owned = (store.log, store.sent, store.streams, store.snapshots, store.blobs)
+        owned = (store.log, store.sent, store.streams, store.snapshots, store.blobs)
+        for run in list(islice(store.trash.stored_keys(), 2 * RUNS_PER_BATCH)):
             budget -= _delete_under(run, owned, budget)
             if budget == 0:
                 break
             store.trash.delete(run)
-        return bool(runs)
 
-    def _clear_erased_space(self) -> bool:
+    def _clear_erased_space(self, space: bytes) -> bool:
+        """Remove one batch of its runs, schedules and keys. False if it had none left."""
         store = self._store
-        space = next(store.erased.stored_keys(), None)
-        if space is None:
-            return False
         runs = list(islice(store.by_space.stored_keys(space), RUNS_PER_BATCH))
         for key in runs:
             run_index.remove_run(store, store.runs.require(key[len(space) :]), counted=False)
         schedules = list(islice(store.schedules_by_space.scan(space), RUNS_PER_BATCH))
         for _, schedule_id in schedules:
             self._engine.schedules.remove(schedule_id)
-        if not (runs or schedules or _delete_under(space, [store.kv], KEYS_PER_BATCH)):
-            store.erased.delete(space)
-        return True
+        return bool(runs or schedules or _delete_under(space, [store.kv], KEYS_PER_BATCH))
 
 
 def _delete_under(prefix: bytes, tables: Iterable[Table[Any]], most: int) -> int:

@@ -19,6 +19,7 @@ from perdure.storage.lmdb_backend import LmdbBackend
 
 # The commit's number, then its lap if it has one. Beyond every table, so no scan or copy sees it.
 LAP = b"\xff"
+MOST_RECENT_KEYS = 2_000  # so that handing them over holds up no caller for long
 
 
 class JournaledBackend(LmdbBackend):
@@ -45,7 +46,7 @@ class JournaledBackend(LmdbBackend):
     def commit(self, batch: Batch) -> None:
         if self._is_draft:
             super().commit(batch)
-        elif self._journal is not None and self._journal.append(batch):
+        elif self._journal and len(self._recent) < MOST_RECENT_KEYS and self._journal.append(batch):
             self._remember(batch)
         else:
             if self._journal is None and self._is_in_place():
