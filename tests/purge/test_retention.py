@@ -1,13 +1,16 @@
 """Retention removes closed runs, and nothing else."""
 
+import itertools
 import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from perdure import RunNotFound
+from perdure.storage.store import Store
+from perdure.storage.table import u64
 from tests.core.tools import HOUR, ask, echo, fail, let_others_run, result, single
-from tests.purge.tools import contents, done, populate, size
+from tests.purge.tools import contents, done, files_holding, populate, size
 from tests.support import eventually
 
 
@@ -65,6 +68,20 @@ def test_expiry_and_a_purge_of_the_same_runs_agree_and_the_audit_record_stays(op
     eventually(lambda: not list(system.runs()))
     assert set(system.stats().runs.values()) <= {0}
     assert system.purges.status("acme").info() == report
+
+
+def test_a_purge_and_a_copy_end_though_every_commit_expires_a_run(system, directory, monkeypatch):
+    numbers, commit = itertools.count(10**6), Store.commit
+
+    def commit_with_more_trash(store):  # as retention does in a store that is never idle
+        store.trash.put(u64(next(numbers)), True)
+        commit(store)
+
+    populate(system, "acme", 300)
+    monkeypatch.setattr(Store, "commit", commit_with_more_trash)
+    assert done(system.purge("acme", compact=True)).runs_erased == 300
+    system.close()
+    assert files_holding(directory, "data of acme") == []
 
 
 def test_under_steady_load_the_stores_size_levels_off(open_system, directory):
