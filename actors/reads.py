@@ -211,15 +211,18 @@ class Reads:
         return calls.StreamPage(items, ended) if items or ended else None
 
     def _purge(self, job_id: int) -> views.PurgeReport:
-        job = Job.fold(self._store.purge_log.require(u64(job_id)))
+        job = self._job(job_id)
         if job.ended_at is not None:
             return job.report(None)
         ahead = self._store.purge_queue.scan(after=u64(job.queued.place), reverse=True)
         return job.report(sum(1 for _ in ahead))
 
     def _ended_purge(self, job_id: int) -> views.PurgeReport | None:
-        report = self._purge(job_id)
-        return None if report.ended_at is None else report
+        job = self._job(job_id)  # not its report, whose position takes a walk along the queue
+        return None if job.ended_at is None else job.report(None)
+
+    def _job(self, job_id: int) -> Job:
+        return Job.fold(self._store.purge_log.require(u64(job_id)))
 
     def _schedules(self) -> list[views.ScheduleInfo]:
         return [
