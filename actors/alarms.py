@@ -36,10 +36,13 @@ class Alarms:
         if self.delay() > 0:
             return
         self._next_at = float("inf")
-        for key, _ in list(islice(self._table.scan(), RINGS_PER_TURN)):
+        due = []
+        for key, _ in islice(self._table.scan(), RINGS_PER_TURN):
             at = int.from_bytes(key[:8]) / 1e6
             self.expect(at)
             if self._lag + at > now:
                 break
+            due.append(key)
+        for key in due:
             self._table.delete(key)
             self._ring(key[8:])
