@@ -1,15 +1,18 @@
 """Checks of arguments, made at the call so that nothing bad reaches the store."""
 
+import inspect
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import timedelta
-from typing import TypeAlias, TypeVar
+from types import FunctionType
+from typing import Any, TypeAlias, TypeVar
 
 from perdure._errors import ValueTooLarge
 from perdure.storage.values import storable
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 Duration: TypeAlias = float | timedelta
 
 MAX_NAME_SIZE = 128
@@ -116,3 +119,25 @@ def function(what: str, value: T) -> T:
 
 def optional_function(what: str, value: T | None) -> T | None:
     return None if value is None else function(what, value)
+
+
+def taking(what: str, value: F, *parameters: str) -> F:
+    """A function that is called later and elsewhere, with one argument for each of `parameters`."""
+    function(what, value)
+    if isinstance(value, FunctionType):  # a signature costs more than the rest of defining a step
+        code = value.__code__
+        if (code.co_argcount, code.co_kwonlyargcount) == (len(parameters), 0):
+            return value
+    try:
+        # A decorator may supply arguments of its own, so what it wraps is no guide.
+        signature = inspect.signature(value, follow_wrapped=False)
+    except ValueError:  # some built-ins have none
+        return value
+    try:
+        signature.bind(*parameters)
+    except TypeError:
+        given = getattr(value, "__name__", type(value).__name__)
+        raise TypeError(
+            f"{what} must take ({', '.join(parameters)}), but {given} takes {signature}"
+        ) from None
+    return value

@@ -1,5 +1,6 @@
 """Defining a workflow."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
@@ -13,7 +14,8 @@ from perdure.actors.catalog import ON_FINISH, UNDO
 from perdure.actors.errors import InvalidWorkflow
 from perdure.storage.graph import Graph, PackedGraph, StepSpec
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[[Any], Any])
+M = TypeVar("M", bound=Callable[[Any, Any], Any])
 
 DEFAULT_RETRY = Retry()
 
@@ -47,7 +49,7 @@ class Workflow(Generic[In, Out]):
         max_concurrent: int | None = None,
         timeout: Duration | None = None,
         fail_fast: bool = False,
-        on_finish: Callable[..., Any] | None = None,
+        on_finish: Callable[[Any], Any] | None = None,
     ) -> None:
         self.name = check.name("the workflow's name", name)
         self._result = None if result is None else _reference("result", result)
@@ -56,7 +58,7 @@ class Workflow(Generic[In, Out]):
         self._packed: PackedGraph | None = None
         finish = None
         if on_finish is not None:
-            self._functions[ON_FINISH] = Function(check.function("on_finish", on_finish))
+            self._functions[ON_FINISH] = Function(_body("on_finish", on_finish, "ctx"))
             finish = StepSpec("on_finish", (), DEFAULT_RETRY._stored())
         self._outline = Graph(
             self.name,
@@ -72,7 +74,7 @@ class Workflow(Generic[In, Out]):
         return f"<Workflow {self.name!r}>"
 
     @classmethod
-    def sequence(cls, name: str, steps: Iterable[Callable[..., Any]], **options: Any) -> Self:
+    def sequence(cls, name: str, steps: Iterable[Callable[[Any], Any]], **options: Any) -> Self:
         """Each function runs after the one before.
 
         The options are the workflow's, and `retry`, `lease`, `executor` and `queue` for every step.
@@ -100,12 +102,12 @@ class Workflow(Generic[In, Out]):
 
     @overload
     def map(
-        self, fn: F, *, over: StepRef, on_error: str = "fail", **options: Unpack[StepOptions]
-    ) -> F: ...
+        self, fn: M, *, over: StepRef, on_error: str = "fail", **options: Unpack[StepOptions]
+    ) -> M: ...
     @overload
     def map(
         self, *, over: StepRef, on_error: str = "fail", **options: Unpack[StepOptions]
-    ) -> Callable[[F], F]: ...
+    ) -> Callable[[M], M]: ...
     def map(
         self,
         fn: Any = None,
@@ -142,7 +144,12 @@ class Workflow(Generic[In, Out]):
         undo: Callable[..., Any] | None = None,
         queue: Queue | None = None,
     ) -> None:
-        name = self._new_name(check.function("a step", fn), name)
+        if isinstance(fn, str):
+            raise TypeError(f"a step must be a function; to name one, pass name={fn!r}")
+        parameters = ("ctx",) if over is None else ("ctx", "item")
+        name = self._new_name(_body("a step", fn, *parameters), name)
+        if undo is not None:
+            _body("undo", undo, *parameters)
         listed = after if isinstance(after, Iterable) and not isinstance(after, str) else [after]
         parents = [_reference("after", parent) for parent in listed]
         spec = StepSpec(
@@ -151,7 +158,7 @@ class Workflow(Generic[In, Out]):
             check.typed("retry", retry, Retry)._stored(),
             check.time_limit("timeout", timeout),
             check.time_limit("lease", lease),
-            undoable=check.optional_function("undo", undo) is not None,
+            undoable=undo is not None,
             collect=collect,
         )
         limits = None if queue is None else check.typed("queue", queue, Queue)._spec()
@@ -194,6 +201,12 @@ def graph_or_name(workflow: "Workflow[Any, Any] | str") -> PackedGraph | str:
     if isinstance(workflow, str):
         return check.name("the workflow's name", workflow)
     return check.typed("the workflow", workflow, Workflow)._graph()
+
+
+def _body(what: str, fn: Callable[..., Any], *parameters: str) -> Callable[..., Any]:
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise TypeError(f"{what} cannot yield; return its result, and stream with ctx.emit")
+    return check.taking(what, fn, *parameters)
 
 
 def _refuse_unknown(options: StepOptions) -> None:

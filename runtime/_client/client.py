@@ -1,7 +1,7 @@
 """The calls that every kind of system offers, blocking and awaitable."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self, TypeVar, cast
@@ -79,7 +79,7 @@ class _SystemCalls:
         priority: int = 0,
     ) -> Op[list[Run[Out]]]:
         """Start a run for each input. They commit in batches; with `ids`, it is safe to repeat."""
-        if isinstance(inputs, str | bytes) or isinstance(ids, str):
+        if isinstance(inputs, str | bytes | Mapping) or isinstance(ids, str):
             raise TypeError("inputs and ids take one item for each run; put them in a list")
         start = _describe_start(inputs, ids, account, priority)
         start.workflow, start.graph = yield from self._registry.ensure(wf)

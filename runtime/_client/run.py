@@ -1,7 +1,7 @@
 """The handle of one run."""
 
 from functools import partial
-from typing import Any, Generic, cast
+from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
 from perdure import _checks as check
 from perdure._checks import Duration
@@ -69,7 +69,8 @@ class _RunCalls(Generic[Out]):
         else:
             step = self._name_of(step)
             ask = partial(calls.AwaitStep, self._ref, step)
-            found = yield from wait_for(self._port, ask, timeout, f"step {step!r} has no result")
+            lack = f"step {step!r} has no result"
+            found = yield from wait_for(self._port, ask, timeout, lack, self._obstacle)
             value, verdict = found.value, found.verdict
         if value is None:
             assert verdict is not None
@@ -145,7 +146,18 @@ class _RunCalls(Generic[Out]):
 
     def _await(self, until_idle: bool, timeout: Duration | None, state: str) -> Op[RunRecord]:
         ask = partial(calls.AwaitRun, self._ref, until_idle)
-        return wait_for(self._port, ask, timeout, f"run {self._ref.id!r} {state}")
+        return wait_for(self._port, ask, timeout, f"run {self._ref.id!r} {state}", self._obstacle)
+
+    def _obstacle(self) -> Op[str | None]:
+        record: RunRecord = yield calls.ReadRecord(self._ref)
+        match record.status:
+            case RunStatus.BLOCKED:
+                return f"the run is blocked: {record.reason}"
+            case RunStatus.PAUSED:
+                return "the run is paused until it is resumed"
+            case RunStatus.WAITING if record.stalled:
+                return "the run waits for input, which info() names"
+        return None
 
     def _fetch(self, value: Value) -> Op[bytes]:
         return value if isinstance(value, bytes) else (yield calls.ReadValue(self._ref, value))
@@ -171,7 +183,6 @@ class AsyncRun(_RunCalls[Out]):
     history = awaitable(_RunCalls._history)
     failures = awaitable(_RunCalls._failures)
     checkpoint = awaitable(_RunCalls._checkpoint)
-    result = awaitable(_RunCalls._result)
     wait = awaitable(_RunCalls._wait)
     pause = awaitable(_RunCalls._pause)
     resume = awaitable(_RunCalls._resume)
@@ -182,6 +193,16 @@ class AsyncRun(_RunCalls[Out]):
     delete = awaitable(_RunCalls._delete)
     stream = async_iterating(_RunCalls._stream)
 
+    if TYPE_CHECKING:  # a step's result is not of the run's type
+
+        @overload
+        async def result(self, step: None = None, *, timeout: Duration | None = None) -> Out: ...
+        @overload
+        async def result(self, step: StepRef, *, timeout: Duration | None = None) -> Any: ...
+        async def result(self, step: Any = None, *, timeout: Any = None) -> Any: ...
+    else:
+        result = awaitable(_RunCalls._result)
+
 
 class Run(_RunCalls[Out]):
     """A handle, which holds no state of its own: every call asks the store."""
@@ -190,7 +211,6 @@ class Run(_RunCalls[Out]):
     history = blocking(_RunCalls._history)
     failures = blocking(_RunCalls._failures)
     checkpoint = blocking(_RunCalls._checkpoint)
-    result = blocking(_RunCalls._result)
     wait = blocking(_RunCalls._wait)
     pause = blocking(_RunCalls._pause)
     resume = blocking(_RunCalls._resume)
@@ -200,6 +220,16 @@ class Run(_RunCalls[Out]):
     retry = blocking(_RunCalls._retry)
     delete = blocking(_RunCalls._delete)
     stream = iterating(_RunCalls._stream)
+
+    if TYPE_CHECKING:  # a step's result is not of the run's type
+
+        @overload
+        def result(self, step: None = None, *, timeout: Duration | None = None) -> Out: ...
+        @overload
+        def result(self, step: StepRef, *, timeout: Duration | None = None) -> Any: ...
+        def result(self, step: Any = None, *, timeout: Any = None) -> Any: ...
+    else:
+        result = blocking(_RunCalls._result)
 
     @property
     def id(self) -> str:

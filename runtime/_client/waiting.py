@@ -13,8 +13,13 @@ T = TypeVar("T")
 
 
 def wait_for(
-    link: Link, ask: Callable[[float], Call[T | None]], timeout: Duration | None, what: str
+    link: Link,
+    ask: Callable[[float], Call[T | None]],
+    timeout: Duration | None,
+    what: str,
+    obstacle: Callable[[], Op[str | None]] | None = None,
 ) -> Op[T]:
+    """After `timeout`, `obstacle` may say why more waiting would not help."""
     seconds = check.optional_duration("timeout", timeout)
     deadline = float("inf") if seconds is None else link.monotonic() + seconds
     while True:
@@ -22,4 +27,6 @@ def wait_for(
         if answer is not None:
             return answer
         if link.monotonic() >= deadline:
-            raise TimeoutError(f"{what} after {seconds:g} s; it goes on, so wait again if need be")
+            why = None if obstacle is None else (yield from obstacle())
+            advice = why or "it goes on, so wait again if need be"
+            raise TimeoutError(f"{what} after {seconds:g} s; {advice}")
