@@ -13,7 +13,7 @@ class Retry:
     """An error or a timeout spends one of `attempts`; a lost worker or host, one of `crashes`.
 
     The wait after attempt n is `delay * factor ** (n - 1)`, give or take the share `jitter`, and
-    at most `max_delay`.
+    at most `max_delay`. Left at its default, `max_delay` does not cut a longer `delay` short.
     """
 
     attempts: int = 3
@@ -27,11 +27,13 @@ class Retry:
         self._stored()
 
     def _stored(self) -> RetryPolicy:
+        delay = check.duration("delay", self.delay)
+        longest = check.duration("max_delay", self.max_delay)
         return RetryPolicy(
             check.integer("attempts", self.attempts, 1),
-            check.duration("delay", self.delay),
+            delay,
             check.number("factor", self.factor, 1.0),
-            check.duration("max_delay", self.max_delay),
+            max(delay, longest) if self.max_delay == Retry.max_delay else longest,
             check.number("jitter", self.jitter, 0.0, 1.0),
             check.integer("crashes", self.crashes, 1),
         )

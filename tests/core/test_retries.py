@@ -67,6 +67,12 @@ def test_backoff_grows_by_its_factor_up_to_its_cap_and_is_waited_for(system):
     assert (info.ended_at - info.started_at).total_seconds() >= 0.139
 
 
+@pytest.mark.parametrize(("cap", "expected"), [({}, HOUR), ({"max_delay": 100}, 100)])
+def test_a_long_delay_is_cut_short_only_by_a_cap_that_was_given(system, cap, expected):
+    run = system.start(single(fail, retry=Retry(delay=HOUR, jitter=0, **cap)))
+    assert eventually(lambda: backoffs(run)) == pytest.approx([expected])
+
+
 def test_jitter_spreads_the_backoff_within_its_share(system):
     wf = single(fail, retry=Retry(delay=100, max_delay=HOUR, jitter=0.2))
     runs = system.start_many(wf, range(20))
