@@ -39,7 +39,7 @@ def purge(
     invocation: Invocation, /, account: str, yes: bool, timeout: float | None, **order: Any
 ) -> None:
     """Erase an account's runs, keys and schedules, for good."""
-    order["details"] = read_json(order["details"])
+    order["details"] = read_json(order["details"], what="--details")
     timeout = check.optional_duration("--timeout", timeout)
     try:
         PurgeOrder(account, 1, **order)  # so that nobody confirms an order that is then refused
@@ -58,6 +58,8 @@ def purge(
             report = job.result(timeout=None if timeout is None else timeout - first_wait)
     erased = output.counted(report.runs_erased, "run")
     invocation.report(report, f"purged {account} in job {report.job_id}: {erased} erased")
+    if not report.runs_erased:  # a mistyped name would otherwise pass for an erasure
+        output.note(f"account {account!r} had no runs; if you expected some, check its name")
     if report.error is not None:
         raise Problem(Exit.FAILED, f"the data is erased, but gate_release failed: {report.error}")
 

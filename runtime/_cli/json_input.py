@@ -1,6 +1,7 @@
 """JSON that is given inline, in a file or on standard input."""
 
 import json
+import math
 import os
 from typing import Any, BinaryIO
 
@@ -16,15 +17,15 @@ file_option = click.option(
 )
 
 
-def read_json(inline: str | None, file: BinaryIO | None = None) -> Any:
+def read_json(inline: str | None, file: BinaryIO | None = None, what: str = "the argument") -> Any:
     """None if neither is given."""
     if inline is not None and file is not None:
         raise Problem(Exit.USAGE, "give the JSON either inline or with --file, not both")
     if file is not None:
         return _parse(file.read(MAX_VALUE_SIZE + 1), getattr(file, "name", "<stdin>"), "")
     if inline is not None:
-        hint = "; text needs double quotes that the shell leaves in, as in '\"yes\"'"
-        return _parse(os.fsencode(inline), "the argument", hint)
+        hint = "; write true, false, null, or text in double quotes that the shell keeps: '\"yes\"'"
+        return _parse(os.fsencode(inline), what, hint)
     return None
 
 
@@ -33,7 +34,7 @@ def _parse(content: bytes, source: str, hint: str) -> Any:
         problem = f"is over the limit of {MAX_VALUE_SIZE} bytes"
     else:
         try:
-            return json.loads(content)
+            return json.loads(content, parse_constant=_finite, parse_float=_finite)
         except UnicodeDecodeError:
             problem = "is not Unicode text; save it as UTF-8"
         except RecursionError:
@@ -41,3 +42,10 @@ def _parse(content: bytes, source: str, hint: str) -> Any:
         except ValueError as error:
             problem = f"is not JSON: {error}{hint}"
     raise Problem(Exit.USAGE, f"{source} {problem}")
+
+
+def _finite(text: str) -> float:
+    """Python reads NaN and Infinity, which JSON does not have, and takes 1e999 for infinity."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is not a finite number")
+    return number

@@ -67,14 +67,21 @@ def _wait_for_stop(system: "ActorSystem", stops: queue.SimpleQueue[None]) -> Non
 
 def _load(target: str) -> Any:
     module, _, path = target.partition(":")
-    if not all(name.isidentifier() for name in f"{module}.{path}".split(".")):
+    is_dotted = all(name.isidentifier() for name in f"{module}.{path}".split("."))
+    if not is_dotted or (module.endswith(".py") and os.path.isfile(module)):
         raise Problem(Exit.USAGE, f"{target!r} is not MODULE:ATTRIBUTE, such as shop.flows:orders")
     sys.path.insert(0, os.getcwd())
     found = _call_users_code(f"cannot import {module}", importlib.import_module, module)
+    workflows = {name: wf for name, wf in vars(found).items() if isinstance(wf, Workflow)}
     try:
-        return attrgetter(path)(found)
+        attribute = attrgetter(path)(found)
     except AttributeError as error:
-        raise Problem(Exit.USAGE, str(error)) from None
+        known = f"; its workflows are {', '.join(workflows)}" if workflows else ""
+        raise Problem(Exit.USAGE, f"{error}{known}") from None
+    for name, workflow in workflows.items():  # or it would be called, to open a system
+        if any(function.call is attribute for function in workflow._functions.values()):
+            raise Problem(Exit.USAGE, f"{target} is a step; serve its workflow, {module}:{name}")
+    return attribute
 
 
 def _open(invocation: Invocation, target: str, attribute: Any) -> "ActorSystem":

@@ -29,6 +29,12 @@ def test_purge_erases_one_account_and_records_why(cli, accounts, hand_over, monk
     assert listed(cli) == ["other"]
 
 
+def test_a_purge_that_finds_no_runs_says_to_check_the_name(cli, accounts):
+    mistyped = cli("purge", "acmee", "--yes")
+    assert mistyped.code == 0 and "'acmee' had no runs" in mistyped.err
+    assert cli("purge", "acme", "--yes").err.count("had no runs") == 0
+
+
 def test_purge_asks_first(cli, accounts, on_terminal):
     assert cli("purge", "acme").is_error(2, "--yes")
     code, shown = on_terminal("purge", "acme", typed=b"\n")

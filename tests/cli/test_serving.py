@@ -93,8 +93,10 @@ def test_a_function_may_choose_its_own_directory(cli, hosts, tmp_path, monkeypat
     [
         ("shop", "not MODULE:ATTRIBUTE"),
         ("./shop.py:jobs", "not MODULE:ATTRIBUTE"),
+        ("shop.py:jobs", "not MODULE:ATTRIBUTE"),
+        ("shop:work", "is a step; serve its workflow, shop:jobs"),
         ("shopp:jobs", "No module named 'shopp'"),
-        ("shop:job", "no attribute 'job'"),
+        ("shop:job", "no attribute 'job'; its workflows are jobs"),
         ("shop:number", "must be a Workflow"),
         ("shop:forgetful", "returned NoneType"),
         ("shop:broken", "shop.py, line 28)"),

@@ -113,8 +113,10 @@ def test_json_is_read_as_any_editor_saves_it(cli, host, tmp_path, monkeypatch, e
         (b'{\n"a": 1,\n}', "order.json is not JSON: "),
         ('"Zoë"'.encode("cp1252"), "save it as UTF-8"),
         (b"[" * 200_000, "nested too deeply"),
+        (b'{"total": NaN}', "NaN is not a finite number"),
+        (b"[1e999]", "1e999 is not a finite number"),
     ],
-    ids=["empty", "trailing comma", "cp1252", "too deep"],
+    ids=["empty", "trailing comma", "cp1252", "too deep", "NaN", "overflow"],
 )
 def test_bad_json_is_refused_with_its_cause(cli, host, tmp_path, content, words):
     (file := tmp_path / "order.json").write_bytes(content)
@@ -131,6 +133,7 @@ def test_deep_json_is_stored_or_refused_as_bad_input(cli, host):
 
 def test_json_that_is_unquoted_missing_endless_or_given_twice_is_refused(cli, host, tmp_path):
     assert cli("start", "echo", "yes").is_error(2, "double quotes")
+    assert cli("start", "echo", "False").is_error(2, "write true, false, null")
     assert cli("start", "echo", "--file", tmp_path / "none").is_error(2, "No such file")
     assert cli("start", "echo", "--file", "/dev/zero").is_error(2, "over the limit")
     assert cli("start", "echo", "1", "--file", __file__).is_error(2, "not both")
