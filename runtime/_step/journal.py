@@ -20,7 +20,10 @@ from perdure.storage.values import NONE
 
 
 def fingerprint(task: tasks.Task, *parts: object) -> str:
-    """The same for every execution of one round of one node, and for nothing else."""
+    """The same for every execution of one round of one node, and for nothing else.
+
+    Other services keep it as an idempotency key, so no release may compute it differently.
+    """
     identity = (task.nonce, task.function, task.salt, task.item, task.round, *parts)
     return blake2b(msgspec.msgpack.encode(identity), digest_size=16).hexdigest()
 
