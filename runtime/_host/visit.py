@@ -13,7 +13,7 @@ from perdure._host.unanswered import Pending, Unanswered
 from perdure.actors.calls import Register
 from perdure.storage.errors import StorageError
 
-LOAN = 2**63  # the number of every loan that opens a visit; no call has it
+OPENING_LOAN = 2**63  # the number of every loan that opens a visit; no call has it
 
 
 class Visit:
@@ -43,7 +43,7 @@ class Visit:
             kind, number, body = frame
             if kind == Kind.GREETING:
                 self._meet(decode(body, type=Greeting))
-            elif number == LOAN:
+            elif number == OPENING_LOAN:
                 self._awaited -= 1
                 self._loan_failed |= kind == Kind.ERROR
             elif (pending := self._unanswered.sent.get(number)) is not None:
@@ -71,7 +71,7 @@ class Visit:
         self._loan_failed = False
         for registration in list(self._code):
             if len(body := self._loan(registration)) <= protocol.LARGEST_CALL:
-                self._channel.put(Kind.LOAN, LOAN, body)
+                self._channel.put(Kind.LOAN, OPENING_LOAN, body)
                 self._awaited += 1
 
     def _put(self, pending: Pending) -> None:
