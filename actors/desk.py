@@ -168,7 +168,8 @@ class Desk:
 def _closed(record: RunRecord, verb: str) -> RunRecord:
     if record.closed_at is None:
         raise RunNotClosed(
-            f"run {record.id!r} is not closed, so it cannot be {verb}; cancel it and wait() first"
+            f"run {record.id!r} is not closed, so it cannot be {verb}; "
+            "let it end, or cancel it, first"
         )
     return record
 

@@ -110,4 +110,5 @@ def _named(call: T, op: Any) -> T:
     """Give the public form the operation's signature and docstring, for `help`."""
     functools.update_wrapper(call, op)  # type: ignore[arg-type]
     call.__name__ = call.__qualname__ = op.__name__.lstrip("_")  # type: ignore[attr-defined]
+    op.__qualname__ = op.__name__.lstrip("_")  # which the error for a wrong argument shows
     return call

@@ -12,7 +12,7 @@ from perdure._executors.protocol import TaskExecutor
 from perdure._executors.threads import ThreadExecutor
 from perdure._host.member import Member
 from perdure._host.owner import Terms
-from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup
+from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup, optional_hook
 from perdure._purge_order import PurgeOrder
 from perdure._shipping import Packer, dumps
 from perdure._step.runner import AroundStep
@@ -54,8 +54,8 @@ class ActorSystem(Client):
         named = _all_executors(workers, {} if executors is None else executors)
         packer = Packer(
             lambda name: getattr(named.get(name), "runs_in_host", False),
-            check.optional_function("worker_init", worker_init),
-            check.optional_function("around_step", around_step),
+            optional_hook("worker_init", worker_init),
+            optional_hook("around_step", around_step, "ctx"),
         )
         setup = Setup(packer, workflows, purge_runner, gate_release)
         terms = Terms(options, named, _pickled(worker_init))

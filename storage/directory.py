@@ -20,8 +20,10 @@ def writing(path: Path) -> Iterator[None]:
 
 class Directory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not os.fspath(path):  # as from a variable that is not set
+            raise ValueError("the path must not be empty; name the store's directory")
         # Absolute, because the host may change its working directory.
-        self.path = Path(path).absolute()
+        self.path = Path(os.path.expanduser(path)).absolute()
         self.data = self.path / "data.mdb"
         self.journal = self.path / "journal"
         self.draft = self.path / "draft.mdb"  # a copy that is not yet complete

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from perdure import _checks as check
 from perdure._client.registry import Registry
@@ -16,8 +16,14 @@ from perdure.actors.purge.actor import HOOKS, RELEASE, RUNNER
 from perdure.storage.graph import Graph, PackedGraph
 from perdure.storage.records import Hooks
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 # The hooks have executors of their own, so that a purge never waits behind ordinary steps.
 RUNNER_EXECUTOR, RELEASE_EXECUTOR = f"\0{RUNNER}", f"\0{RELEASE}"
+
+
+def optional_hook(what: str, hook: F | None, *parameters: str) -> F | None:
+    return None if hook is None else check.taking(what, hook, *parameters)
 
 
 class Setup:
@@ -41,9 +47,9 @@ class Setup:
                 raise InvalidWorkflow(f"two workflows are named {workflow.name!r}; rename one")
             self.registry.note(workflow, self.registrations[-1].graph)
         hooks = {}
-        if runner := check.optional_function(RUNNER, purge_runner):
+        if runner := optional_hook(RUNNER, purge_runner, "order"):
             hooks[RUNNER] = Function(partial(call_runner, runner), RUNNER_EXECUTOR)
-        if release := check.optional_function(RELEASE, gate_release):
+        if release := optional_hook(RELEASE, gate_release, "account", "job_id"):
             hooks[RELEASE] = Function(partial(call_release, release), RELEASE_EXECUTOR)
         self.hooks = Hooks(RUNNER in hooks, RELEASE in hooks)
         if hooks:

@@ -180,6 +180,8 @@ def _returned(result: object) -> tasks.Returned:
     if isinstance(result, Skip | Fail | Cancel):
         ending = next(e for kind, e in ENDING_WITH_REASON.items() if isinstance(result, kind))
         return tasks.Returned(NONE, ending, reason=storable(result.reason))
+    if isinstance(result, type) and issubclass(result, (Continue, Succeed, *ENDING_WITH_REASON)):
+        raise StepMisuse(f"the step returned a class; return {result.__name__}(...) instead")
     return tasks.Returned(encode("the result", result))
 
 
