@@ -11,7 +11,7 @@ from perdure._checks import Duration
 from perdure._errors import NoResult, StepMisuse
 from perdure._generics import In
 from perdure._graph import StepNames, StepRef
-from perdure._ops import Op, awaitable, blocking, drive
+from perdure._ops import Op, awaitable, blocking, drive, drive_async
 from perdure._step.effects import EffectsHandle
 from perdure._step.journal import Journal, fingerprint
 from perdure._step.kv import AsyncStepKv, StepKv
@@ -82,25 +82,49 @@ class _StepCalls:
         """Call `fn` and commit its result. Later executions of this round get that result back."""
         return self._journal.once(name, partial(check.function("fn", fn), *args, **kwargs))
 
-    def _call(
-        self, wf: Workflow[Any, Any] | str, input: Any = None, *, name: str | None = None
-    ) -> Op[Any]:
-        """Start a child run and give its result. Meanwhile the step holds no worker."""
-        return self._journal.call(wf, input, name)
-
 
 class AsyncContext(_StepCalls):
     """The calls of a `Context` that can block, as awaitables."""
 
-    result = awaitable(_StepCalls._result)
     wait = awaitable(_StepCalls._wait)
     sleep = awaitable(_StepCalls._sleep)
     once = awaitable(_StepCalls._once)
-    call = awaitable(_StepCalls._call)
 
     @property
     def kv(self) -> AsyncStepKv:
         return AsyncStepKv(self._port)
+
+    @overload
+    async def result(self, step: Callable[[Any], Awaitable[T]]) -> T: ...
+    @overload
+    async def result(self, step: Callable[[Any, Any], Awaitable[T]]) -> list[T]: ...
+    @overload
+    async def result(self, step: Callable[[Any], T]) -> T: ...
+    @overload
+    async def result(self, step: Callable[[Any, Any], T]) -> list[T]: ...
+    @overload
+    async def result(self, step: Callable[[Any], Awaitable[T]], default: D) -> T | D: ...
+    @overload
+    async def result(self, step: Callable[[Any], T], default: D) -> T | D: ...
+    @overload
+    async def result(self, step: str) -> Any: ...
+    @overload
+    async def result(self, step: StepRef, default: Any) -> Any: ...
+    async def result(self, step: StepRef, default: Any = NO_DEFAULT) -> Any:
+        """An earlier step's result. If it has none, `default`, or else `NoResult` is raised."""
+        return await drive_async(self._result(step, default), self._port)
+
+    @overload
+    async def call(
+        self, wf: Workflow[D, T], input: D | None = None, *, name: str | None = None
+    ) -> T: ...
+    @overload
+    async def call(self, wf: str, input: Any = None, *, name: str | None = None) -> Any: ...
+    async def call(
+        self, wf: Workflow[Any, Any] | str, input: Any = None, *, name: str | None = None
+    ) -> Any:
+        """Start a child run and give its result. Meanwhile the step holds no worker."""
+        return await drive_async(self._journal.call(wf, input, name), self._port)
 
 
 class Context(_StepCalls, Generic[In]):
@@ -108,7 +132,6 @@ class Context(_StepCalls, Generic[In]):
 
     wait = blocking(_StepCalls._wait)
     sleep = blocking(_StepCalls._sleep)
-    call = blocking(_StepCalls._call)
 
     @cached_property
     def input(self) -> In:
@@ -192,7 +215,9 @@ class Context(_StepCalls, Generic[In]):
     @overload
     def result(self, step: Callable[[Any], T], default: D) -> T | D: ...
     @overload
-    def result(self, step: StepRef, default: Any = ...) -> Any: ...
+    def result(self, step: str) -> Any: ...
+    @overload
+    def result(self, step: StepRef, default: Any) -> Any: ...
     def result(self, step: StepRef, default: Any = NO_DEFAULT) -> Any:
         """An earlier step's result. If it has none, `default`, or else `NoResult` is raised."""
         return drive(self._result(step, default), self._port)
@@ -201,7 +226,17 @@ class Context(_StepCalls, Generic[In]):
         """Call `fn` and commit its result. Later executions of this round get that result back."""
         return cast(T, drive(self._once(name, fn, *args, **kwargs), self._port))
 
-    def spawn(self, wf: Workflow[Any, Any] | str, input: Any = None) -> str:
+    @overload
+    def call(self, wf: Workflow[D, T], input: D | None = None, *, name: str | None = None) -> T: ...
+    @overload
+    def call(self, wf: str, input: Any = None, *, name: str | None = None) -> Any: ...
+    def call(
+        self, wf: Workflow[Any, Any] | str, input: Any = None, *, name: str | None = None
+    ) -> Any:
+        """Start a child run and give its result. Meanwhile the step holds no worker."""
+        return drive(self._journal.call(wf, input, name), self._port)
+
+    def spawn(self, wf: Workflow[T, Any] | str, input: T | None = None) -> str:
         """Start a run in the same commit as this step's outcome, and give its id."""
         return self._journal.spawn(wf, input)
 
