@@ -14,7 +14,7 @@ from perdure._executors.pooled import PooledWorker
 from perdure._executors.protocol import ExecutorHost
 from perdure._executors.reloads import Reloads
 from perdure._executors.services import Services
-from perdure._worker.logs import read_levels
+from perdure._worker.logs import Levels
 from perdure.actors import tasks
 
 logger = logging.getLogger("perdure")
@@ -25,7 +25,6 @@ LOOP_PREFERRED, LOOP_FULL = 256, 1_000
 PATROL_EVERY = 0.005
 TIME_TO_EXIT = 0.5
 REST_AFTER_FAILED_START = 0.5
-LEVELS_GOOD_FOR = 0.005
 
 
 class ProcessExecutor:
@@ -38,8 +37,7 @@ class ProcessExecutor:
         self._host = host
         self._workers: list[PooledWorker] = []
         self._paces, self._services, self._reloads = Paces(), Services(), Reloads()
-        self._levels: dict[str, int] = {}
-        self._levels_until = 0.0
+        self._levels = Levels()
         self._patrolling = self._start_failed = False
         self._may_start = True
         self._draining = False
@@ -58,9 +56,8 @@ class ProcessExecutor:
             others = sum(each.shares_loop != task.shares_loop for each in self._workers)
             self._draining = others == self._most
             return False
-        if not (tiny and worker.tasks):
-            self._refresh_levels()
-        worker.give(task, code, tiny=tiny, levels=self._levels)
+        levels = self._levels.latest if tiny and worker.tasks else self._levels.read()
+        worker.give(task, code, tiny=tiny, levels=levels)
         if not self._patrolling:
             self._patrolling = True
             self._host.call_later(PATROL_EVERY, self._patrol)
@@ -158,12 +155,6 @@ class ProcessExecutor:
         self._patrolling = any(unsettled)
         if self._patrolling:
             self._host.call_later(PATROL_EVERY, self._patrol)
-
-    def _refresh_levels(self) -> None:
-        if (now := time.monotonic()) >= self._levels_until:
-            self._levels_until = now + LEVELS_GOOD_FOR
-            if (levels := read_levels()) != self._levels:
-                self._levels = levels
 
     def _holder_of(self, token: int) -> PooledWorker | None:
         return next((worker for worker in self._workers if token in worker.tasks), None)

@@ -51,16 +51,16 @@ class Levels:
     """The host's levels, which are too slow to read for every step."""
 
     def __init__(self) -> None:
-        self._levels: dict[str, int] = {}
+        self.latest: dict[str, int] = {}
         self._good_until = 0.0
 
     def read(self) -> dict[str, int]:
         """It is the same object for as long as they are the same."""
         if (now := time.monotonic()) >= self._good_until:
             self._good_until = now + LEVELS_GOOD_FOR
-            if (levels := read_levels()) != self._levels:
-                self._levels = levels
-        return self._levels
+            if (levels := read_levels()) != self.latest:
+                self.latest = levels
+        return self.latest
 
 
 def apply_levels(old: dict[str, int], new: dict[str, int]) -> None:
