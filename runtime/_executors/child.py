@@ -50,7 +50,7 @@ class Outlet:
             del self.unsent[: os.write(self._descriptor, self.unsent)]
         except BlockingIOError:
             pass
-        except BrokenPipeError:
+        except ConnectionError:
             self.unsent.clear()  # the reading side will tell of the death
         if self._watched != bool(self.unsent):
             self._watched = not self._watched
