@@ -60,6 +60,10 @@ class Packer:
         stubbed = {identity for identity, call in staying.items() if not _can_ship(call)}
         try:
             init, program = dumps(self._worker_init), dumps((calls, around), stubbed)
+        except _StructByValue as error:
+            raise InvalidWorkflow(
+                f"workflow {workflow!r} cannot be sent to a worker: {error}"
+            ) from error
         except Exception as error:
             sent = (call for call in calls.values() if id(call) not in stubbed)
             culprit = _find_culprit([self._worker_init, around, *sent], stubbed)
@@ -79,6 +83,10 @@ def dumps(value: object, stubbed: Collection[int] = ()) -> bytes:
     file = io.BytesIO()
     _Pickler(file, stubbed).dump(value)  # type: ignore[no-untyped-call]
     return file.getvalue()
+
+
+class _StructByValue(pickle.PicklingError):
+    """It would arrive without its fields, and then let any data pass for valid."""
 
 
 class _MainGlobals:
@@ -107,8 +115,7 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(obj, FunctionType) and obj.__globals__ is main_globals():
             return *reduced[:2], (reduced[5], reduced[2]), None, None, restore_function
         if isinstance(obj, type) and issubclass(obj, msgspec.Struct):
-            # It would arrive without its fields, and then let any data pass for valid.
-            raise pickle.PicklingError(f"move the msgspec.Struct {obj.__name__} to a module")
+            raise _StructByValue(f"move the msgspec.Struct {obj.__name__} to a module")
         if isinstance(obj, type):
             members: Mapping[str, Any] = obj.__members__ if isinstance(obj, enum.EnumType) else {}
             attributes = {name: _own_attributes(member) for name, member in members.items()}

@@ -1,25 +1,34 @@
 """What workers ask of the host itself. It runs users' code, so it has a thread of its own."""
 
 import contextlib
-import sys
 from collections.abc import Callable
 from queue import SimpleQueue
 from threading import Thread
 
 from perdure._shipping import dumps
 from perdure._worker import logs, wire
+from perdure._worker.library import UnsendableClass, main_globals
 
 Job = tuple[wire.Log | wire.Fetch, Callable[[wire.Served], object]]
 
 
 def serve(request: wire.Log | wire.Fetch) -> wire.Served:
-    """A handler that raises, or a name that is missing or will not pickle, gives no value."""
+    """A handler that raises, a missing name, or data that will not pickle gives no value."""
     with contextlib.suppress(BaseException):
         if isinstance(request, wire.Fetch):
-            value = vars(sys.modules["__main__"])[request.name]
-            return wire.Served(request.request, dumps(value))
+            return wire.Served(request.request, _pickle_of(request.name))
         logs.replay(request.fields)
     return wire.Served(request.request, None)
+
+
+def _pickle_of(name: str) -> bytes:
+    value = main_globals()[name]
+    try:
+        return dumps(value)
+    except Exception as error:
+        if not isinstance(value, type):
+            raise
+        return dumps(UnsendableClass(f"the host cannot send its {name} to a worker: {error}"))
 
 
 class Services:

@@ -1,5 +1,6 @@
 """A worker's copy of the host's code, with a `__main__` that fetches what it lacks."""
 
+import contextlib
 import importlib
 import os
 import pickle
@@ -25,6 +26,10 @@ class Shipment(Struct, array_like=True):
     search_path: list[bytes]
     worker_init: bytes
     program: bytes
+
+
+class UnsendableClass(ImportError):
+    """The host's answer in place of a class. Pickle would drop the text of an `AttributeError`."""
 
 
 def main_globals() -> Globals:
@@ -104,7 +109,8 @@ class Library:
         """New code may follow a class's redefinition, as when a notebook's cell runs again."""
         for name, value in list(self._replaceable.items()):
             if isinstance(value, type) and value.__module__ == "__main__":
-                self._import(name)
+                with contextlib.suppress(UnsendableClass):
+                    self._import(name)
 
     def _look_up(self, name: str) -> Any:
         if name.startswith("__") or not self._import(name):
@@ -114,7 +120,9 @@ class Library:
     def _import(self, name: str) -> bool:
         if (pickled := self._fetch(name)) is None:
             return False
-        self._main.update(self._missing_or_replaceable({name: _loads(pickled, self._missing)}))
+        if isinstance(value := _loads(pickled, self._missing), UnsendableClass):
+            raise value
+        self._main.update(self._missing_or_replaceable({name: value}))
         return True
 
     def _missing(self, arriving: Globals) -> Globals:

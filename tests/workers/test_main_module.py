@@ -211,7 +211,26 @@ def test_a_msgspec_struct_is_refused_rather_than_sent_without_its_fields(hosts):
             print(error)
     """
     [message] = run(hosts, body)
-    assert "move the msgspec.Struct Sale to a module" in message
+    assert message.endswith("move the msgspec.Struct Sale to a module")
+
+
+def test_a_msgspec_struct_as_the_input_blocks_the_run_with_the_same_advice(hosts):
+    body = """
+        import msgspec
+
+        class Sale(msgspec.Struct):
+            product: str
+
+        def step(ctx):
+            return ctx.input.product
+
+        system = ActorSystem("state")
+        info = start(step, Sale("tea")).wait()
+        print(info.status, info.reason)
+    """
+    [line] = run(hosts, body)
+    assert line.startswith("blocked")
+    assert "move the msgspec.Struct Sale to a module" in line
 
 
 def test_a_traceback_shows_the_scripts_name_and_source(hosts):
