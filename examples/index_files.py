@@ -14,7 +14,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from perdure import ActorSystem, Context, Run, RunStatus, StepStatus, Workflow
+from perdure import ActorSystem, Client, Context, Run, RunStatus, StepStatus, Workflow, connect
 
 ACCOUNT, RUN_ID = "acme", "index-1"
 MOST_FILES = 2_000
@@ -68,7 +68,7 @@ def host_until_killed(scratch: Path, folder: Path) -> None:
         signal.raise_signal(signal.SIGKILL)
 
 
-def indexed_files(system: ActorSystem) -> set[str]:
+def indexed_files(system: Client) -> set[str]:
     return {value.decode().split("\n")[0] for _, value in system.kv.scan("words/", account=ACCOUNT)}
 
 
@@ -82,9 +82,7 @@ def expect(holds: bool, claim: str) -> None:
         sys.exit(1)
 
 
-def finish(system: ActorSystem, settled: set[str], diary: Path) -> None:
-    executed_before = len(diary.read_text().splitlines())
-    system.register(index)
+def finish(system: ActorSystem, settled: set[str], diary: Path, executed_before: int) -> None:
     run = system.run(RUN_ID)
     while run.status is RunStatus.RUNNING:
         show_progress(run)
@@ -120,8 +118,11 @@ def main(folder: Path) -> None:
         expect(host.returncode == -signal.SIGKILL, "the host was killed")
 
         print("2. Opening the directory again.")
-        with ActorSystem(scratch / "state") as system:  # with no code yet, so that nothing moves
-            finish(system, indexed_files(system), scratch / "diary")
+        with connect(scratch / "state") as client:  # which runs no step, so nothing moves
+            settled = indexed_files(client)
+        executed_before = len((scratch / "diary").read_text().splitlines())
+        with ActorSystem(scratch / "state", [index]) as system:
+            finish(system, settled, scratch / "diary", executed_before)
             purge(system, scratch / "state")
 
 

@@ -7,6 +7,8 @@ from perdure._checks import Duration
 from perdure.actors.catalog import QueueSpec
 from perdure.storage.graph import RetryPolicy
 
+DEFAULT_MAX_DELAY = 60.0  # told from a 60 that was given by its identity
+
 
 @dataclass(frozen=True)
 class Retry:
@@ -19,7 +21,7 @@ class Retry:
     attempts: int = 3
     delay: Duration = 1.0
     factor: float = 2.0
-    max_delay: Duration = 60.0
+    max_delay: Duration = DEFAULT_MAX_DELAY
     jitter: float = 0.1
     crashes: int = 5
 
@@ -33,7 +35,7 @@ class Retry:
             check.integer("attempts", self.attempts, 1),
             delay,
             check.number("factor", self.factor, 1.0),
-            max(delay, longest) if self.max_delay == Retry.max_delay else longest,
+            max(delay, longest) if self.max_delay is DEFAULT_MAX_DELAY else longest,
             check.number("jitter", self.jitter, 0.0, 1.0),
             check.integer("crashes", self.crashes, 1),
         )
