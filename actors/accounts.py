@@ -77,6 +77,7 @@ class Accounts:
         since = account.gated_since if account.holders else self._engine.clock.now()
         holders = {**account.holders, holder: note}
         self._table.put(name.encode(), replace(account, holders=holders, gated_since=since))
+        self._engine.store.gated.put(name.encode(), True)
         self._engine.commits.afterwards(partial(self.sync_gate, name))
 
     def release_gate(self, name: str, holder: str, call_id: bytes | None = None) -> bool:
@@ -88,6 +89,7 @@ class Accounts:
         if not holders:
             gated_for = account.gated_for(self._engine.clock.now())
             account = replace(account, gated_since=None, gated_before=gated_for)
+            self._engine.store.gated.delete(name.encode())
         self._table.put(name.encode(), account)
         self._engine.commits.afterwards(partial(self.sync_gate, name))
         return True

@@ -112,8 +112,8 @@ class Reads:
                 account = store.accounts.get(read.account.encode())
                 return {} if account is None else account.holders
             case calls.ListGates():
-                accounts = store.accounts.scan()
-                return {name.decode(): found.holders for name, found in accounts if found.holders}
+                names = store.gated.stored_keys()
+                return {name.decode(): store.accounts.require(name).holders for name in names}
             case calls.FindPurge():
                 return store.last_purge.get(read.account.encode())
             case calls.ReadPurge():

@@ -45,6 +45,7 @@ class Task(Message):
     scheduled_at: float | None = None
     trace: dict[str, str] | None = None
     is_async: bool = False
+    run_number: int = 0  # never reused, unlike the id
 
 
 class Answer(Message):

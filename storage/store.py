@@ -37,6 +37,7 @@ class Store:
         # Tags keep the tables that a start writes close together, so that it dirties few pages,
         # and large values away from the keys that are often looked up in vain.
         self.by_workflow: Table[bool] = table(b"0", bool)  # name, NUL, run
+        self.gated: Table[bool] = table(b"1", bool)  # account whose gate is held
         self.hooks: Table[Hooks] = table(b"A", Hooks)  # one record
         self.graphs: Table[PackedGraph] = table(b"B", PackedGraph)  # digest
         self.workflows: Table[bytes] = table(b"C", bytes)  # name: its newest graph's digest

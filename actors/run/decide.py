@@ -124,8 +124,9 @@ def on_deadline(state: RunState, gated_for: float, gated: bool, now: float) -> E
     """Time behind a gate is given back only now, so that closing a gate touches no run."""
     life = state.life
     if life.wake_at is not None and (gated or gated_for > life.gated_for):
-        # While the gate stays closed, look again no sooner than in a second.
-        by = max(gated_for - life.gated_for, now - life.wake_at + 1.0 if gated else 0.0)
+        # While the gate stays closed, look again ever more rarely, since each look is an event.
+        rest = max(1.0, (gated_for - life.start.gated_for) / 100)
+        by = max(gated_for - life.gated_for, now - life.wake_at + rest if gated else 0.0)
         yield events.DeadlineMoved(now, by, life.gated_for + by)
     if life.wake_at is not None and life.wake_at <= now:
         error = ErrorInfo("WorkflowTimeout", f"the run outlasted its timeout of {life.timeout:g} s")

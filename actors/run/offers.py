@@ -86,6 +86,7 @@ def build_execution(
         start.scheduled_at,
         start.trace,
         function.is_async,
+        record.number,
     )
     execution = Execution(mailbox, index, task, function.executor, start.priority)
     if spec.over is not None and node.map is None:

@@ -26,6 +26,7 @@ from perdure._values import encode
 from perdure._workflow import Workflow
 from perdure.actors import calls
 from perdure.actors.views import ScheduleInfo, Stats
+from perdure.storage.directory import Directory
 from perdure.storage.events import RunStatus
 from perdure.storage.records import Hooks, RunRecord, ScheduleRecord
 
@@ -163,7 +164,7 @@ class _SystemCalls:
 
     def _backup(self, path: str | os.PathLike[str]) -> Op[None]:
         """Copy the live store into a new directory, which opens as a store of its own."""
-        yield calls.CopyStore(os.path.abspath(path))
+        yield calls.CopyStore(str(Directory(path).path))
 
     def _schedule(
         self,

@@ -12,6 +12,8 @@ class Paces:
         self._seconds: dict[str, float] = {}
 
     def learn(self, task: Task, seconds: float) -> None:
+        if not seconds:  # it was lost, or never began
+            return
         if len(self._seconds) > MOST_REMEMBERED:
             self._seconds.clear()
         usual = self._seconds.get(task.pace, seconds)

@@ -77,7 +77,7 @@ class Journal:
         entry = yield from self._entry(tasks.CallChild(key, child))
         if entry is None or entry.verdict is None:
             self._session.interrupt(tasks.Suspended(Wait(key)))
-        raise_unless_completed(child.id, entry.verdict)
+        raise_unless_completed(entry.child or child.id, entry.verdict)
         return (yield from self._session.load(entry.verdict.result or NONE))
 
     def spawn(self, workflow: "Workflow[Any, Any] | str", input: object) -> str:
@@ -108,7 +108,8 @@ class Journal:
         return None if answer is None else msgspec.convert(answer, Entry)
 
     def _child(self, key: str, workflow: "Workflow[Any, Any] | str", input: object) -> tasks.Spawn:
-        child_id = fingerprint(self._task, self._task.run_id, key)
+        # A retry inherits the nonce, and may be given the id of a run that was deleted.
+        child_id = fingerprint(self._task, self._task.run_number, key)
         return tasks.Spawn(child_id, graph_or_name(workflow), encode("the child's input", input))
 
 

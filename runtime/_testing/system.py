@@ -8,7 +8,7 @@ from typing import Any
 from perdure import _checks as check
 from perdure._checks import Duration
 from perdure._client.client import Client
-from perdure._host.setup import Setup
+from perdure._host.setup import Setup, optional_hook
 from perdure._purge_order import PurgeOrder
 from perdure._step.runner import AroundStep
 from perdure._testing.clock import SkippingClock
@@ -39,7 +39,7 @@ class SimulatedSystem(Client):
         options = Options(
             flush_interval=0.0, retention=check.optional_duration("retention", retention)
         )
-        around_step = check.optional_function("around_step", around_step)
+        around_step = optional_hook("around_step", around_step, "ctx")
         packer = LocalPacker(lambda executor: True, None, around_step)
         setup = Setup(packer, workflows, purge_runner, gate_release)
         self._clock = SkippingClock(round(time.time()) if now is None else now.timestamp())

@@ -264,6 +264,19 @@ def test_the_id_of_an_earlier_try_is_not_taken_for_a_retry(system, job):
         second.retry(id="first")
 
 
+def test_a_retry_under_the_id_of_a_deleted_try_calls_a_child_of_its_own(open_system, job):
+    job.step("work")
+    job.endings["work"] = Fail("no")
+    parent = Workflow("parent")
+    parent.step(lambda ctx: ctx.call("job"), name="call", executor="threads")
+    system = open_system(job.wf)
+    first = closed(system.start(parent, id="order"))
+    second = closed(first.retry())
+    first.delete()
+    del job.endings["work"]
+    assert result_of(second.retry(id="order")) == "work"
+
+
 def test_a_bad_retry_is_refused_and_starts_nothing(system):
     wf = Workflow("job")
     wf.step(lambda ctx: ctx.wait("go"), name="step", executor="threads")

@@ -1,11 +1,11 @@
 """Who holds an account's gate, and what a locked account may do."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from perdure import AccountLocked
+from perdure.testing import SimulatedSystem
 from tests.core.tools import Quick, ask, echo, hold, let_others_run, result, settled, single
 from tests.purge.tools import KEEP, contents, done, populate
 from tests.support import DEADLINE, eventually
@@ -84,15 +84,18 @@ def test_a_locked_accounts_runs_stand_as_if_paused_across_a_restart(open_system,
     assert (result(system.run("r")), signals.count("began")) == ("counted", 1)
 
 
-def test_time_behind_a_gate_does_not_count_against_a_deadline(system):
-    wf = Quick(timeout=1)
+def test_time_behind_a_gate_does_not_count_against_a_deadline():
+    wf = Quick(timeout=60)
     wf.step(ask)
-    run = system.start(wf, account="acme")
-    system.gates.take("acme", "operator")
-    time.sleep(1.1)
-    system.gates.release("acme", "operator")
-    run.send("answer", "in time")
-    assert result(run) == "in time"
+    with SimulatedSystem() as system:
+        run = system.start(wf, account="acme")
+        system.advance(59)
+        system.gates.take("acme", "operator")
+        system.advance(3600)
+        system.gates.release("acme", "operator")
+        run.send("answer", "in time")
+        assert result(run) == "in time"
+        assert len(run.history()) < 600  # each look at the gate is an event
 
 
 def test_releasing_a_gate_does_not_lift_a_pause(system):

@@ -4,11 +4,11 @@ import time
 import django
 from django.conf import settings
 from django.core.management import BaseCommand
-
-from perdure import ActorSystem
 from shop.models import Outbox
 from shop.outbox import WORKFLOWS, relay
 from shop.workflows import fresh_connections
+
+from perdure import ActorSystem
 
 SWEEP_EVERY = 0.5
 
