@@ -18,6 +18,8 @@ logger = logging.getLogger("perdure")
 
 # A group stays open for a few commits' worth of time, so that a slow disk is not the bottleneck.
 GROUP_SHORTEST, GROUP_LONGEST, GROUP_COMMITS = 0.004, 0.025, 4
+# A caller who writes in a loop is back this soon, and its next commit can take the outcomes along.
+WRITER_RETURNS_IN = 0.001
 BACKOFF_FIRST, BACKOFF_LONGEST = 0.01, 1.0
 NEVER = float("inf")
 
@@ -46,7 +48,8 @@ class Commits:
         self.buffered_updates = 0
         self.failure: StorageError | None = None  # set while commits fail
         self.count = self.failures = 0
-        self._urgent = False
+        self._urgent = self._has_writer = False
+        self._writer_due = 0.0
         self._group_until = self._flush_at = self._retry_at = NEVER
         self._group_length = GROUP_SHORTEST
         self._backoff = BACKOFF_FIRST
@@ -58,6 +61,10 @@ class Commits:
 
     def reply(self, reply: Reply, value: object) -> None:
         self.afterwards(Answering(reply, value))
+        self._has_writer = True
+
+    def expect_no_writer(self) -> None:
+        self._writer_due = 0.0
 
     def buffer_update(self) -> None:
         self.buffered_updates += 1
@@ -84,7 +91,7 @@ class Commits:
         if not (self.pending or self._engine.broker.uncommitted or self._engine.runs.may_retire):
             return self._flush_at - now
         if not self._engine.broker.has_enough_to_do():
-            return 0.0
+            return self._writer_due - now
         if self._group_until == NEVER:
             self._group_until = now + self._group_length
         return self._group_until - now
@@ -106,6 +113,8 @@ class Commits:
             self.events_staged, self.buffered_updates, self._flush_at = False, 0, NEVER
             self.failure, self._backoff = None, BACKOFF_FIRST
         self._urgent, self._group_until = False, NEVER
+        if self._has_writer:
+            self._has_writer, self._writer_due = False, engine.clock.monotonic() + WRITER_RETURNS_IN
         engine.runs.retire_idle()
         engine.broker.admit_committed()
         actions, self.actions = self.actions, []

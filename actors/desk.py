@@ -28,6 +28,7 @@ class Desk:
     def receive(self, call: calls.Call[object], reply: calls.Reply) -> None:
         engine = self._engine
         if isinstance(call, calls.Read):
+            engine.commits.expect_no_writer()
             if error := engine.supervisor.attempt(self._reads.answer, call, reply):
                 reply.set_exception(error)
         elif engine.commits.failure is not None:

@@ -84,8 +84,9 @@ class JournaledBackend(LmdbBackend):
             self._drop_journal()
 
     def _remember(self, batch: Batch) -> None:
-        for key in batch.keys() - self._recent.keys():
-            insort(self._recent_keys, key)
+        for key in batch:
+            if key not in self._recent:
+                insort(self._recent_keys, key)
         self._recent.update(batch)
 
     def _hand_over(self, batch: Batch) -> None:
