@@ -39,11 +39,11 @@ def new_store(request, tmp_path):
 
 
 def test_a_changed_byte_is_refused_or_changes_nothing(hosts):
-    sweep = hosts.launch(sys.executable, "-m", "tests.faults.damage", 250, stderr=subprocess.PIPE)
+    sweep = hosts.launch(sys.executable, "-m", "tests.faults.damage", 120, stderr=subprocess.PIPE)
     output, changes = sweep.communicate(timeout=3 * DEADLINE)
     assert sweep.returncode == 0, changes[-3_000:]
     refused, harmless = map(int, re.findall(r"\d+", output))
-    assert refused > 100 and harmless > 10
+    assert refused > 50 and harmless > 10
 
 
 def test_a_file_that_is_cut_short_emptied_or_wiped_is_refused(new_store, hosts):

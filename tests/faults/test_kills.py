@@ -26,7 +26,7 @@ def test_a_frozen_worker_loses_its_lease_while_other_work_goes_on(
         bank.add(ctx, "paid", 1)
         signals.set("began", os.getpid())
         if signals.count("began") == 1:
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)  # in this thread, so that it stops at once
 
     async def pay_async(ctx):
         pay(ctx)
