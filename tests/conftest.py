@@ -1,3 +1,4 @@
+import signal
 import threading
 
 import psutil
@@ -5,6 +6,9 @@ import pytest
 
 from perdure import ActorSystem
 from tests.support import Hosts, Signals, eventually, is_alive
+
+# A shell's background job ignores SIGINT, and the hosts that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
