@@ -8,7 +8,7 @@ demo: .venv/.core
 
 test: .venv/.dev
 	.ci/install-chromium
-	$(BIN)/python -m compileall -q storage actors runtime
+	$(BIN)/python -m compileall -q storage actors runtime tests
 	$(BIN)/python -m pytest --numprocesses 4 $(ARGS)
 
 test-ray: .venv/.ray
