@@ -49,6 +49,7 @@ class Commits:
         self.failure: StorageError | None = None  # set while commits fail
         self.count = self.failures = 0
         self._urgent = self._has_writer = False
+        self._last_call_wrote = False  # a second write, with no read between, looks like a loop
         self._writer_due = 0.0
         self._group_until = self._flush_at = self._retry_at = NEVER
         self._group_length = GROUP_SHORTEST
@@ -64,7 +65,7 @@ class Commits:
         self._has_writer = True
 
     def expect_no_writer(self) -> None:
-        self._writer_due = 0.0
+        self._last_call_wrote, self._writer_due = False, 0.0
 
     def buffer_update(self) -> None:
         self.buffered_updates += 1
@@ -114,7 +115,9 @@ class Commits:
             self.failure, self._backoff = None, BACKOFF_FIRST
         self._urgent, self._group_until = False, NEVER
         if self._has_writer:
-            self._has_writer, self._writer_due = False, engine.clock.monotonic() + WRITER_RETURNS_IN
+            if self._last_call_wrote:
+                self._writer_due = engine.clock.monotonic() + WRITER_RETURNS_IN
+            self._has_writer, self._last_call_wrote = False, True
         engine.runs.retire_idle()
         engine.broker.admit_committed()
         actions, self.actions = self.actions, []
