@@ -29,7 +29,7 @@ def tenfold(case: Case, what: str) -> Workload:
 
 
 FLOOR = "disk"
-MEASURED_ONCE = {"waiting"}  # slow to set up, and its figures are not timings
+MEASURED_ONCE = {"footprint", "waiting"}  # slow to set up, and their figures are not timings
 
 WORKLOADS = {
     FLOOR: alone(
@@ -40,7 +40,6 @@ WORKLOADS = {
     "bulk": compared(
         Case("throughput.bulk", 1000, 100),
         Comparison("1,000 three-step runs, by `start_many`", "steps/s", "rate", 25),
-        Comparison("Stored per step", "bytes", "bytes"),
     ),
     "singly": compared(
         Case("throughput.singly", 500, 50),
@@ -66,6 +65,10 @@ WORKLOADS = {
     "cold-start": compared(
         Case("restart.cold_start", 1, 1),
         Comparison("Import, open and first result", "ms", "ms", 2),
+    ),
+    "footprint": compared(
+        Case("footprint.per_step", 5000, 50),
+        Comparison("Stored per step, after 5,000 three-step runs", "bytes", "bytes"),
     ),
     "map": compared(
         Case("throughput.map_items", 1000, 100),

@@ -43,14 +43,14 @@ def side_by_side(metric, ours, dbos, huey):
 
 
 def test_a_quick_run_measures_perdure_and_writes_json_and_a_chart(tmp_path):
-    workloads = ["bulk", "fan-out", "recovery", "cold-start", "slow-disk"]
+    workloads = ["bulk", "fan-out", "recovery", "cold-start", "footprint", "slow-disk"]
     done = bench(tmp_path, "--quick", "--engines", "perdure", "--workloads", *workloads)
 
     assert done.returncode == 0, done.stderr
     rounds = json.loads((tmp_path / "benchmarks.json").read_text())["rounds"]
     assert list(rounds) == ["disk", *workloads]
     assert rounds["bulk"][0]["perdure"]["rate"] > 0
-    assert rounds["bulk"][0]["perdure"]["bytes"] > 0
+    assert rounds["footprint"][0]["perdure"]["bytes"] > 100  # none of it left in the journal
     chart = ElementTree.parse(tmp_path / "benchmarks.svg").getroot()
     assert list(chart.itertext()).count("Perdure") == 4
     assert sorted(file.name for file in tmp_path.iterdir()) == ["benchmarks.json", "benchmarks.svg"]

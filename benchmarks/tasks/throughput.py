@@ -43,9 +43,7 @@ def run_triples(engine: Engine, count: int, *, singly: bool = False) -> float:
 
 def bulk(trial: Trial) -> Metrics:
     with warmed(trial) as engine:
-        before = engine.stored_bytes()
-        rate = run_triples(engine, trial.size)
-        return {"rate": rate, "bytes": (engine.stored_bytes() - before) / (3 * trial.size)}
+        return {"rate": run_triples(engine, trial.size)}
 
 
 def singly(trial: Trial) -> Metrics:
