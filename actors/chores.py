@@ -1,18 +1,16 @@
 """Long jobs on the dispatcher, cut into bounded steps so that no caller waits long behind one."""
 
-import logging
 from collections import deque
 from collections.abc import Generator
 from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec import Struct
 
+from perdure.actors import logs
 from perdure.actors.calls import Reply
 
 if TYPE_CHECKING:
     from perdure.actors.engine import Engine
-
-logger = logging.getLogger("perdure")
 
 Steps: TypeAlias = Generator[None, None, None]  # it yields between steps
 
@@ -45,7 +43,7 @@ class Chores:
         elif chore.reply is not None:
             self._engine.commits.reply(chore.reply, error)
         elif error is not None:
-            logger.error("housekeeping failed", exc_info=error)
+            logs.error("housekeeping failed", exc_info=error)
 
     def take_replies(self) -> list[Reply]:
         """The chores go on, but their callers are no longer theirs to answer."""

@@ -4,17 +4,15 @@ A commit is made at once when a caller waits or the executors have nothing left 
 Otherwise commits are grouped. Status updates ride along, or go when their buffer is due.
 """
 
-import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from perdure.actors import logs
 from perdure.actors.calls import Reply
 from perdure.storage.errors import StorageError
 
 if TYPE_CHECKING:
     from perdure.actors.engine import Engine
-
-logger = logging.getLogger("perdure")
 
 # A group stays open for a few commits' worth of time, so that a slow disk is not the bottleneck.
 GROUP_SHORTEST, GROUP_LONGEST, GROUP_COMMITS = 0.004, 0.025, 4
@@ -135,7 +133,7 @@ class Commits:
     def _back_off(self, error: StorageError) -> None:
         engine = self._engine
         if self.failure is None:
-            logger.error("nothing is dispatched until a commit succeeds: %s", error)
+            logs.error("nothing is dispatched until a commit succeeds: %s", error)
             engine.broker.recall()
         self.failure = error
         self.failures += 1

@@ -1,6 +1,5 @@
 """The runs of a store: creating them, finding their actors, and letting idle ones go."""
 
-import logging
 import random
 from collections.abc import Callable, Collection
 from functools import lru_cache, partial
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
+from perdure.actors import logs
 from perdure.actors.actor import Mailbox, Wake
 from perdure.actors.alarms import Alarms
 from perdure.actors.chores import Steps
@@ -26,8 +26,6 @@ from perdure.storage.values import storable
 
 if TYPE_CHECKING:
     from perdure.actors.engine import Engine
-
-logger = logging.getLogger("perdure")
 
 RUNS_PER_STEP = 256
 # Rebuilding a large run after each of its short waits would be quadratic, so a few stay loaded.
@@ -192,7 +190,7 @@ class Runs:
                 self.update(old, replace(new, status=status, reason=reason))
 
         if (failure := self._engine.supervisor.attempt(block)) is not None:
-            logger.error("run %s cannot even be marked as blocked", mailbox.name, exc_info=failure)
+            logs.error("run %s cannot even be marked as blocked", mailbox.name, exc_info=failure)
 
     def revive_active(self) -> Steps:
         return self._visit(list(RunStatus), True, lambda number: self.tell(number, WAKE))
@@ -256,4 +254,4 @@ class Runs:
 
 
 def _warn_of_block(workflow: str, reason: str | None) -> None:
-    logger.warning("a run of %r is blocked: %s", workflow, reason)
+    logs.warning("a run of %r is blocked: %s", workflow, reason)

@@ -1,12 +1,12 @@
 """Cron schedules. A tick's run, and the note that the tick is spent, commit together."""
 
-import logging
 from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from perdure.actors import logs
 from perdure.actors.alarms import Alarms
 from perdure.actors.errors import RunConflict
 from perdure.actors.timetable import NEVER, last_tick, tick_after
@@ -15,8 +15,6 @@ from perdure.storage.table import instant, u64
 
 if TYPE_CHECKING:
     from perdure.actors.engine import Engine
-
-logger = logging.getLogger("perdure")
 
 MISSED_AFTER = 60.0  # a tick that is this late was missed, though the store was open
 LONGEST_ID_STEM = 100
@@ -65,7 +63,7 @@ class Schedules:
 
     def _ring(self, key: bytes) -> None:
         if (error := self._engine.supervisor.attempt(self._tick, key)) is not None:
-            logger.error("schedule %r stops until it is declared again", key, exc_info=error)
+            logs.error("schedule %r stops until it is declared again", key, exc_info=error)
 
     def _tick(self, key: bytes) -> None:
         schedule = self._store.schedules.require(key)

@@ -1,11 +1,10 @@
 """Delivers messages, and rebuilds an actor whose handler raises."""
 
-import logging
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from perdure.actors import calls, tasks
+from perdure.actors import calls, logs, tasks
 from perdure.actors.actor import Actor, Envelope, Mailbox, Wake
 from perdure.actors.errors import ActorCrashed, Refusal
 from perdure.actors.execution import INTERRUPTED, Reported
@@ -13,8 +12,6 @@ from perdure.storage.errors import CorruptStore
 
 if TYPE_CHECKING:
     from perdure.actors.engine import Engine
-
-logger = logging.getLogger("perdure")
 
 # After this many crashes with no progress between them, an actor is not woken again unasked.
 MAX_CRASHES = 10
@@ -96,7 +93,7 @@ class Supervisor:
             mailbox.put_first(envelope)  # nobody is there to send it again
 
     def _restart(self, mailbox: Mailbox, error: Exception) -> None:
-        logger.error("actor %s crashed and is rebuilt from the log", mailbox.name, exc_info=error)
+        logs.error("actor %s crashed and is rebuilt from the log", mailbox.name, exc_info=error)
         self.restarts += 1
         mailbox.crashes += 1
         crashed, mailbox.actor = mailbox.actor, None

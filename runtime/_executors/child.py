@@ -210,7 +210,7 @@ def _pipe(on_failure: contextlib.ExitStack) -> tuple[int, int]:
 
 
 def _blame_file(on_failure: contextlib.ExitStack) -> int:
-    if sys.platform == "linux":  # which needs no room on any disk
+    if hasattr(os, "memfd_create"):  # which needs no room on any disk; some builds lack it
         descriptor = os.memfd_create("perdure-blame")
     else:
         descriptor, path = tempfile.mkstemp()

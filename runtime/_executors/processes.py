@@ -4,7 +4,6 @@ A plain step has a worker to itself while it runs. Steps known to be tiny queue 
 taken back if the step ahead of them turns out slow. Async steps share a worker's event loop.
 """
 
-import logging
 import os
 import time
 
@@ -15,9 +14,7 @@ from perdure._executors.protocol import ExecutorHost
 from perdure._executors.reloads import Reloads
 from perdure._executors.services import Services
 from perdure._worker.logs import Levels
-from perdure.actors import tasks
-
-logger = logging.getLogger("perdure")
+from perdure.actors import logs, tasks
 
 CORES = os.cpu_count() or 1
 BATCH = 64
@@ -137,7 +134,7 @@ class ProcessExecutor:
             worker = PooledWorker(self._host, self._paces, self._services, self._workers.remove)
         except OSError as error:  # out of processes, memory or descriptors: no step's fault
             if not self._start_failed:
-                logger.error("a worker cannot be started, so steps may have to wait: %s", error)
+                logs.error("a worker cannot be started, so steps may have to wait: %s", error)
             self._start_failed, self._may_start = True, False
             self._host.call_later(REST_AFTER_FAILED_START, self._allow_starts)
             return None

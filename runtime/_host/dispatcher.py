@@ -1,7 +1,6 @@
 """The thread that turns an engine, and serves its executors."""
 
 import contextlib
-import logging
 import selectors
 import threading
 from collections.abc import Callable, Mapping
@@ -10,7 +9,9 @@ from contextlib import AbstractContextManager
 from perdure._executors.protocol import TaskExecutor
 from perdure._host.bell import Bell
 from perdure._host.lock import employer, identity
+from perdure._host.log_writer import LogWriter
 from perdure._replies import Latch
+from perdure.actors import logs
 from perdure.actors.catalog import Code
 from perdure.actors.clock import SystemClock, Timer
 from perdure.actors.engine import Engine, Options
@@ -18,8 +19,6 @@ from perdure.actors.errors import SystemClosed
 from perdure.actors.tasks import Report
 from perdure.storage.backend import Backend
 from perdure.storage.errors import PerdureError
-
-logger = logging.getLogger("perdure")
 
 LONGEST_SLEEP = 1.0  # the wall clock may jump, or the machine be suspended
 
@@ -48,6 +47,7 @@ class Dispatcher:
         self._executors = list({id(executor): executor for executor in executors.values()}.values())
         self._ended = ended
         self._gone = Latch()
+        self._log_writer = LogWriter()
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._bell.descriptor, selectors.EVENT_READ, self._bell.silence)
         self._thread = threading.Thread(target=self._run, name="perdure-dispatcher", daemon=True)
@@ -59,9 +59,10 @@ class Dispatcher:
         self.post(lambda: self.engine.begin_closing(timeout))
 
     def join(self) -> None:
-        if threading.current_thread() is not self._thread:  # as in a handler of its log records
+        if threading.current_thread() is not self._thread:  # as in a user's executor
             self._gone.wait()  # Ctrl-C in a bare join would mark the thread as ended
             self._thread.join()
+            self._log_writer.join()
 
     def release(self) -> None:
         self._selector.close()
@@ -85,8 +86,9 @@ class Dispatcher:
 
     def _run(self) -> None:
         failure = None
+        logs.writer.set(self._log_writer.add)
         with contextlib.ExitStack() as stack:
-            for last in (self._gone.open, self._ended, self.release):
+            for last in (self._gone.open, self._log_writer.close, self._ended, self.release):
                 stack.callback(last)
             stack.callback(lambda: self._close_engine(failure))
             try:
@@ -95,7 +97,7 @@ class Dispatcher:
                     stack.callback(executor.close)
                 self._serve()
             except BaseException as error:
-                logger.critical("the system has stopped", exc_info=error)
+                logs.critical("the system has stopped", exc_info=error)
                 stopped = SystemClosed(f"the system stopped on {error!r}; open the directory again")
                 failure = error if isinstance(error, PerdureError) else stopped
 

@@ -1,7 +1,6 @@
 """The owner's side of the socket. It runs on the dispatcher thread, and never blocks it."""
 
 import contextlib
-import logging
 import os
 from selectors import EVENT_READ, EVENT_WRITE
 
@@ -10,10 +9,9 @@ from msgspec.msgpack import decode, encode
 from perdure._host import loans, protocol, sockets
 from perdure._host.dispatcher import Dispatcher
 from perdure._host.protocol import Greeting, Kind
+from perdure.actors import logs
 from perdure.storage.directory import Directory, writing
 from perdure.storage.errors import StorageError
-
-logger = logging.getLogger("perdure")
 
 CALLS_PER_TURN = 64  # from one follower, so that none can crowd out the others
 MOST_UNSENT = 2**20  # a follower that has this much to read is not listened to until it has
@@ -156,7 +154,7 @@ class Visitor:
             self._dispatcher.watch(self.channel.descriptor, events, self._serve)
 
     def _turn_away(self, reason: str) -> None:
-        logger.warning("a connection was refused: %s", reason)
+        logs.warning("a connection was refused: %s", reason)
         self.channel.put(Kind.ERROR, 0, protocol.encode_error(StorageError(reason)))
         with contextlib.suppress(OSError):
             self.channel.flush()

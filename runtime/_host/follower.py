@@ -1,7 +1,6 @@
 """The thread that takes a process's calls to whoever owns the directory, or makes it the owner."""
 
 import contextlib
-import logging
 import select
 import threading
 import time
@@ -15,11 +14,10 @@ from perdure._host.owner import Owner, Terms
 from perdure._host.unanswered import Unanswered
 from perdure._host.visit import Visit
 from perdure._replies import Latch
+from perdure.actors import logs
 from perdure.actors.calls import Call, Register, Reply
 from perdure.storage.directory import Directory
 from perdure.storage.errors import PerdureError, StorageError
-
-logger = logging.getLogger("perdure")
 
 PATIENCE = 15.0  # how long calls wait without a sign of life from any owner
 TICK = 0.5
@@ -169,7 +167,7 @@ class Follower:
         if self._unanswered:  # with no rest, since a frozen owner may be killed at any moment
             self._unanswered.fail(error)
         else:
-            logger.error("cannot follow or take over %s: %s", self._directory.path, error)
+            logs.error("cannot follow or take over %s: %s", self._directory.path, error)
             self._sleep(REST_AFTER_FAILURE, until_called=True)
 
     def _stop_caretaking(self) -> None:

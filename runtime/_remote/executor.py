@@ -5,7 +5,6 @@ A task is accepted only for a worker that is ready, so while none is, steps wait
 nothing and hold no place in any queue.
 """
 
-import logging
 import os
 import socket
 import time
@@ -21,9 +20,7 @@ from perdure._remote.outpost import Outpost
 from perdure._remote.pace import DEEPEST, RemotePaces
 from perdure._remote.worker import Pool, RemoteWorker
 from perdure._worker.logs import Levels
-from perdure.actors import tasks
-
-logger = logging.getLogger("perdure")
+from perdure.actors import logs, tasks
 
 LOOP_PREFERRED, LOOP_FULL = 256, 1_000
 FIRST_REST, LONGEST_REST = 0.25, 5.0  # after a worker has failed to start
@@ -200,11 +197,11 @@ class RemoteExecutor(ABC):
             if worker.name is None:
                 self._rest_after(reason)
             else:
-                logger.warning("worker %s was lost: %s", worker.name, reason)
+                logs.warning("worker %s was lost: %s", worker.name, reason)
 
     def _rest_after(self, reason: str) -> None:
         if self._failure is None:
-            logger.error("a worker cannot be started, so steps may have to wait: %s", reason)
+            logs.error("a worker cannot be started, so steps may have to wait: %s", reason)
         self._failure = reason
         if self._may_start:
             self._may_start = False
