@@ -30,6 +30,15 @@ class Backend(Protocol):
 
     def abandon_copy(self, copy: Self) -> None: ...
 
+    def spend_reserve(self) -> None:
+        """Give the disk space that was held back to the file system. It never raises."""
+
+    def has_room(self) -> bool:
+        """Try to take a spent reserve back, and say whether ordinary writes may go on.
+
+        After False the reserve's room is still free. Like a commit, it ends the life of scans.
+        """
+
     def close(self) -> None: ...
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perdure.storage.errors import CorruptStore, StorageError
+from perdure.storage.reserve import Reserve
 
 FORMAT_VERSION = 1
 
@@ -28,6 +29,7 @@ class Directory:
         self.journal = self.path / "journal"
         self.draft = self.path / "draft.mdb"  # a copy that is not yet complete
         self.blank = self.path / "blank.mdb"  # a new store that is not yet complete
+        self.reserve = Reserve(self.path / "reserve")
         self._format = self.path / "format"
         self._seal = self.path / "seal"
 

@@ -45,6 +45,9 @@ class Journal:
         with contextlib.suppress(OSError):  # an older number is only a weaker check
             os.pwrite(self._descriptor, _footer(commit), FOOTER_AT)
 
+    def end_lap(self) -> None:
+        self._offset = SIZE
+
     def append(self, batch: Batch) -> bool:
         """True if the batch is durable. After False, nothing more is taken in this lap."""
         frame = _frame(self._lap, _encode(batch))

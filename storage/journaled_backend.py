@@ -83,6 +83,12 @@ class JournaledBackend(LmdbBackend):
         if not lap:
             self._drop_journal()
 
+    def _free_bytes(self) -> int:
+        if None in self._recent.values():  # a deletion frees its pages only once LMDB has it
+            with contextlib.suppress(StorageError):
+                self._hand_over({})
+        return super()._free_bytes()
+
     def _remember(self, batch: Batch) -> None:
         for key in batch:
             if key not in self._recent:
@@ -91,7 +97,10 @@ class JournaledBackend(LmdbBackend):
 
     def _hand_over(self, batch: Batch) -> None:
         """Commit `batch` to LMDB, after all that only the journal holds."""
-        lap = b"" if self._journal is None else os.urandom(8)
+        lap = b""
+        if self._journal is not None:
+            self._journal.end_lap()  # even if the commit fails, LMDB may name the new one
+            lap = os.urandom(8)
         self._needs_journal |= bool(lap)
         self._commits += 1
         super().commit({**self._recent, **batch, LAP: self._commits.to_bytes(8) + lap})

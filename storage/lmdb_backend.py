@@ -58,6 +58,7 @@ class LmdbBackend:
             except BaseException:
                 backend._env.close()
                 raise
+        directory.reserve.top_up()  # last, so that it takes no room that opening needs
         return backend
 
     def get(self, key: bytes) -> bytes | None:
@@ -144,6 +145,21 @@ class LmdbBackend:
             with contextlib.suppress(OSError):
                 copy._file.unlink()
 
+    def spend_reserve(self) -> None:
+        if self._is_in_place():
+            self._directory.reserve.spend()
+
+    def has_room(self) -> bool:
+        reserve = self._directory.reserve
+        if not self._is_in_place():
+            return False
+        if reserve.restore():
+            return True
+        if self._free_bytes() < reserve.size():
+            return False
+        reserve.top_up()
+        return True
+
     def close(self) -> None:
         self._end_reading()
         last_commit = None if self._is_draft else self._env.info()["last_txnid"]
@@ -162,6 +178,12 @@ class LmdbBackend:
         for key, _ in LmdbBackend.scan(self, b"\x00", b"\xff"):
             LmdbBackend.get(self, key)
         return sum(1 for _ in self.scan(b"\x00", b"\xff"))
+
+    def _free_bytes(self) -> int:
+        """The room inside the file, which LMDB reuses but never gives back."""
+        tree = self._env.stat()
+        in_use = 2 + tree["branch_pages"] + tree["leaf_pages"] + tree["overflow_pages"]
+        return (self._env.info()["last_pgno"] + 1 - in_use) * tree["psize"]
 
     def _check_on_opening(self) -> None:
         """Verify the file if there is cause to doubt it, or if that is cheap after a crash."""

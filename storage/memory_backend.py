@@ -43,5 +43,11 @@ class MemoryBackend:
     def abandon_copy(self, copy: Self) -> None:
         pass
 
+    def spend_reserve(self) -> None:
+        pass
+
+    def has_room(self) -> bool:
+        return True
+
     def close(self) -> None:
         """The records stay, so that a test can open them again."""

@@ -26,7 +26,7 @@ def crash(directory, tmp_path):
         """What opens after a crash now, once `change` has had its way with the journal."""
         left = tmp_path / "left"
         shutil.rmtree(left, ignore_errors=True)
-        shutil.copytree(directory, left)
+        shutil.copytree(directory, left, ignore=shutil.ignore_patterns("reserve"))
         change(left / "journal")
         with contextlib.closing(JournaledBackend.open(Directory(left))) as reopened:
             found = dict(reopened.scan(b"\x00", b"\xff"))
