@@ -20,13 +20,13 @@ def tick_after(cron: str, tz: str, since: float) -> float:
     """The first tick after `since`, or `NEVER`. Every tick is on a whole second."""
     from zoneinfo import ZoneInfo
 
-    from cronsim import CronSim
+    from perdure.actors.cron_line import parse
 
-    zone = ZoneInfo(tz)
-    is_interval = any(field.startswith("*") for field in cron.split()[-5:-3])
+    line, zone = parse(cron), ZoneInfo(tz)
+    is_interval = line.is_interval
 
     def first_from(start: datetime) -> float:
-        for reading in CronSim(cron, start):
+        for reading in line.readings_after(start):
             ticks = _instants(reading, zone) if is_interval else [_first_instant(reading, zone)]
             for tick in ticks:
                 if tick > since:

@@ -179,8 +179,8 @@ class _SystemCalls:
         overlap: str = "skip",
     ) -> Op[None]:
         """Start a run at each tick of `cron`. The same `id` again replaces the schedule."""
-        check_timetable(cron, tz)
         id, account = check.name("id", id), check.optional_name("account", account)
+        tz = yield from check_timetable(id, cron, tz)
         missed = check.one_of("missed", missed, ("skip", "once", "all"))
         overlap = check.one_of("overlap", overlap, ("skip", "allow"))
         encoded = encode("the input", input)

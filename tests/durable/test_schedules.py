@@ -263,7 +263,7 @@ def test_a_bad_schedule_gets_a_clear_error_and_leaves_the_old_one(system):
         "60 * * * *",
         "*/0 * * * *",
         "0 0 30 2 *",
-        "@daily",
+        "@reboot",
         "0 0 */31 2 1#5",
     ):
         with pytest.raises(ValueError, match="is not a cron line"):
