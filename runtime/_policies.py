@@ -7,7 +7,8 @@ from perdure._checks import Duration
 from perdure.actors.catalog import QueueSpec
 from perdure.storage.graph import RetryPolicy
 
-DEFAULT_MAX_DELAY = 60.0  # told from a 60 that was given by its identity
+# It is told from a 60 that was given by its identity, so it is no literal, which might be shared.
+DEFAULT_MAX_DELAY = float(60)
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Retry:
 
     The wait after attempt n is `delay * factor ** (n - 1)`, give or take the share `jitter`, and
     at most `max_delay`. Left at its default, `max_delay` does not cut a longer `delay` short.
+    Policies are equal if they behave alike.
     """
 
     attempts: int = 3
@@ -27,6 +29,21 @@ class Retry:
 
     def __post_init__(self) -> None:
         self._stored()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Retry) or type(other) is not type(self):
+            return NotImplemented
+        return self._stored() == other._stored()
+
+    def __hash__(self) -> int:
+        return hash(self._stored())
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle would lose the default's identity. Left out, it is read from the class again."""
+        state = dict(vars(self))
+        if state.get("max_delay") is DEFAULT_MAX_DELAY:
+            del state["max_delay"]
+        return state
 
     def _stored(self) -> RetryPolicy:
         delay = check.duration("delay", self.delay)
