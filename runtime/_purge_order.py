@@ -28,7 +28,10 @@ class PurgeOrder:
     compact: bool = False
 
     def __post_init__(self) -> None:
-        self._record()
+        record = self._record()
+        # The order reads as it will be stored, and does not keep a huge text alive.
+        object.__setattr__(self, "reason", record.reason)
+        object.__setattr__(self, "principal", record.principal)
 
     def _record(self) -> OrderRecord:
         return OrderRecord(
