@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.shell_completion import CompletionItem
 
 import perdure
 from perdure._cli import output
@@ -68,13 +69,21 @@ def _remember(context: click.Context, option: click.Parameter, value: object) ->
         setattr(context.ensure_object(Invocation), str(option.name), value)
 
 
+def _directories(
+    context: click.Context, option: click.Parameter, typed: str
+) -> list[CompletionItem]:
+    return [CompletionItem(typed, type="dir")]  # the shell lists them itself
+
+
 class Command(click.Command):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         shared: dict[str, Any] = {"callback": _remember, "expose_value": False}
         where = f"The store's directory.  [default: ${DIRECTORY_VARIABLE}]"
         self.params += [
-            click.Option(["--dir"], metavar="PATH", help=where, **shared),
+            click.Option(
+                ["--dir"], metavar="PATH", help=where, shell_complete=_directories, **shared
+            ),
             click.Option(["--json"], is_flag=True, help="Print JSON, an object a line.", **shared),
         ]
 

@@ -7,12 +7,14 @@ import sys
 from collections.abc import Sequence
 
 import click
+from click.shell_completion import shell_complete
 
 from perdure._cli import accounts, kv, looking, output, serving, steering, upkeep, watch
-from perdure._cli.exits import Exit, as_problem
+from perdure._cli.exits import Exit, Problem, as_problem
 from perdure._cli.invocation import Group, Invocation
 
 LONGEST_ERROR = 1000
+COMPLETION_VARIABLE = "_PERDURE_COMPLETE"
 
 
 @click.group(
@@ -44,6 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(arguments: list[str]) -> int:
     # Click's own `main` would print its errors over several lines, and exit with 1 for most.
     try:
+        if instruction := os.environ.get(COMPLETION_VARIABLE):
+            return _complete(instruction)
         with perdure.make_context("perdure", arguments, obj=Invocation()) as context:
             return int(perdure.invoke(context) or Exit.OK)
     except click.exceptions.Exit as early:
@@ -58,6 +62,14 @@ def _run(arguments: list[str]) -> int:
         with contextlib.suppress(OSError):
             output.note(output.shortened(str(problem), LONGEST_ERROR))
         return problem.code
+
+
+def _complete(instruction: str) -> int:
+    """Answer a shell by click's protocol. No command runs, so no store is opened."""
+    if shell_complete(perdure, {}, "perdure", COMPLETION_VARIABLE, instruction):
+        message = f"set {COMPLETION_VARIABLE} to bash_source, zsh_source or fish_source"
+        raise Problem(Exit.USAGE, message)
+    return Exit.OK
 
 
 def _drop_unwritable_output() -> None:
