@@ -10,7 +10,7 @@ from pathlib import Path
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -60,8 +60,19 @@ def build(client: Client, authorize: Authorize) -> Guard:
         ),
     ]
     handlers = dict.fromkeys((HTTPException, PerdureError, ValueError), _explain)
-    app = Starlette(routes=[static, *routes], exception_handlers=handlers)
+    slashed = [
+        Route(f"{route.path}/", _drop_slash, methods=list(route.methods or ()))
+        for route in routes
+        if route.path != "/"
+    ]
+    app = Starlette(routes=[static, *routes, *slashed], exception_handlers=handlers)
+    app.router.redirect_slashes = False  # it builds an address from Host, which a proxy may change
     return Guard(app, authorize, public=static)
+
+
+async def _drop_slash(request: Request) -> Response:
+    name, query = request.scope["path"].split("/")[-2], request.scope["query_string"]
+    return RedirectResponse(f"../{name}?{query.decode('latin-1')}".removesuffix("?"))
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -5,15 +5,18 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from perdure._ui.origins import is_cross_site
 from perdure._ui.render import problem
 
 Authorize: TypeAlias = Callable[[Request], object]
+
+CROSS_SITE = "another site cannot make changes here; a proxy must pass on the name in Host"
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -52,8 +55,8 @@ class Guard:
         await (refusal or self._app)(scope, receive, send_with_headers)
 
     async def _refusal(self, request: Request) -> Response | None:
-        if request.method not in ("GET", "HEAD") and _is_cross_site(request.headers):
-            return problem(request, 403, "Refused", "another site cannot make changes here")
+        if request.method not in ("GET", "HEAD") and is_cross_site(request.headers):
+            return problem(request, 403, "Refused", CROSS_SITE)
         answer = await run_in_threadpool(self._authorize, request)  # a plain check may block
         if inspect.isawaitable(answer):
             answer = await answer
@@ -62,11 +65,3 @@ class Guard:
         if answer is True:
             return None
         return problem(request, 403, "Not allowed", "sign in as someone who may use the dashboard")
-
-
-def _is_cross_site(headers: Headers) -> bool:
-    """Browsers set these headers and pages cannot. A request with neither is not a browser's."""
-    if (site := headers.get("sec-fetch-site")) is not None:
-        return site != "same-origin"
-    origin = headers.get("origin")
-    return origin is not None and origin.partition("://")[2] != headers.get("host")

@@ -51,8 +51,10 @@ class TokenCheck:
         self._names = names
 
     def __call__(self, request: Request) -> Response | bool:
-        if not self._is_our_host(request.headers.get("host", "")):
-            return problem(request, 421, "Unknown host", "open the address that was printed")
+        # A proxy has a name of its own. It can send Via, which browsers let no page set.
+        if "via" not in request.headers and not self._is_our_host(request.headers.get("host", "")):
+            hint = "open the address that was printed, or have your proxy send a Via header"
+            return problem(request, 421, "Unknown host", hint)
         offered = request.query_params.get("token", "").strip()
         if request.method == "GET" and _same(offered, self._token):
             return self._sign_in(request)

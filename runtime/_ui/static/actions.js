@@ -22,7 +22,8 @@
   }
 
   async function act(action, body) {
-    const request = { method: "POST", headers: { "Content-Type": "application/json" }, body };
+    const headers = { "Content-Type": "application/json", "X-Requested-With": "perdure" };
+    const request = { method: "POST", headers, body };
     const response = await fetch(`api/${action}`, { ...request, redirect: "error" }).catch(() => {
       throw new Error("No answer came, so this may or may not have happened.");
     });
