@@ -1,15 +1,49 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-ray soak lint bench bench-ray
+OLDEST := 3.11
+NEWEST := 3.14
+BUILT = $$(echo dist/perdure-*.whl)
+SHORT_SUITE := tests/core tests/workers tests/cli tests/durable/test_schedules.py \
+	tests/durable/test_cron.py tests/dashboard/test_access.py tests/dashboard/test_pages.py \
+	tests/test_telemetry.py --ignore tests/core/test_limits.py --ignore tests/core/test_graphs.py \
+	--ignore tests/core/test_random_graphs.py --ignore tests/workers/test_failures.py
 
+.PHONY: demo demo-conda wheel test test-newest test-lowest test-ray soak lint bench bench-ray
+
+# With PYTHON= or WHEEL=, the demo gets an environment of its own: .venv may be another Python's.
+ifeq ($(PYTHON)$(WHEEL),python3)
 demo: .venv/.core
 	$(BIN)/python examples/index_files.py $(ARGS)
+else
+demo:
+	$(PYTHON) -m venv --clear .venv-demo
+	.venv-demo/bin/pip install --quiet $(or $(WHEEL),--editable .)
+	.venv-demo/bin/python examples/index_files.py $(ARGS)
+endif
+
+demo-conda: wheel .conda/$(OLDEST)/bin/python .conda/$(NEWEST)/bin/python
+	$(MAKE) demo PYTHON=.conda/$(OLDEST)/bin/python WHEEL=$(BUILT)
+	$(MAKE) demo PYTHON=.conda/$(NEWEST)/bin/python WHEEL=$(BUILT)
+
+# It is built by way of a source archive, so no file left over from an earlier build gets in.
+wheel: .venv-build/.build
+	rm -f dist/perdure-*
+	.venv-build/bin/python -m build --quiet
 
 test: .venv/.dev
 	.ci/install-chromium
 	$(BIN)/python -m compileall -q storage actors runtime tests
 	$(BIN)/python -m pytest --numprocesses 4 $(ARGS)
+
+test-newest: wheel .conda/$(NEWEST)/bin/python
+	.ci/install-wheel .conda/$(NEWEST)/bin/python .venv-newest $(BUILT)
+	.venv-newest/bin/python -m pytest --numprocesses 4 $(SHORT_SUITE) $(ARGS)
+
+test-lowest: wheel .conda/$(OLDEST)/bin/python
+	.conda/$(OLDEST)/bin/python .ci/lowest-bounds otel ui > dist/lowest.txt
+	.ci/install-wheel .conda/$(OLDEST)/bin/python .venv-lowest $(BUILT) --constraint dist/lowest.txt
+	.venv-lowest/bin/python -m pytest --numprocesses 4 $(SHORT_SUITE) $(ARGS)
 
 test-ray: .venv/.ray
 	.ci/install-iproute2
@@ -43,6 +77,17 @@ bench-ray: .venv/.ray
 .venv/.ray: .venv/.dev
 	$(BIN)/pip install --quiet --editable '.[ray]'
 	touch $@
+
+.venv-build/.build:
+	$(PYTHON) -m venv .venv-build
+	.venv-build/bin/pip install --quiet build
+	touch $@
+
+.conda/%/bin/python:
+	@command -v micromamba >/dev/null || \
+		{ echo "Put micromamba on PATH; it installs conda-forge's Python $*" >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.conda/$*" \
+		--override-channels --channel conda-forge python=$*
 
 .venv-bench/.peers: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
