@@ -3,10 +3,11 @@
 import inspect
 import math
 import re
+import sys
 from collections.abc import Callable, Collection
 from datetime import timedelta
 from types import FunctionType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from perdure._errors import ValueTooLarge
 from perdure.storage.values import storable
@@ -95,6 +96,13 @@ def duration(what: str, value: object) -> float:
     return number(f"{what}, in seconds,", seconds, 0.0, LONGEST_DURATION)
 
 
+def time_left(what: str, value: object) -> float:
+    """A duration that may be `deadline - now`, so negative once the deadline has passed."""
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    is_past = isinstance(seconds, int | float) and -math.inf < seconds < 0
+    return cast(float, seconds) if is_past else duration(what, seconds)
+
+
 def optional_duration(what: str, value: object) -> float | None:
     return None if value is None else duration(what, value)
 
@@ -121,6 +129,17 @@ def optional_function(what: str, value: T | None) -> T | None:
     return None if value is None else function(what, value)
 
 
+def signature(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """A signature, with no lazy annotation evaluated: it may name what only type checkers see."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(
+            function, follow_wrapped=follow_wrapped, annotation_format=Format.STRING
+        )
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
+
+
 def taking(what: str, value: F, *parameters: str) -> F:
     """A function that is called later and elsewhere, with one argument for each of `parameters`."""
     function(what, value)
@@ -130,14 +149,14 @@ def taking(what: str, value: F, *parameters: str) -> F:
             return value
     try:
         # A decorator may supply arguments of its own, so what it wraps is no guide.
-        signature = inspect.signature(value, follow_wrapped=False)
+        accepted = signature(value, follow_wrapped=False)
     except ValueError:  # some built-ins have none
         return value
     try:
-        signature.bind(*parameters)
+        accepted.bind(*parameters)
     except TypeError:
         given = getattr(value, "__name__", type(value).__name__)
         raise TypeError(
-            f"{what} must take ({', '.join(parameters)}), but {given} takes {signature}"
+            f"{what} must take ({', '.join(parameters)}), but {given} takes {accepted}"
         ) from None
     return value

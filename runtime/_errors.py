@@ -15,9 +15,9 @@ class RetryAfter(PerdureError):
     """Runs the step again after `seconds`, and spends no attempt."""
 
     def __init__(self, seconds: float | timedelta) -> None:
-        from perdure._checks import duration  # which imports this module
+        from perdure._checks import time_left  # which imports this module
 
-        self.seconds = duration("seconds", seconds)
+        self.seconds = max(time_left("seconds", seconds), 0.0)
         super().__init__(self.seconds)
 
     def __str__(self) -> str:
@@ -92,6 +92,10 @@ class PurgeFailed(PerdureError):
 
     def __str__(self) -> str:
         return f"purge job {self.job_id} failed: {self.error}; fix the cause and purge again"
+
+
+class MissingCode(Exception):
+    """A workflow's code cannot be loaded, so its run is blocked rather than failed."""
 
 
 def raise_unless_completed(run_id: str, verdict: Verdict) -> None:

@@ -75,7 +75,10 @@ class _StepCalls:
         return self._journal.wait(name, timeout)
 
     def _sleep(self, duration: Duration, *, name: str | None = None) -> Op[None]:
-        """A durable pause that holds no worker. After it, the step runs again from the top."""
+        """A durable pause that holds no worker. After it, the step runs again from the top.
+
+        With a negative `duration`, the step goes straight on.
+        """
         return self._journal.sleep(duration, name)
 
     def _once(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Op[Any]:

@@ -36,7 +36,8 @@ class Journal:
         self._occurrences: dict[tuple[str, str], int] = {}
 
     def wait(self, name: str, timeout: Duration | None) -> Op[Any]:
-        name, timeout = check.name("name", name), check.optional_duration("timeout", timeout)
+        name = check.name("name", name)
+        timeout = None if timeout is None else max(check.time_left("timeout", timeout), 0.0)
         if self._task.outcome is not None:
             raise StepMisuse("a clean-up step cannot wait: a decided run takes no input")
         key = self._key("wait", name)
@@ -48,11 +49,13 @@ class Journal:
         return (yield from self._session.load(entry.value))
 
     def sleep(self, duration: Duration, name: str | None) -> Op[None]:
-        seconds = check.duration("duration", duration)
+        seconds = check.time_left("duration", duration)
         key = self._key("sleep", check.optional_name("name", name) or "", unique=name is not None)
-        if key not in self._entries:
+        if key in self._entries:
+            return
+        if seconds >= 0:
             self._session.interrupt(tasks.Suspended(Wait(key, None, seconds)))
-        yield from ()
+        yield tasks.Remember(key, NONE)  # so that it is over for every re-run, whatever the clock
 
     def once(self, name: str, call: Callable[[], Any]) -> Op[Any]:
         key = self._key("once", check.name("name", name), unique=True)

@@ -68,7 +68,7 @@ class _TimelessJournal(Journal):
         return super().wait(name, timeout)
 
     def sleep(self, duration: Duration, name: str | None) -> Op[None]:
-        check.duration("duration", duration)
+        check.time_left("duration", duration)
         self._key("sleep", check.optional_name("name", name) or "", unique=name is not None)
         yield from ()
 

@@ -253,7 +253,7 @@ def test_a_bad_argument_is_refused_at_the_call(system):
         with pytest.raises(TypeError, match="fn must be callable, not int"):
             ctx.once("called too soon", 42)
         with pytest.raises(ValueError, match="must be finite and from 0"):
-            ctx.sleep(-1)
+            ctx.sleep(float("nan"))
         with pytest.raises(TypeError, match="must be a number, not str"):
             ctx.sleep("1h")
         for start in (ctx.call, ctx.spawn):

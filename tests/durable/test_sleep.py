@@ -4,8 +4,9 @@ from datetime import date, timedelta
 
 import pytest
 
-from perdure import Workflow
-from tests.durable.support import QUICKLY, closed, reaches, result_of
+from perdure import WaitTimeout, Workflow
+from perdure.testing import context
+from tests.durable.support import NEVER, QUICKLY, closed, reaches, result_of
 from tests.support import eventually
 
 DAY = 86400
@@ -142,3 +143,48 @@ def test_a_sleep_outlives_a_killed_host(crashing_host, signals):
     host.kill_at("asleep", 2)
     before, after = signals.values("asleep")
     assert before == after
+
+
+def test_a_sleep_until_a_deadline_survives_its_replay(system, clock, signals):
+    def remind(ctx):
+        ctx.sleep(-1 if signals.count("past") else DAY)
+        ctx.sleep(DAY)  # this must not be taken for the first
+
+    run = system.start(Workflow.sequence("remind", [remind], retry=NEVER))
+    reaches(run, "waiting")
+    signals.set("past")
+    first = run.info().steps["remind"].wake_at
+    clock.advance(DAY)
+    eventually(lambda: run.info().steps["remind"].wake_at not in (None, first))
+    clock.advance(DAY)
+    assert result_of(run) is None
+
+
+def test_a_negative_sleep_goes_straight_on_and_stays_over(system, signals, form):
+    async def overdue(ctx):
+        signals.set("ran")
+        await ctx.aio.sleep(timedelta(days=-1) if ctx.attempt == 1 else DAY)
+        if ctx.attempt == 1:
+            raise OSError
+
+    assert (
+        result_of(system.start(Workflow.sequence("late", [form(overdue)], retry=QUICKLY))) is None
+    )
+    assert signals.count("ran") == 2
+
+
+def take_what_came(ctx):
+    ctx.sleep(-1)
+    ctx.wait("go")
+    first = ctx.wait("vote", timeout=-1)
+    with pytest.raises(WaitTimeout):
+        ctx.wait("vote", timeout=timedelta.min)
+    return first
+
+
+def test_a_wait_with_a_negative_timeout_takes_only_what_has_come(system):
+    run = system.start(Workflow.sequence("votes", [take_what_came], retry=NEVER))
+    run.send("vote", "yes")
+    run.send("go")
+    assert result_of(run) == "yes"
+    assert take_what_came(context(inputs={"go": None, "vote": "yes"})) == "yes"
