@@ -4,11 +4,16 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from typing import TypeAlias
 
 from perdure.actors import tasks
 from perdure.actors.catalog import UNDO
+from perdure.storage.values import MAX_ERROR_TEXT, storable
 
 NO_SPAN = contextlib.nullcontext()
+
+# Gives an execution's outcome and, if that is an error, the error's class.
+AskOutcome: TypeAlias = Callable[[], tuple[tasks.Outcome, type[BaseException]]]
 
 
 def start_span(workflow: str, ids: list[str]) -> AbstractContextManager[dict[str, str] | None]:
@@ -16,9 +21,7 @@ def start_span(workflow: str, ids: list[str]) -> AbstractContextManager[dict[str
     return _start_span(workflow, ids) if "opentelemetry.trace" in sys.modules else NO_SPAN
 
 
-def step_span(
-    task: tasks.Task, outcome: Callable[[], tasks.Outcome]
-) -> AbstractContextManager[None]:
+def step_span(task: tasks.Task, outcome: AskOutcome) -> AbstractContextManager[None]:
     """The span of one execution, under its run's start. `outcome` is asked at its end."""
     return _step_span(task, outcome) if "opentelemetry.trace" in sys.modules else NO_SPAN
 
@@ -36,11 +39,11 @@ def _start_span(workflow: str, ids: list[str]) -> Iterator[dict[str, str] | None
         f"start {workflow}", kind=trace.SpanKind.PRODUCER, attributes=attributes
     ) as span:
         propagate.inject(carrier, trace.set_span_in_context(span))
-        yield carrier or None
+        yield _within_limit(carrier) or None
 
 
 @contextlib.contextmanager
-def _step_span(task: tasks.Task, outcome: Callable[[], tasks.Outcome]) -> Iterator[None]:
+def _step_span(task: tasks.Task, outcome: AskOutcome) -> Iterator[None]:
     from opentelemetry import context, propagate, trace
 
     step = f"undo:{task.step}" if task.function.startswith(UNDO) else task.step
@@ -59,14 +62,14 @@ def _step_span(task: tasks.Task, outcome: Callable[[], tasks.Outcome]) -> Iterat
             f"step {step}", kind=trace.SpanKind.CONSUMER, attributes=attributes
         ) as span:
             yield
-            ended = outcome()
+            ended, raised = outcome()
             span.set_attribute("perdure.outcome", type(ended).__name__.lower())
             if isinstance(ended, tasks.Raised):
                 span.set_status(trace.StatusCode.ERROR, str(ended.error))
                 span.add_event(
                     "exception",
                     {
-                        "exception.type": ended.error.type,
+                        "exception.type": _qualified_name(raised),
                         "exception.message": ended.error.message,
                         "exception.stacktrace": ended.error.traceback,
                     },
@@ -75,3 +78,22 @@ def _step_span(task: tasks.Task, outcome: Callable[[], tasks.Outcome]) -> Iterat
                 span.set_status(trace.StatusCode.ERROR, ended.reason)
     finally:
         context.detach(outside)
+
+
+def _qualified_name(kind: type) -> str:
+    """As OpenTelemetry's `record_exception` gives it."""
+    module = "" if kind.__module__ in (None, "builtins") else f"{kind.__module__}."
+    return storable(module + kind.__qualname__)
+
+
+def _within_limit(carrier: dict[str, str]) -> dict[str, str]:
+    """A trace context cut to the limit of stored text. Short fields, such as ids, come first."""
+    kept, room = {}, MAX_ERROR_TEXT
+    for name, text in sorted(carrier.items(), key=lambda field: len(field[0]) + len(field[1])):
+        name, value = storable(name), storable(text).encode()
+        room -= len(name.encode())
+        if room <= 0:
+            break
+        kept[name] = value[:room].decode(errors="ignore")
+        room -= len(value)
+    return kept

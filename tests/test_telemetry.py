@@ -105,3 +105,42 @@ def test_prometheus_reads_the_metrics(open_system):
     assert samples[("perdure_steps_completed_total",)] == 1
     assert samples[("perdure_steps_retried_total",)] == 1
     assert {family.type for family in families} == {"counter", "gauge"}
+
+
+def test_spans_qualify_an_errors_type_and_a_stored_context_is_cut(hosts):
+    script = """
+        from opentelemetry import context, propagate, trace
+        from opentelemetry.propagators.composite import CompositePropagator
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+        from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+        from perdure import Retry, Workflow
+        from perdure.testing import SimulatedSystem
+
+        class Bulky:
+            def inject(self, carrier, context, setter):
+                carrier.update(first="x" * 10**6, second="y" * 10**6)
+
+            def extract(self, carrier, context, getter):
+                sizes.add(sum(map(len, [*carrier, *carrier.values()])))
+                return context
+
+        class Bank:
+            class Declined(Exception):
+                pass
+
+        def charge(ctx):
+            raise OSError if ctx.attempt == 1 else Bank.Declined
+
+        sizes, spans, provider = set(), InMemorySpanExporter(), TracerProvider()
+        provider.add_span_processor(SimpleSpanProcessor(spans))
+        trace.set_tracer_provider(provider)
+        propagate.set_global_textmap(CompositePropagator([Bulky(), propagate.get_global_textmap()]))
+        flow = Workflow.sequence("orders", [charge], retry=Retry(attempts=2, delay=0))
+        with SimulatedSystem([flow]) as system:
+            print(system.start(flow).wait().steps["charge"].error.type, *sizes)
+        start, *steps = spans.get_finished_spans()
+        assert {step.parent.span_id for step in steps} == {start.context.span_id}
+        print(*(step.events[0].attributes["exception.type"] for step in steps))
+    """
+    assert hosts.run(script).splitlines() == ["Declined 65536", "OSError __main__.Bank.Declined"]

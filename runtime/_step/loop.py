@@ -19,6 +19,7 @@ class StepLoop:
         self._loop = asyncio.new_event_loop()
         self._blame = blame
         self._running: dict[int, asyncio.Task[None]] = {}
+        self._executions: dict[int, Execution] = {}
         self._closed = False
         if blame is not None:
             self._loop.set_task_factory(self._create_watched_task)
@@ -39,10 +40,12 @@ class StepLoop:
 
         def finish(ended: tasks.Ended) -> None:
             if self._running.pop(task.token, None) is not None:
+                del self._executions[task.token]
                 done(ended)
 
         def begin() -> None:
             current_task.set(task)  # for the task factory; this callback has a context of its own
+            self._executions[task.token] = execution
             future = self._running[task.token] = self._loop.create_task(run())
             future.add_done_callback(lambda _: finish(tasks.Ended(task.token, NEVER_BEGAN)))
             if execution.session.cancelled:
@@ -86,13 +89,18 @@ class StepLoop:
         self, loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any
     ) -> "asyncio.Task[Any]":
         if (task := current_task.get()) is not None and self._blame is not None:
-            coroutine = _Watched(coroutine, self._blame, task.token)
+            execution = self._executions.get(task.token)  # none, if the step has ended
+            coroutine = _Watched(coroutine, self._blame, task.token, execution)
         return asyncio.Task(coroutine, loop=loop, **options)
 
 
 class _Watched(Coroutine[Any, Any, Any]):
-    def __init__(self, inner: Any, blame: "memoryview[int]", token: int) -> None:
-        self._inner, self._blame, self._token = inner, blame, token
+    """A coroutine of a step's, which makes that step the current one whenever it runs."""
+
+    def __init__(
+        self, inner: Any, blame: "memoryview[int]", token: int, execution: Execution | None
+    ) -> None:
+        self._inner, self._blame, self._token, self._execution = inner, blame, token, execution
 
     def send(self, value: Any, /) -> Any:
         return self._resume(self._inner.send, value)
@@ -112,6 +120,8 @@ class _Watched(Coroutine[Any, Any, Any]):
     def _resume(self, method: Callable[..., Any], *arguments: Any) -> Any:
         self._blame[0] = self._token
         try:
+            if self._execution is not None:
+                self._execution.resume()
             return method(*arguments)
         finally:
             self._blame[0] = 0

@@ -4,14 +4,15 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeAlias
 
 from perdure import _checks as check
 from perdure._checks import MAX_STEPS
 from perdure._endings import Cancel, Continue, Fail, Skip, Succeed
-from perdure._errors import NonRetryable, RetryAfter, StepMisuse, ValueTooLarge
+from perdure._errors import MissingCode, NonRetryable, RetryAfter, StepMisuse, ValueTooLarge
 from perdure._graph import StepNames
+from perdure._step.ambient import WorkingDirectory, detach_decimal_context
 from perdure._step.context import Context
 from perdure._step.session import Session
 from perdure._tracing import step_span
@@ -27,23 +28,27 @@ ENDING_WITH_REASON = {Skip: Ending.SKIP, Fail: Ending.FAIL, Cancel: Ending.CANCE
 current_task: ContextVar[tasks.Task | None] = ContextVar("current_task", default=None)
 
 
-class MissingCode(Exception):
-    """A workflow's code cannot be loaded, so its run is blocked rather than failed."""
-
-
 class Program:
-    """A workflow's functions, ready to call."""
+    """A workflow's functions, ready to call. Only a worker's have a `directory`."""
 
     def __init__(
-        self, functions: Mapping[str, Callable[..., Any]], around_step: AroundStep | None = None
+        self,
+        functions: Mapping[str, Callable[..., Any]],
+        around_step: AroundStep | None = None,
+        directory: WorkingDirectory | None = None,
     ) -> None:
+        self.directory = directory
         self.functions = functions
         self.around_step = around_step
         self.names = StepNames(item for item in functions.items() if not item[0].startswith("\0"))
 
 
 class Execution:
-    """One task. `run` and `run_async` send every report but the last, which they return."""
+    """One task. `run` and `run_async` send every report but the last, which they return.
+
+    The step gets a copy of the caller's context variables. Its code is loaded outside that copy,
+    so what `worker_init` and imports set is kept.
+    """
 
     def __init__(self, task: tasks.Task, worker: str, send: Callable[[tasks.Report], None]) -> None:
         self.session = Session(task, send)
@@ -51,17 +56,16 @@ class Execution:
         self._worker = worker
         self._began = 0.0
         self._outcome: tasks.Outcome = tasks.Killed()
+        self._raised: type[BaseException] = BaseException
+        self._directory: WorkingDirectory | None = None
 
     def run(self, load: Callable[[str], Program]) -> tasks.Ended:
         if program := self._begin(load):
-            with self._running(program) as context:
-                if self._task.confirm:
-                    self.session.perform(tasks.ConfirmStart())
-                with self._around(program, context):
-                    self._finish(run_to_end(self._call(program, context)))
+            copy_context().run(self._run, program)
         return self._end()
 
     async def run_async(self, load: Callable[[str], Program]) -> tasks.Ended:
+        """It must be given an asyncio task of its own, which is what copies the context."""
         if program := self._begin(load):
             with self._running(program) as context:
                 if self._task.confirm:
@@ -71,6 +75,18 @@ class Execution:
                     self._finish(await result if hasattr(result, "cr_await") else result)
         return self._end()
 
+    def resume(self) -> None:
+        """The step's code is about to run, perhaps after another step's."""
+        if self._directory is not None:
+            self._directory.enter(self._task.token)
+
+    def _run(self, program: Program) -> None:
+        with self._running(program) as context:
+            if self._task.confirm:
+                self.session.perform(tasks.ConfirmStart())
+            with self._around(program, context):
+                self._finish(run_to_end(self._call(program, context)))
+
     def _begin(self, load: Callable[[str], Program]) -> Program | None:
         """Loading comes first, since a timeout counts from the report that the step began."""
         task = self._task
@@ -78,8 +94,6 @@ class Execution:
             program = load(task.workflow)
             if task.function not in program.functions:
                 raise MissingCode(f"workflow {task.workflow!r} has no step {task.step!r} now")
-        except MissingCode as error:
-            self._outcome = tasks.Missing(storable(str(error)))
         except BaseException as error:
             self._fail(error)
         else:
@@ -89,14 +103,15 @@ class Execution:
 
     @contextlib.contextmanager
     def _running(self, program: Program) -> Iterator[Context]:
-        outside = current_task.set(self._task)
-        with step_span(self._task, self._final_outcome):
+        current_task.set(self._task)
+        detach_decimal_context()
+        self._directory = program.directory
+        self.resume()
+        with step_span(self._task, lambda: (self._final_outcome(), self._raised)):
             try:
                 yield Context(self.session, program.names)
             except BaseException as error:  # sys.exit too is only this step's failure
                 self._fail(error)
-            finally:
-                current_task.reset(outside)
 
     def _around(self, program: Program, context: Context) -> AbstractContextManager[object]:
         self._began = time.perf_counter()
@@ -124,14 +139,15 @@ class Execution:
 
     def _fail(self, error: BaseException) -> None:
         if self.session.cut_short_as is None:
-            after = error.seconds if isinstance(error, RetryAfter) else None
-            retryable = not isinstance(error, NonRetryable)
-            self._outcome = tasks.Raised(describe(_without_our_frames(error)), retryable, after)
+            self._outcome, self._raised = _raised(error), type(error)
 
     def _final_outcome(self) -> tasks.Outcome:
         return self.session.cut_short_as or self._outcome
 
     def _end(self) -> tasks.Ended:
+        if self._directory is not None:
+            self._directory.leave()
+            self._directory = None
         outcome = self._final_outcome()
         self.session.end()
         seconds = time.perf_counter() - self._began if self._began else 0.0
@@ -162,6 +178,27 @@ def _unswallowing(manager: AbstractContextManager[object]) -> Iterator[None]:
             raise
     if failure is not None:
         raise failure
+
+
+def _raised(error: BaseException) -> tasks.Raised | tasks.Missing:
+    """What an error means. In a group, one `NonRetryable` decides, but `RetryAfter` needs all."""
+    errors = list(_leaves(error))
+    if missing := [each for each in errors if isinstance(each, MissingCode)]:
+        return tasks.Missing(storable(str(missing[0])))
+    retryable = not any(isinstance(each, NonRetryable) for each in errors)
+    delays = [each.seconds for each in errors if isinstance(each, RetryAfter)]
+    after = max(delays) if len(delays) == len(errors) else None
+    return tasks.Raised(describe(_without_our_frames(error)), retryable, after)
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    """The errors in a group, at any depth. A group that itself steers the step is one error."""
+    pending = [error]
+    for each in pending:
+        if isinstance(each, BaseExceptionGroup) and not isinstance(each, NonRetryable | RetryAfter):
+            pending += each.exceptions
+        else:
+            yield each
 
 
 def _without_our_frames(error: BaseException) -> BaseException:

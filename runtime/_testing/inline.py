@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from perdure._executors.protocol import ExecutorHost
+from perdure._step.ambient import WorkingDirectory
 from perdure._step.runner import Execution, Program
 from perdure.actors import tasks
 
@@ -55,7 +56,9 @@ class InlineExecutor:
         return self._taken
 
     def run(self, execution: Execution) -> None:
+        directory = WorkingDirectory()
         ended = _outside_any_loop(lambda: execution.run(self._load))
+        directory.leave()
         del self._running[ended.token]
         self._host.report(ended)
         if isinstance(ended.outcome, tasks.Raised) and ended.outcome.error.type == CTRL_C:
