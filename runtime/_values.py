@@ -1,5 +1,6 @@
 """Pickling users' values and describing their errors. None of this runs on the dispatcher."""
 
+import io
 import pickle
 import traceback
 from collections.abc import Iterable
@@ -7,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from perdure._errors import UnstorableValue, ValueTooLarge
+from perdure._errors import MissingCode, UnstorableValue, ValueTooLarge
+from perdure._pydantic import subscription
 from perdure.storage.values import (
     ERROR,
     LIST,
@@ -28,21 +30,39 @@ class MissingClass(UnstorableValue):
     """A stored value names a class or module that this process does not have."""
 
 
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        return (isinstance(obj, type) and subscription(obj)) or NotImplemented
+
+
 def encode(what: str, value: object) -> bytes:
     if value is None:
         return NONE
     if isinstance(value, bytes | bytearray | str) and len(value) > MAX_VALUE_SIZE:
         raise ValueTooLarge.of(what, len(value), MAX_VALUE_SIZE)
     try:
-        pickled = pickle.dumps(value, PICKLE_PROTOCOL)
+        file = io.BytesIO()
+        file.write(PICKLE)
+        _Pickler(file, PICKLE_PROTOCOL).dump(value)
+        encoded = file.getvalue()
+    except MissingCode:
+        raise
+    except RecursionError as error:
+        raise UnstorableValue(
+            f"{what} is nested too deeply to be pickled ({error}); flatten it"
+        ) from error
+    except MemoryError as error:
+        raise UnstorableValue(
+            f"there is not enough memory to pickle {what}; make it smaller, or allow more memory"
+        ) from error
     except Exception as error:
         is_local = "<locals>" in str(error) or "<lambda>" in str(error)
         fix = "move its definition to a module's top level" if is_local else "use plain data"
         raise UnstorableValue(f"{what} cannot be pickled ({error}); {fix}") from error
     # The pickle's own framing does not count against a value that is exactly at the limit.
-    if len(pickled) > MAX_VALUE_SIZE + 64:
-        raise ValueTooLarge.of(what, len(pickled), MAX_VALUE_SIZE)
-    return PICKLE + pickled
+    if (size := len(encoded) - len(PICKLE)) > MAX_VALUE_SIZE + 64:
+        raise ValueTooLarge.of(what, size, MAX_VALUE_SIZE)
+    return encoded
 
 
 def decode(encoded: bytes) -> Any:
@@ -57,6 +77,17 @@ def decode(encoded: bytes) -> Any:
         return msgspec.msgpack.decode(body, type=ErrorInfo)
     try:
         return pickle.loads(body)
+    except MissingCode as error:
+        raise MissingClass(str(error)) from error
+    except RecursionError as error:
+        raise UnstorableValue(
+            f"a stored value cannot be unpickled ({error}): it is nested too deeply for the stack "
+            "that is left, or one of its classes calls itself without end"
+        ) from error
+    except MemoryError as error:
+        raise UnstorableValue(
+            "there is not enough memory to unpickle a stored value; allow more memory"
+        ) from error
     except (ImportError, AttributeError) as error:
         raise MissingClass(
             f"a stored value needs a class that is missing ({error}); bring it back"
@@ -74,7 +105,8 @@ def looks_encoded(encoded: bytes) -> bool:
 
 def describe(error: BaseException) -> ErrorInfo:
     summary = traceback.TracebackException.from_exception(error)
-    return ErrorInfo(type(error).__name__, storable(str(summary)), _fitted(summary.format()))
+    kind = storable(type(error).__name__)
+    return ErrorInfo(kind, storable(str(summary)), _fitted(summary.format()))
 
 
 def _fitted(parts: Iterable[str]) -> str:
