@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import enum
+import functools
 import inspect
 import io
 import marshal
@@ -11,14 +12,17 @@ import pickle
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, ForwardRef, get_args
 
 import cloudpickle
 import msgspec
+from msgspec.structs import replace
 
 from perdure._graph import Function
+from perdure._pydantic import complete_model, subscription, with_own_schema
+from perdure._sources import LOADED, Sources
 from perdure._step.runner import AroundStep, Program
-from perdure._worker.library import Shipment, main_globals, restore_class, restore_function
+from perdure._worker.library import PYTHON, Shipment, main_globals, restore_class, restore_function
 from perdure._workflow import Workflow, without_code
 from perdure.actors.catalog import Code, FunctionSpec
 from perdure.actors.errors import InvalidWorkflow
@@ -46,6 +50,11 @@ class Packer:
         shipment = b"" if len(local) == len(calls) else self._ship(workflow, calls, local, around)
         return Code(workflow, specs, shipment, Program(calls, around))
 
+    def with_sources(self, code: Code, sources: Sources) -> Code:
+        """The same code, for other versions of the modules that it imports."""
+        shipment = replace(msgspec.msgpack.decode(code.shipment, type=Shipment), sources=sources)
+        return replace(code, shipment=msgspec.msgpack.encode(shipment))
+
     def _ship(
         self,
         workflow: str,
@@ -72,7 +81,8 @@ class Packer:
                 f"({error}); create it inside the step or in worker_init, move the step to an "
                 'importable module, or use executor="threads"'
             ) from error
-        return msgspec.msgpack.encode(Shipment(search_path(), init, program))
+        sources = LOADED.read(set(map(_module_of, [self._worker_init, around, *calls.values()])))
+        return msgspec.msgpack.encode(Shipment(search_path(), init, program, PYTHON, sources))
 
 
 def search_path() -> list[bytes]:
@@ -95,10 +105,18 @@ class _MainGlobals:
         return main_globals, (), None, None, iter([("__package__", package)])
 
 
+class _EndOfClass:
+    """Comes last in the state of a class that goes by value, to tell the pickler so."""
+
+    def __init__(self, cls: type) -> None:
+        self.cls = cls
+
+
 class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, stubbed: Collection[int]) -> None:
         super().__init__(file)  # type: ignore[no-untyped-call]
         self._stubbed = stubbed
+        self._unfinished: set[int] = set()  # classes that will still be empty at this point
         # Functions of `__main__` share its globals in the worker too, whichever pickle has them.
         self.globals_ref[id(main_globals())] = _MainGlobals()
 
@@ -109,7 +127,14 @@ class _Pickler(cloudpickle.Pickler):
             return object, ()
         if isinstance(obj, CodeType):  # cloudpickle drops the file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(obj),)
-        reduced = super().reducer_override(obj)  # type: ignore[no-untyped-call]
+        if isinstance(obj, _EndOfClass):
+            self._unfinished.remove(id(obj.cls))
+            return tuple, ()
+        if sys.version_info >= (3, 14) and isinstance(obj, ForwardRef):  # it holds a whole scope
+            return ForwardRef, (obj.__forward_arg__,)
+        if isinstance(obj, type) and (again := subscription(obj)) and self._is_finished(again[1]):
+            return again
+        reduced = with_own_schema(obj) or self._cloudpickle(obj)
         if reduced is NotImplemented or len(reduced) < 6:  # it goes by name
             return reduced
         if isinstance(obj, FunctionType) and obj.__globals__ is main_globals():
@@ -117,11 +142,63 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(obj, type) and issubclass(obj, msgspec.Struct):
             raise _StructByValue(f"move the msgspec.Struct {obj.__name__} to a module")
         if isinstance(obj, type):
+            if complete_model(obj):
+                reduced = self._cloudpickle(obj)
             members: Mapping[str, Any] = obj.__members__ if isinstance(obj, enum.EnumType) else {}
             attributes = {name: _own_attributes(member) for name, member in members.items()}
-            state = reduced[5], reduced[2], obj.__qualname__, attributes
+            own_state = reduced[2][0] | _lazy_annotations(obj), reduced[2][1]
+            state = reduced[5], own_state, obj.__qualname__, attributes, _EndOfClass(obj)
+            self._unfinished.add(id(obj))
             return reduced[0], _with_slots(obj, reduced[1]), state, None, None, restore_class
         return reduced
+
+    def _cloudpickle(self, obj: Any) -> Any:
+        reduce: Callable[[Any], Any] = super().reducer_override
+        try:
+            return reduce(obj)
+        except Exception:  # it reads a function's annotations, which from Python 3.14 can raise
+            if not isinstance(obj, FunctionType):
+                raise
+            return reduce(_with_readable_annotations(obj))
+
+    def _is_finished(self, hint: Any) -> bool:
+        """Whether every class in a type hint will be whole by now, so that a model can use it."""
+        if isinstance(hint, type) and (again := subscription(hint)):
+            parts = again[1]
+        else:
+            parts = hint if isinstance(hint, tuple | list) else get_args(hint)
+        return id(hint) not in self._unfinished and all(map(self._is_finished, parts))
+
+
+def _annotations(owner: Any) -> dict[str, Any]:
+    """The annotations' values; or their text, if one of them cannot be evaluated."""
+    try:
+        return inspect.get_annotations(owner)
+    except Exception:
+        if sys.version_info >= (3, 14):
+            import annotationlib
+
+            return annotationlib.get_annotations(owner, format=annotationlib.Format.STRING)
+        raise
+
+
+def _lazy_annotations(cls: type) -> dict[str, Any]:
+    """The attribute that stands in for a class's lazy annotations, which cloudpickle drops."""
+    return {"__annotations__": _annotations(cls)} if vars(cls).get("__annotate_func__") else {}
+
+
+def _with_readable_annotations(function: FunctionType) -> FunctionType:
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    for name in ("name", "qualname", "module", "doc", "defaults", "kwdefaults", "dict"):
+        setattr(copy, f"__{name}__", getattr(function, f"__{name}__"))
+    copy.__annotations__ = _annotations(function)
+    return copy
+
+
+def _module_of(call: object) -> str:
+    while isinstance(call, functools.partial):
+        call = call.func
+    return getattr(call, "__module__", None) or ""
 
 
 def _with_slots(cls: type, arguments: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """Defining a workflow."""
 
 import inspect
+import time
 from collections.abc import Callable, Iterable
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
@@ -18,6 +19,7 @@ F = TypeVar("F", bound=Callable[[Any], Any])
 M = TypeVar("M", bound=Callable[[Any, Any], Any])
 
 DEFAULT_RETRY = Retry()
+IMPORTED_AT = time.time()  # a file that changes later may differ from the module loaded from it
 
 
 class StepOptions(TypedDict, total=False):

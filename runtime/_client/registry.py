@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from perdure import _checks as check
 from perdure._graph import StepNames
 from perdure._ops import Op
+from perdure._sources import LOADED, Sources
 from perdure._workflow import Workflow
 from perdure.actors import calls
+from perdure.actors.catalog import Code
 from perdure.storage.graph import PackedGraph
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 class Registered(NamedTuple):
     graph: PackedGraph
     names: StepNames | None
+    code: Code | None
 
 
 class Registry:
@@ -24,6 +27,7 @@ class Registry:
     def __init__(self, packer: "Packer | None") -> None:
         self._packer = packer
         self._registered: dict[str, Registered] = {}
+        self._sources: Sources = {}  # the versions that the registered code is held to
 
     def prepare(self, workflow: Workflow[Any, Any]) -> calls.Register:
         """The call that registers `workflow`. It counts as registered after `note`."""
@@ -32,16 +36,19 @@ class Registry:
             return calls.Register(graph, None)
         return calls.Register(graph, self._packer.pack(workflow.name, workflow._functions))
 
-    def note(self, workflow: Workflow[Any, Any], graph: PackedGraph) -> Registered:
+    def note(self, workflow: Workflow[Any, Any], call: calls.Register) -> Registered:
         steps = [(name, step.call) for name, step in workflow._steps.items()]
-        registered = Registered(graph, StepNames(steps) if steps else None)
+        registered = Registered(call.graph, StepNames(steps) if steps else None, call.code)
+        self._sources = LOADED.latest | self._sources
         self._registered[workflow.name] = registered
         return registered
 
     def register(self, workflow: Workflow[Any, Any]) -> Op[Registered]:
         call = self.prepare(workflow)
         yield call
-        return self.note(workflow, call.graph)
+        registered = self.note(workflow, call)
+        yield from self._follow_reloads(workflow.name)
+        return registered
 
     def ensure(self, workflow: Workflow[Any, Any] | str) -> Op[tuple[str, bytes | None]]:
         """The workflow's name and its graph's digest; for a bare name, no digest."""
@@ -55,3 +62,15 @@ class Registry:
     def names(self, workflow: str) -> StepNames | None:
         known = self._registered.get(workflow)
         return None if known is None else known.names
+
+    def _follow_reloads(self, newest: str) -> Op[None]:
+        """Workflows share modules, so when one has brought a new version, the others get it too."""
+        sources = LOADED.latest
+        is_same = all(sources.get(name, held) == held for name, held in self._sources.items())
+        if self._packer is None or is_same:
+            return
+        for name, known in list(self._registered.items()):
+            is_current = self._registered[name] is known  # another thread may have registered it
+            if is_current and name != newest and known.code and known.code.shipment:
+                yield calls.Register(known.graph, self._packer.with_sources(known.code, sources))
+        self._sources |= sources

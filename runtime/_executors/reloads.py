@@ -1,8 +1,6 @@
 """Notices `importlib.reload` in the host, after which only a new worker has today's code."""
 
-import sys
-from types import ModuleType
-
+from perdure._sources import loaded_modules
 from perdure.actors.catalog import Code
 
 
@@ -21,9 +19,5 @@ class Reloads:
 
 
 def _read_specs() -> dict[str, object]:
-    """A module gets a new spec whenever it is loaded. Plain access would set off a lazy one."""
-    return {
-        name: object.__getattribute__(module, "__dict__").get("__spec__")
-        for name, module in sys.modules.copy().items()
-        if issubclass(type(module), ModuleType)
-    }
+    """A module gets a new spec whenever it is loaded."""
+    return {name: namespace.get("__spec__") for name, namespace in loaded_modules()}

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.msgpack import decode, encode
 from msgspec.structs import replace
 
+from perdure._sources import LOADED
 from perdure._step.runner import Program
 from perdure._worker.library import Shipment
 from perdure.actors.calls import Register
@@ -50,5 +51,8 @@ def borrow(loan: Loan, engine: Engine, worker_init: bytes) -> Register:
 
 
 def _set_up_by(worker_init: bytes, shipment: bytes) -> bytes:
-    """A worker is set up by the first code that it loads, and must be set up as the owner says."""
-    return shipment and encode(replace(decode(shipment, type=Shipment), worker_init=worker_init))
+    """Lent code shares the owner's workers, so gets its `worker_init` and its modules' versions."""
+    if not shipment:
+        return shipment
+    lent = decode(shipment, type=Shipment)
+    return encode(replace(lent, worker_init=worker_init, sources=lent.sources | LOADED.latest))

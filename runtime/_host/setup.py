@@ -45,7 +45,7 @@ class Setup:
             self.registrations.append(self.registry.prepare(workflow))
             if by_name.setdefault(workflow.name, workflow) is not workflow:
                 raise InvalidWorkflow(f"two workflows are named {workflow.name!r}; rename one")
-            self.registry.note(workflow, self.registrations[-1].graph)
+            self.registry.note(workflow, self.registrations[-1])
         hooks = {}
         if runner := optional_hook(RUNNER, purge_runner, "order"):
             hooks[RUNNER] = Function(partial(call_runner, runner), RUNNER_EXECUTOR)

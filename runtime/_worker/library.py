@@ -13,19 +13,28 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from perdure._step.runner import MissingCode, Program
+from perdure._errors import MissingCode
+from perdure._sources import SourceCheck, Sources
+from perdure._step.ambient import WorkingDirectory
+from perdure._step.runner import Program
 from perdure._worker import logs
 
 Globals: TypeAlias = dict[str, Any]
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 # Of the globals that a function of `__main__` arrives with, it picks those that may be set.
 _screen: ContextVar[Callable[[Globals], Globals]] = ContextVar("screen", default=dict)
 
 
 class Shipment(Struct, array_like=True):
+    """A workflow's code, packed for a worker. Earlier releases send only the first three fields."""
+
     search_path: list[bytes]
     worker_init: bytes
     program: bytes
+    python: str | None = None  # the minor version that packed it, and that alone can load it
+    sources: Sources = {}
 
 
 class UnsendableClass(ImportError):
@@ -41,9 +50,9 @@ def restore_function(function: FunctionType, state: tuple[Any, tuple[Any, Global
     set_state(function, (attributes, slots | {"__globals__": _screen.get()(slots["__globals__"])}))
 
 
-def restore_class(cls: Any, state: tuple[Any, Any, str, dict[str, dict[str, Any]]]) -> None:
+def restore_class(cls: Any, state: tuple[Any, ...]) -> None:
     """Give a class that came by value what cloudpickle drops, and plain pickles need."""
-    set_state, own_state, qualified_name, members = state
+    set_state, own_state, qualified_name, members, *_ = state
     set_state(cls, own_state)
     cls.__qualname__ = qualified_name
     for name, attributes in members.items():
@@ -62,7 +71,9 @@ class Library:
         self._shipments: dict[str, bytes] = {}
         self._programs: dict[str, Program] = {}
         self._replaceable: Globals = {}
-        self._initialised = False
+        self._directory: WorkingDirectory | None = None  # set once `worker_init` has run
+        self._source_check = SourceCheck()
+        sys.meta_path.insert(0, self._source_check)
         sys.modules["__main__"] = ModuleType("__main__")
         self._main = main_globals()
         self._main["__getattr__"] = self._look_up
@@ -77,19 +88,26 @@ class Library:
     def load(self, workflow: str) -> Program:
         if workflow not in self._programs:
             shipment = msgspec.msgpack.decode(self._shipments[workflow], type=Shipment)
+            if shipment.python not in (None, PYTHON):
+                raise MissingCode(
+                    f"workflow {workflow!r} was packed by Python {shipment.python}, and the worker "
+                    f"runs Python {PYTHON}; register it from a process on Python {PYTHON}"
+                )
+            self._source_check.expected |= shipment.sources
             known = set(sys.path)
             sys.path += [p for p in map(os.fsdecode, shipment.search_path) if p not in known]
             importlib.invalidate_caches()  # a module that was missing may have been written since
-            if not self._initialised:
+            if self._directory is None:
                 self._initialise(self._unpack(workflow, shipment.worker_init))
             self._renew_classes()
-            self._programs[workflow] = Program(*self._unpack(workflow, shipment.program))
+            functions, around_step = self._unpack(workflow, shipment.program)
+            self._programs[workflow] = Program(functions, around_step, self._directory)
         return self._programs[workflow]
 
     def _initialise(self, worker_init: Callable[[], object] | None) -> None:
         if worker_init is not None:
             worker_init()
-        self._initialised = True
+        self._directory = WorkingDirectory()
         self._replaceable = {
             name: value
             for name, value in self._replaceable.items()
@@ -100,6 +118,8 @@ class Library:
         try:
             with logs.routing_kept():
                 return _loads(pickled, self._missing_or_replaceable)
+        except MissingCode:
+            raise
         except Exception as error:
             raise MissingCode(
                 f"a worker cannot load workflow {workflow!r} ({error!r}); fix it and register again"
