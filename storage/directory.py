@@ -1,14 +1,24 @@
 """The files of a store's directory, and the checks that come before LMDB may read them."""
 
 import contextlib
+import errno
+import itertools
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from perdure.storage.descriptors import occupy_standard_streams, open_file
 from perdure.storage.errors import CorruptStore, StorageError
 from perdure.storage.reserve import Reserve
+from perdure.storage.syncs import sync, sync_parents
 
 FORMAT_VERSION = 1
+FILES = (
+    *("format", "format.new", "data.mdb", "journal", "seal", "reserve", "draft.mdb", "blank.mdb"),
+    *("owner.lock", "owner.sock"),
+)
+COARSEST_TIMESTAMP = 2 * 10**9  # of any file system, in nanoseconds
 
 
 @contextlib.contextmanager
@@ -16,7 +26,29 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StorageError(f"cannot write to {path}: {error.strerror or error}") from error
+        problem = f"cannot write to {path}: {error.strerror or error}"
+        if isinstance(error, PermissionError):
+            problem += f"; {permission_advice()}"
+        elif error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            problem += "; check the disk's free space"
+        elif error.errno == errno.EROFS:
+            problem += "; mount the volume for writing, which even reading a store needs"
+        raise StorageError(problem) from error
+
+
+def permission_advice() -> str:
+    user = os.geteuid()
+    return (
+        f"give user {user} the directory and its files (`chown -R {user}`, or `fsGroup` in "
+        "Kubernetes), or open it as the user who has them"
+    )
+
+
+def is_same_file(path: Path, identity: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(path.stat(), identity)
+    except OSError:
+        return False
 
 
 class Directory:
@@ -32,18 +64,86 @@ class Directory:
         self.reserve = Reserve(self.path / "reserve")
         self._format = self.path / "format"
         self._seal = self.path / "seal"
+        self.in_doubt = False  # the disk may hold other entries than those we see
+        self._last_change: tuple[int, int, int] | None = None
 
     def create(self) -> None:
+        """Make the directory if need be, and see that a power cut cannot undo that."""
         with writing(self.path):
+            occupy_standard_streams()
+            if self.holds_store():
+                return
+            upwards = (self.path, *self.path.parents)
+            missing = list(itertools.takewhile(lambda path: not path.exists(), upwards))
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not any(self.path.iterdir()):
-                self.path.chmod(0o700)
+                with contextlib.suppress(PermissionError):  # a volume that root made
+                    self.path.chmod(0o700)
+            try:
+                sync_parents(self.path)
+            except OSError:
+                with contextlib.suppress(OSError):  # so that the next try writes them again
+                    for path in missing:
+                        path.rmdir()
+                raise
+
+    def names(self) -> set[str]:
+        """What is in the directory, apart from what even an empty one may come with."""
+        return set(os.listdir(self.path)) - {"lost+found", ".gitignore"}
+
+    def may_have_changed(self) -> bool:
+        """False if no entry was added, removed or renamed since the last call. Costs one stat."""
+        before, self._last_change = self._last_change, None
+        now = time.time_ns()
+        try:
+            status = os.stat(self.path)
+        except OSError:
+            return True
+        change = status.st_dev, status.st_ino, status.st_ctime_ns
+        if now - status.st_ctime_ns > COARSEST_TIMESTAMP:  # else the next could get the same time
+            self._last_change = change
+        return change != before
+
+    def hide_from_packers(self) -> None:
+        """Write a .gitignore, if there is none. It names our files, so it hides no others."""
+        ignore = self.path / ".gitignore"
+        with contextlib.suppress(OSError):
+            if not os.path.lexists(ignore):
+                names = [*FILES, ignore.name] if self.names() <= set(FILES) else FILES
+                try:
+                    lines = ["# The files of a Perdure store.", *(f"/{name}" for name in names)]
+                    _write_private(ignore, "\n".join(lines) + "\n")
+                    sync(ignore)
+                except OSError:
+                    ignore.unlink()  # an empty one would never be mended
+
+    def sync(self) -> None:
+        """Make the directory's entries durable."""
+        if self.in_doubt:  # a sync writes only what has changed since the last one, failed or not
+            with contextlib.suppress(OSError):  # a full disk may refuse even an empty file
+                _write_private(self._seal, "")
+                self._seal.unlink()
+        self.in_doubt = True
+        sync(self.path)
+        self.in_doubt = False
+
+    def settle(self) -> None:
+        """Sync the entries if an earlier sync failed, or its process may not have got to it."""
+        if self.in_doubt:
+            self.sync()
 
     def holds_store(self) -> bool:
         return self._format.exists() or self.data.exists()
 
     def damaged(self, problem: str) -> CorruptStore:
         return CorruptStore(f"the store in {self.path} is damaged: {problem}; restore a backup")
+
+    def displaced(self) -> StorageError:
+        return StorageError(
+            f"{self.path} or a file in it was deleted or moved while the store was open, so "
+            "nothing more is written; close this system, put the directory back or restore a "
+            "backup, and open it again"
+        )
 
     def check_format(self) -> None:
         """Refuse a store of another format, and one whose data is gone."""
@@ -88,7 +188,7 @@ class Directory:
     def break_seal(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             self._seal.unlink()
-            sync(self.path)  # one that came back after a power cut would condemn a sound store
+            self.sync()  # one that came back after a power cut would condemn a sound store
 
     def _fingerprint(self) -> str:
         stat = self.data.stat()
@@ -96,18 +196,11 @@ class Directory:
 
     def _install(self, source: Path, target: Path) -> None:
         sync(source)
+        self.settle()
         source.replace(target)
-        sync(self.path)
+        self.sync()
 
 
 def _write_private(path: Path, text: str) -> None:
-    path.touch(mode=0o600)
-    path.write_text(text)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    with open(open_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "w") as file:
+        file.write(text)

@@ -12,8 +12,10 @@ from zlib import crc32
 
 import msgspec
 
+from perdure.storage import descriptors
 from perdure.storage.backend import Batch
-from perdure.storage.directory import Directory, sync, writing
+from perdure.storage.directory import Directory, is_same_file, writing
+from perdure.storage.syncs import sync_data
 
 SIZE, BLOCK = 2**19, 2**12
 HEADER = 8  # the checksum, then the body's length
@@ -21,24 +23,30 @@ FOOTER_AT = SIZE - HEADER - 8
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(dict[bytes, bytes | None]).decode
-_sync_data = getattr(os, "fdatasync", os.fsync)
 
 
 class Journal:
-    """It takes no batch until `begin_lap` is called."""
+    """It overwrites the last journal, and takes no batch until `begin_lap` is called."""
 
     def __init__(self, directory: Directory) -> None:
         """Write every block now, so that later syncs need no room and no metadata."""
         self._directory = directory
         self._lap, self._offset = b"", SIZE
         with writing(directory.journal):
-            directory.journal.touch(mode=0o600)
-            with directory.journal.open("r+b") as file:  # not emptied: a replay may still need it
-                length = file.seek(0, os.SEEK_END)
-                file.write((bytes(FOOTER_AT) + _footer(0))[length:])
-            sync(directory.journal)
-            sync(directory.path)
-            self._descriptor = os.open(directory.journal, os.O_WRONLY)
+            flags = os.O_RDWR | os.O_CREAT
+            self._descriptor = descriptors.hold(descriptors.open_file(directory.journal, flags))
+            try:
+                self._identity = os.fstat(self._descriptor)
+                with open(self._descriptor, "r+b", closefd=False) as file:
+                    file.write(bytes(FOOTER_AT) + _footer(0))
+                sync_data(self._descriptor)
+                directory.sync()
+            except BaseException:
+                self.close()
+                raise
+
+    def is_in_place(self) -> bool:
+        return is_same_file(self._directory.journal, self._identity)
 
     def begin_lap(self, lap: bytes, commit: int) -> None:
         self._lap, self._offset = lap, 0
@@ -56,7 +64,7 @@ class Journal:
             return False
         with contextlib.suppress(OSError):
             if os.pwrite(self._descriptor, frame, offset) == len(frame):
-                _sync_data(self._descriptor)
+                sync_data(self._descriptor)
                 # An empty frame shows that this one was whole, so damage is not taken for a tear.
                 os.pwrite(self._descriptor, _frame(self._lap, b""), end)
                 self._offset = end
@@ -64,6 +72,7 @@ class Journal:
         return False
 
     def close(self) -> None:
+        descriptors.forget(self._descriptor)
         os.close(self._descriptor)
 
 

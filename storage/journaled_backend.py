@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from perdure.storage.backend import Batch, overlay
-from perdure.storage.directory import Directory, sync, writing
+from perdure.storage.directory import Directory, writing
 from perdure.storage.errors import StorageError
 from perdure.storage.journal import Journal, replay
 from perdure.storage.lmdb_backend import LmdbBackend
@@ -46,10 +46,11 @@ class JournaledBackend(LmdbBackend):
     def commit(self, batch: Batch) -> None:
         if self._is_draft:
             super().commit(batch)
-        elif self._journal and len(self._recent) < MOST_RECENT_KEYS and self._journal.append(batch):
+        elif self._append(batch):
             self._remember(batch)
         else:
-            if self._journal is None and self._is_in_place():
+            if self._journal is None and not self._needs_journal and self.is_in_place():
+                self._settle()
                 try:
                     self._journal = Journal(self._directory)
                 except StorageError:  # what room the disk has left is better spent on LMDB
@@ -60,7 +61,7 @@ class JournaledBackend(LmdbBackend):
         if copy._directory is self._directory:
             self._drop_journal()  # it belongs to the old file, and may hold purged bytes
             with writing(self._directory.path):
-                sync(self._directory.path)
+                self._directory.sync()
         super().finish_copy(copy)
 
     def close(self) -> None:
@@ -81,13 +82,25 @@ class JournaledBackend(LmdbBackend):
         for batch in replay(self._directory, lap, self._commits):
             self._remember(batch)
         if not lap:
-            self._drop_journal()
+            with contextlib.suppress(StorageError):  # reads work all the same
+                self._drop_journal()
 
     def _free_bytes(self) -> int:
         if None in self._recent.values():  # a deletion frees its pages only once LMDB has it
             with contextlib.suppress(StorageError):
                 self._hand_over({})
         return super()._free_bytes()
+
+    def _append(self, batch: Batch) -> bool:
+        """True if the journal holds `batch`, and the next open would find it there."""
+        journal = self._journal
+        if journal is None or len(self._recent) >= MOST_RECENT_KEYS or not journal.append(batch):
+            return False
+        if not self._directory.may_have_changed() or (self.is_in_place() and journal.is_in_place()):
+            return True
+        journal.close()  # if it alone was deleted, nothing is lost: memory has all that it held
+        self._journal = None
+        return False
 
     def _remember(self, batch: Batch) -> None:
         for key in batch:
@@ -114,6 +127,7 @@ class JournaledBackend(LmdbBackend):
             self._journal = None
         if self._needs_journal:
             self._hand_over({})
-        if not self._is_draft and self._is_in_place():
+        if not self._is_draft and self.is_in_place() and self._directory.journal.exists():
+            self._settle()  # or the disk might still name a lap
             with writing(self._directory.path):
                 self._directory.journal.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self, TypeAlias
 from zlib import crc32
@@ -12,11 +12,11 @@ from zlib import crc32
 import lmdb
 
 from perdure.storage.backend import Batch
+from perdure.storage.descriptors import occupy_standard_streams
 from perdure.storage.directory import Directory, writing
 from perdure.storage.errors import StorageError
+from perdure.storage.lmdb_file import LmdbFile, Transaction
 
-LARGEST_MAP = 2**40  # address space only; a map cannot safely grow once open
-SMALLEST_MAP = 2**26
 # After a crash a store up to this size is verified whole, in well under a second.
 QUICK_TO_VERIFY = 16 * 2**20
 # Where LMDB's headers keep the kinds of its free list and of our tree, and what those must be.
@@ -30,14 +30,18 @@ class LmdbBackend:
 
     def __init__(self, directory: Directory, file: Path) -> None:
         self._directory = directory
-        self._file = file
+        self._file = LmdbFile(directory, file)
         self._is_draft = file != directory.data
-        self._map()
+        self._transaction: lmdb.Transaction[memoryview] | None = None
+        self._cursor: Cursor | None = None
+        self._copy: LmdbBackend | None = None
+        self.holds_lock: Callable[[], bool] = lambda: True  # asked when the directory has changed
 
     @classmethod
     def open(cls, directory: Directory) -> Self:
         """Open the store in `directory`, which is created if there is none."""
         with writing(directory.path):
+            occupy_standard_streams()
             if not directory.holds_store():
                 if directory.draft.exists():  # or it would pass for a backup of nothing
                     raise directory.damaged("it is a backup that was never finished")
@@ -52,12 +56,15 @@ class LmdbBackend:
                 _walk(directory)  # a damaged header can ask for more memory than there is
                 raise
             try:
+                if directory.read_seal() is None:  # its last user's syncs may have failed
+                    backend._file.in_doubt = directory.in_doubt = True
                 backend._check_on_opening()
                 directory.write_format()
                 directory.break_seal()
             except BaseException:
-                backend._env.close()
+                backend._file.close()
                 raise
+        directory.hide_from_packers()
         directory.reserve.top_up()  # last, so that it takes no room that opening needs
         return backend
 
@@ -98,60 +105,69 @@ class LmdbBackend:
             for key, value in batch.items()
             if value is not None
         ]
-        try:
-            with self._env.begin(write=True) as transaction:
-                if len(puts) < len(batch):
-                    for key, value in batch.items():
-                        if value is None:
-                            transaction.delete(key)
-                transaction.cursor().putmulti(puts)
-        except lmdb.Error as error:
-            if self._is_in_place():  # after failing in its last write, LMDB refuses even to read
-                self._env.close()
-                self._map()
-            raise StorageError(
-                f"cannot commit to {self._directory.path} ({error}); check the disk's free space"
-            ) from error
+
+        def change(transaction: Transaction) -> None:
+            if len(puts) < len(batch):
+                for key, value in batch.items():
+                    if value is None:
+                        transaction.delete(key)
+            transaction.cursor().putmulti(puts)
+
+        self._require_in_place()
+        self._settle()
+        self._file.write(change)
+        self._require_in_place()
 
     def begin_copy(self, destination: str | None) -> Self:
         directory = self._directory if destination is None else Directory(destination)
         if destination is None:
             self._require_in_place()
-        else:
-            if Path(os.path.realpath(destination)).is_relative_to(self._directory.path.resolve()):
-                raise ValueError(f"{destination} is inside the store; back up somewhere else")
-            directory.create()
-            if any(directory.path.iterdir()):
-                raise ValueError(f"{directory.path} is not empty; back up into a new directory")
-        return type(self)(directory, directory.draft)
+        elif Path(os.path.realpath(destination)).is_relative_to(self._directory.path.resolve()):
+            raise ValueError(f"{destination} is inside the store; back up somewhere else")
+        with writing(directory.path):
+            if destination is not None:
+                directory.create()
+                if directory.names():
+                    raise ValueError(f"{directory.path} is not empty; back up into a new directory")
+            self._copy = copy = type(self)(directory, directory.draft)
+        return copy
 
     def finish_copy(self, copy: Self) -> None:
         copy.close()
         copy._require_in_place()
+        self._copy = None
         with writing(copy._directory.path):
             if copy._directory is not self._directory:
-                copy._directory.adopt(copy._file)
+                copy._directory.adopt(copy._file.path)
+                copy._directory.hide_from_packers()
                 return
+            self._require_in_place()
             self._end_reading()
-            self._env.close()
+            self._file.unmap()
             try:
-                self._directory.adopt(copy._file)
+                self._directory.adopt(copy._file.path)
             finally:
-                self._map()
+                if not copy.is_in_place():  # it was renamed, whatever failed after that
+                    self._file.replace_with(copy._file)
 
     def abandon_copy(self, copy: Self) -> None:
         copy.close()
-        if copy._is_in_place():
+        self._copy = None
+        if copy.is_in_place():
             with contextlib.suppress(OSError):
-                copy._file.unlink()
+                copy._file.path.unlink()
+
+    def is_in_place(self) -> bool:
+        """Whether the path still leads to the file that is open, and no other owner has it."""
+        return self._file.is_in_place() and self.holds_lock()
 
     def spend_reserve(self) -> None:
-        if self._is_in_place():
+        if self.is_in_place():
             self._directory.reserve.spend()
 
     def has_room(self) -> bool:
         reserve = self._directory.reserve
-        if not self._is_in_place():
+        if not self.is_in_place():
             return False
         if reserve.restore():
             return True
@@ -162,14 +178,20 @@ class LmdbBackend:
 
     def close(self) -> None:
         self._end_reading()
-        last_commit = None if self._is_draft else self._env.info()["last_txnid"]
-        self._env.close()
-        if last_commit is not None and self._is_in_place():
+        last_commit = None
+        if not self._is_draft and self.is_in_place():
+            with contextlib.suppress(StorageError):  # what is in doubt gets no seal
+                self._settle()
+                last_commit = self._file.env.info()["last_txnid"]
+        self._file.close()
+        if last_commit is not None:
             self._directory.seal(last_commit)
 
     def disown(self) -> None:
         """In a forked child: write nothing, but let go, or lmdb would refuse to open the file."""
-        self._env.close()
+        self._file.close()
+        if self._copy is not None:
+            self._copy.disown()
 
     def verify(self) -> int:
         """Check every page and every checksum, and count the records."""
@@ -181,18 +203,18 @@ class LmdbBackend:
 
     def _free_bytes(self) -> int:
         """The room inside the file, which LMDB reuses but never gives back."""
-        tree = self._env.stat()
+        tree = self._file.env.stat()
         in_use = 2 + tree["branch_pages"] + tree["leaf_pages"] + tree["overflow_pages"]
-        return (self._env.info()["last_pgno"] + 1 - in_use) * tree["psize"]
+        return (self._file.env.info()["last_pgno"] + 1 - in_use) * tree["psize"]
 
     def _check_on_opening(self) -> None:
         """Verify the file if there is cause to doubt it, or if that is cheap after a crash."""
-        info, size = self._env.info(), self._directory.data.stat().st_size
+        info, size = self._file.env.info(), self._directory.data.stat().st_size
         self._check_tree_kinds()
         seal = self._directory.read_seal()
         if seal is None:
             # A healthy file can be short too, so shortness is only a reason to look.
-            short = size < (info["last_pgno"] + 1) * self._env.stat()["psize"]
+            short = size < (info["last_pgno"] + 1) * self._file.env.stat()["psize"]
             doubtful = short or size <= QUICK_TO_VERIFY
         else:
             last_commit, untouched = seal
@@ -204,50 +226,26 @@ class LmdbBackend:
 
     def _check_tree_kinds(self) -> None:
         """The walk lets any kind pass, but with another LMDB would abort, or keep old values."""
-        page_size = self._env.stat()["psize"]
-        with self._file.open("rb") as file:
+        page_size = self._file.env.stat()["psize"]
+        with self._file.path.open("rb") as file:
             headers = file.read(page_size), file.read(page_size)
         for header, (offset, kind) in itertools.product(headers, TREE_KINDS.items()):
             if int.from_bytes(header[offset : offset + 2], sys.byteorder) & KIND_BITS != kind:
                 raise self._directory.damaged("its header has changed")
 
-    def _map(self) -> None:
-        self._transaction: lmdb.Transaction[memoryview] | None = None
-        self._cursor: Cursor | None = None
-        map_size = LARGEST_MAP
-        while True:
-            try:
-                self._env = lmdb.open(
-                    str(self._file),
-                    map_size=map_size,
-                    subdir=False,
-                    lock=False,
-                    mode=0o700,
-                    lib_version=0,  # lmdb bundles two file formats that cannot read each other
-                )
-                self._identity = self._file.stat()
-                return
-            except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.VersionMismatchError) as error:
-                raise self._directory.damaged(str(error)) from error
-            except lmdb.Error as error:
-                if not isinstance(error, lmdb.MemoryError) or map_size <= SMALLEST_MAP:
-                    raise StorageError(f"cannot open {self._file}: {error}") from error
-                map_size //= 2  # `ulimit -v`, or many stores in one process
-
-    def _is_in_place(self) -> bool:
-        """Once the directory is deleted or moved, what is at its path may be another store's."""
-        try:
-            return os.path.samestat(self._file.stat(), self._identity)
-        except OSError:
-            return False
+    def _settle(self) -> None:
+        """See that the disk holds what we read, before anything is built on that."""
+        with writing(self._directory.path):
+            self._directory.settle()
+            self._file.settle()
 
     def _require_in_place(self) -> None:
-        if not self._is_in_place():
-            raise StorageError(f"{self._directory.path} was deleted or moved; open it again")
+        if not self.is_in_place():
+            raise self._directory.displaced()
 
     def _reader(self) -> "lmdb.Transaction[memoryview]":
         if self._transaction is None:
-            self._transaction = self._env.begin(buffers=True)
+            self._transaction = self._file.env.begin(buffers=True)
         return self._transaction
 
     def _begin_reading(self) -> Cursor:

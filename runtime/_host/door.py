@@ -1,6 +1,7 @@
 """The owner's side of the socket. It runs on the dispatcher thread, and never blocks it."""
 
 import contextlib
+import errno
 import os
 from selectors import EVENT_READ, EVENT_WRITE
 
@@ -10,7 +11,7 @@ from perdure._host import loans, protocol, sockets
 from perdure._host.dispatcher import Dispatcher
 from perdure._host.protocol import Greeting, Kind
 from perdure.actors import logs
-from perdure.storage.directory import Directory, writing
+from perdure.storage.directory import Directory, is_same_file, writing
 from perdure.storage.errors import StorageError
 
 CALLS_PER_TURN = 64  # from one follower, so that none can crowd out the others
@@ -25,18 +26,37 @@ class Door:
         self.visitors: set[Visitor] = set()
         self._pulsing = False
         with writing(directory.path):
-            self._listener = sockets.listen(directory)
+            try:
+                self._listener = sockets.listen(directory)
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                directory.reserve.spend()  # some file systems need room even for a socket
+                self._listener = sockets.listen(directory)
+                directory.reserve.top_up()
             self._file = sockets.path_in(directory).stat()
 
     def open(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
         self._listen(EVENT_READ)
 
+    def listen_again_if_deleted(self) -> None:
+        """Without its socket, an owner would keep other processes out and never answer them."""
+        path = sockets.path_in(self._directory)
+        if not is_same_file(path, self._file):
+            with contextlib.suppress(OSError):  # the next look tries again
+                listener = sockets.listen(self._directory)
+                self._listen(0)
+                sockets.close(self._listener)
+                self._listener = listener
+                self._listen(EVENT_READ)
+                self._file = path.stat()
+
     def stop_listening(self) -> None:
         """Before the lock is released, or it might remove the next owner's socket."""
         path = sockets.path_in(self._directory)
         with contextlib.suppress(OSError):
-            if os.path.samestat(path.stat(), self._file):  # the directory may have been made anew
+            if is_same_file(path, self._file):  # the directory may have been made anew
                 path.unlink()
         sockets.close(self._listener)
 

@@ -16,6 +16,7 @@ from perdure._host.visit import Visit
 from perdure._replies import Latch
 from perdure.actors import logs
 from perdure.actors.calls import Call, Register, Reply
+from perdure.storage.descriptors import occupy_standard_streams
 from perdure.storage.directory import Directory
 from perdure.storage.errors import PerdureError, StorageError
 
@@ -43,6 +44,7 @@ class Follower:
         self._may_claim_at = 0.0
         self._silence = 0.0
         self._owner_pid: int | None = None
+        occupy_standard_streams()
         self._bell, self._ended = Bell(), Latch()
         self._has_left = False
         self._thread = threading.Thread(target=self._run, name="perdure-follower", daemon=True)

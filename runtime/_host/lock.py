@@ -1,40 +1,91 @@
 """The lock that makes a process a directory's owner, and who may never take it.
 
-Workers inherit the lock, so it is free only once the last of a dead owner's workers is gone.
+It is held twice: on the directory, which nobody can delete from under the store, and on a file,
+which is all that release 0.1 looks at. Workers inherit the file's, so it is free only once the
+last of a dead owner's workers is gone.
 """
 
+import contextlib
 import fcntl
 import os
 from contextvars import ContextVar
 from pathlib import Path
 
 from perdure import _forks
-from perdure.storage.directory import Directory, writing
+from perdure.storage.descriptors import open_file
+from perdure.storage.directory import Directory, is_same_file, writing
 from perdure.storage.errors import StorageError
 
 # Set in a worker, and so in whatever its steps start: the locks of the systems that it works for.
 WORKS_FOR = "PERDURE_WORKS_FOR"
 # The same, for a step that runs in its host.
 employer: ContextVar[str | None] = ContextVar("employer", default=None)
+# For each directory that this process owns, the identity by which its steps know the lock.
+_owned: dict[Path, str] = {}
 
 
-def try_to_take(directory: Directory) -> int | None:
-    """The descriptor that holds the lock, unless another one does."""
-    with writing(directory.path), _forks.held_off:
-        lock = _forks.keep_from_forks(os.open(_path(directory), os.O_RDWR | os.O_CREAT, 0o600))
+class Lock:
+    """A lock that is held. Its `descriptor` is for the workers to inherit."""
+
+    def __init__(self, directory: Directory, on_directory: int, on_file: int) -> None:
+        self.path, self.descriptor = directory.path, on_file
+        self.descriptors = [on_directory, on_file]
+        self._file = _path(directory)
+        self._is_lost = False
+
+    def renew(self) -> bool:
+        """Make the file anew if it was deleted. False if the directory may have another owner."""
+        on_directory, *_, on_file = self.descriptors
+        if self._is_lost or not is_same_file(self.path, os.fstat(on_directory)):
+            return False
+        if not is_same_file(self._file, os.fstat(on_file)):
+            try:
+                self.descriptors.append(_take(self._file, os.O_RDWR | os.O_CREAT | os.O_EXCL))
+            except (FileExistsError, BlockingIOError):
+                self._is_lost = True
+            except OSError:
+                pass  # the directory's lock holds until there is room for the file
+        return not self._is_lost
+
+
+def try_to_take(directory: Directory) -> Lock | None:
+    """The lock, unless another has it."""
+    with writing(directory.path), contextlib.suppress(BlockingIOError):
+        on_directory = _take(directory.path, os.O_RDONLY)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            _forks.close(lock)
-            if isinstance(error, BlockingIOError):
-                return None
+            on_file = _take(_path(directory), os.O_RDWR | os.O_CREAT)
+        except BaseException:
+            _unlock(on_directory)
             raise
-    return lock
+        _owned[directory.path] = identity(on_file)
+        return Lock(directory, on_directory, on_file)
+    return None
 
 
-def release(lock: int) -> None:
-    fcntl.flock(lock, fcntl.LOCK_UN)  # a child between its fork and its exec still has a copy
-    _forks.close(lock)
+def release(lock: Lock) -> None:
+    if _owned.get(lock.path) == identity(lock.descriptor):
+        del _owned[lock.path]
+    while lock.descriptors:
+        _unlock(lock.descriptors.pop())
+
+
+def _take(path: Path, flags: int) -> int:
+    with _forks.held_off:
+        descriptor = _forks.keep_from_forks(open_file(path, flags))
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            # Some file systems lock only what is open for writing, as a directory never is.
+            if isinstance(error, BlockingIOError) or flags != os.O_RDONLY:
+                _forks.close(descriptor)
+                raise
+    return descriptor
+
+
+def _unlock(descriptor: int) -> None:
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child between its fork and its exec has a copy
+    _forks.close(descriptor)
 
 
 def work_for(lock: int) -> None:
@@ -44,8 +95,11 @@ def work_for(lock: int) -> None:
 
 def is_in_step_of(directory: Directory) -> bool:
     """Whether the caller is one of the directory's own steps, or was started by one."""
+    employers = [employer.get(), *os.getenv(WORKS_FOR, "").split()]
+    if _owned.get(directory.path, "") in employers:
+        return True
     try:
-        return identity(_path(directory)) in [employer.get(), *os.getenv(WORKS_FOR, "").split()]
+        return identity(_path(directory)) in employers
     except OSError:
         return False
 

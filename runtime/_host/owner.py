@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import NamedTuple, Self
 
 from perdure import _forks
@@ -12,9 +13,12 @@ from perdure._host.door import Door
 from perdure._replies import BlockingReply
 from perdure.actors.calls import Register
 from perdure.actors.engine import Options
+from perdure.storage import descriptors
 from perdure.storage.directory import Directory
 from perdure.storage.errors import StorageError
 from perdure.storage.journaled_backend import JournaledBackend
+
+MEND_EVERY = 1.0  # how soon a deleted lock file or socket is made anew
 
 
 class Terms(NamedTuple):
@@ -51,9 +55,15 @@ class Owner:
         self.join()
 
 
+@cache
+def _keep_stores_from_forks() -> None:
+    """Also from a fork that could not wait for the store to be at rest."""
+    _forks.call_in_children(descriptors.revoke_all)
+
+
 def _start(
     directory: Directory,
-    held: int,
+    held: lock.Lock,
     terms: Terms,
     code: Iterable[Register],
     recovered: BlockingReply,
@@ -66,18 +76,27 @@ def _start(
         lock.release(held)
         door.hang_up()
 
+    def mend() -> None:
+        if backend.is_in_place():  # which renews the lock
+            door.listen_again_if_deleted()
+        dispatcher.call_later(MEND_EVERY, mend)
+
+    _keep_stores_from_forks()
     guard = _forks.Guard()
     with guard.in_use, contextlib.ExitStack() as on_failure:
         on_failure.callback(guard.dismiss)
         on_failure.callback(lock.release, held)
         backend = JournaledBackend.open(directory)
         on_failure.callback(backend.close)
-        guard.let_go = backend.disown
+        guard.let_go, backend.holds_lock = backend.disown, held.renew
         door = Door(directory, terms.worker_init)
         on_failure.callback(door.stop_listening)
-        dispatcher = Dispatcher(backend, terms.executors, terms.options, held, guard.in_use, leave)
+        dispatcher = Dispatcher(
+            backend, terms.executors, terms.options, held.descriptor, guard.in_use, leave
+        )
         on_failure.callback(dispatcher.release)
         door.open(dispatcher)
+        dispatcher.call_later(MEND_EVERY, mend)
         dispatcher.engine.open(code, recovered)
         undo = on_failure.pop_all()
     try:

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perdure import _forks
-from perdure.storage.directory import Directory
+from perdure.storage.descriptors import occupy_standard_streams, open_file
+from perdure.storage.directory import Directory, permission_advice
+from perdure.storage.errors import StorageError
 
 LONGEST_ADDRESS = 100  # bytes; the kernels take 104 or 108
 READ_SIZE = 2**18
@@ -89,6 +91,7 @@ def listen(directory: Directory) -> socket.socket:
 
 def accept(listener: socket.socket) -> socket.socket:
     with _forks.held_off:
+        occupy_standard_streams()
         return _private(listener.accept()[0])
 
 
@@ -99,6 +102,8 @@ def dial(directory: Directory) -> Channel | None:
             caller.connect(address)
     except (FileNotFoundError, ConnectionError, BlockingIOError):
         return None
+    except PermissionError as error:
+        raise StorageError(f"cannot reach {path_in(directory)}; {permission_advice()}") from error
     return Channel(caller)
 
 
@@ -110,6 +115,7 @@ def close(private: socket.socket) -> None:
 def _new_socket() -> Iterator[socket.socket]:
     """It is closed only if the block raises."""
     with _forks.held_off:
+        occupy_standard_streams()
         new = _private(socket.socket(socket.AF_UNIX))
     try:
         yield new
@@ -129,7 +135,13 @@ def _address(path: Path) -> Iterator[str]:
     """A path that is too long for a socket is reached through a short link to its directory."""
     if len(os.fsencode(path)) <= LONGEST_ADDRESS:
         yield str(path)
-        return
-    with tempfile.TemporaryDirectory(prefix="perdure-", dir="/tmp") as short:
-        os.symlink(path.parent, f"{short}/store")
-        yield f"{short}/store/{path.name}"
+    elif os.path.isdir("/proc/self/fd"):  # a link that takes no room, should the disk be full
+        descriptor = open_file(path.parent, os.O_RDONLY)
+        try:
+            yield f"/proc/self/fd/{descriptor}/{path.name}"
+        finally:
+            os.close(descriptor)
+    else:
+        with tempfile.TemporaryDirectory(prefix="perdure-", dir="/tmp") as short:
+            os.symlink(path.parent, f"{short}/store")
+            yield f"{short}/store/{path.name}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -36,8 +35,10 @@ class Pending:
 
     def _rest_of_backup(self, target: Directory) -> calls.Call[Any]:
         if not self._had_room:
-            self._had_room = not (target.path.exists() and os.listdir(target.path))
+            self._had_room = not (target.path.exists() and target.names())
         elif target.holds_store():
+            target.in_doubt = True  # the owner may have died before its last sync
+            target.settle()
             return calls.Flush()  # only the answer was lost, and this one's is the same
         else:
             target.draft.unlink()

@@ -67,7 +67,8 @@ def sweep(folder, changes, seed):
     chance, tally = random.Random(seed), Counter()
     killed, closed = format_1.unpack(folder / "killed"), format_1.unpack(folder / "closed")
     perdure.connect(closed).close()
-    (closed / "reserve").unlink()  # it holds nothing
+    for name in ("reserve", ".gitignore"):  # they hold no data
+        (closed / name).unlink()
     stores = [{file.name: file.read_bytes() for file in it.iterdir()} for it in (killed, closed)]
     expected = read_write_and_read(killed)
     for _ in range(changes):

@@ -157,9 +157,9 @@ def test_a_system_whose_directory_was_made_anew_leaves_the_new_store_alone(
     open_system().gates.take("acme", "operator")
     before = files()
 
-    stale.gates.take("other", "operator")
-    with pytest.raises(StorageError, match="deleted or moved"):
-        stale.compact()
+    for write in (lambda: stale.gates.take("other", "operator"), stale.compact):
+        with pytest.raises(StorageError, match="deleted or moved"):
+            write()
     stale.close()
     assert files() == before
 
