@@ -94,6 +94,11 @@ class Accounts:
         self._engine.commits.afterwards(partial(self.sync_gate, name))
         return True
 
+    def sync_gates(self) -> None:
+        held = {name.decode() for name in self._engine.committed.gated.stored_keys()}
+        for name in sorted(held.union(self._engine.admission.closed_gates())):
+            self.sync_gate(name)
+
     def sync_gate(self, name: str) -> None:
         """Make admission follow the committed gate. This runs before the caller is answered."""
         account = self._engine.committed.accounts.get(name.encode())

@@ -118,6 +118,9 @@ class Admission:
         gate = Limit(0)
         return self._gates.setdefault(account, gate) is gate
 
+    def closed_gates(self) -> list[str]:
+        return [account for account in self._gates if account is not None]
+
     def open_gate(self, account: str) -> None:
         if account in self._gates:
             self._resized(self._gates.pop(account), sys.maxsize)

@@ -103,6 +103,8 @@ class Broker:
         self.notify(execution, tasks.Answer(asked.token, asked.request, refused=True))
 
     def launch(self, execution: Execution, token: int) -> bool:
+        if self._engine.commits.refusal is not None and execution.owner is not self._engine.purges:
+            return False  # what room there is must go to making more
         execution.task.token = token
         if not self.executors[execution.executor].submit(execution.task):
             return False

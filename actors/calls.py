@@ -4,6 +4,7 @@ from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
+from perdure.actors import logs
 from perdure.actors.catalog import Code
 from perdure.actors.views import EventView, Failure, PurgeReport, RunInfo, ScheduleInfo, Stats
 from perdure.storage.events import Carried, RunStatus, Verdict
@@ -23,12 +24,29 @@ class Reply(Protocol):
     def set_exception(self, exception: BaseException, /) -> None: ...
 
 
+def answer(reply: Reply, value: object) -> None:
+    """Give a caller its result, or raise `value` to it. A reply that raises harms nobody else."""
+    try:
+        if isinstance(value, Exception):
+            reply.set_exception(value)
+        else:
+            reply.set_result(value)
+    except Exception as error:
+        logs.error("a caller could not be given its answer", exc_info=error)
+
+
 class Call(Struct, Generic[T], array_like=True, tag=True, gc=False):
     """A call whose answer is a `T`."""
 
 
 class Read(Call[T]):
     """Changes nothing, so it is answered even while commits fail."""
+
+
+class FreesRoom:
+    """Marks a call that is the way out of a full disk, and so may use the disk's reserve."""
+
+    __slots__ = ()
 
 
 class RunRef(Struct, frozen=True, array_like=True, gc=False):
@@ -82,7 +100,7 @@ class Retry(Call[RunRecord]):
     id: str
 
 
-class Delete(Call[None]):
+class Delete(Call[None], FreesRoom):
     run: RunRef
 
 
@@ -94,7 +112,7 @@ class Resume(Call[None]):
     run: RunRef
 
 
-class Cancel(Call[bool]):
+class Cancel(Call[bool], FreesRoom):
     run: RunRef
     reason: str
     kill: bool
@@ -240,11 +258,11 @@ class ReleaseGate(Call[bool]):
     call_id: bytes
 
 
-class NextJobId(Call[int]):
+class NextJobId(Call[int], FreesRoom):
     pass
 
 
-class EnqueuePurge(Call[int]):
+class EnqueuePurge(Call[int], FreesRoom):
     order: OrderRecord
     hooks: Hooks  # those of the caller, which the job will wait for
 

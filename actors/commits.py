@@ -2,13 +2,16 @@
 
 A commit is made at once when a caller waits or the executors have nothing left to run.
 Otherwise commits are grouped. Status updates ride along, or go when their buffer is due.
+
+On a full disk, a commit that frees room may spend the disk's reserve. From then until there is
+room again, nothing else is taken on.
 """
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from perdure.actors import logs
-from perdure.actors.calls import Reply
+from perdure.actors.calls import Reply, answer
 from perdure.storage.errors import StorageError
 
 if TYPE_CHECKING:
@@ -19,6 +22,9 @@ GROUP_SHORTEST, GROUP_LONGEST, GROUP_COMMITS = 0.004, 0.025, 4
 # A caller who writes in a loop is back this soon, and its next commit can take the outcomes along.
 WRITER_RETURNS_IN = 0.001
 BACKOFF_FIRST, BACKOFF_LONGEST = 0.01, 1.0
+# Staged work up to this size goes along when the reserve is spent. More would use it up.
+MOST_BYTES_ON_RESERVE = 2**17
+LOOK_FOR_ROOM_EVERY = 1.0
 NEVER = float("inf")
 
 
@@ -32,10 +38,7 @@ class Answering:
         self.value = value
 
     def __call__(self) -> None:
-        if isinstance(self.value, Exception):
-            self.reply.set_exception(self.value)
-        else:
-            self.reply.set_result(self.value)
+        answer(self.reply, self.value)
 
 
 class Commits:
@@ -45,6 +48,9 @@ class Commits:
         self.events_staged = False  # actors hold events that must be durable
         self.buffered_updates = 0
         self.failure: StorageError | None = None  # set while commits fail
+        self._shortage: StorageError | None = None  # set while the reserve is spent
+        self._claims_reserve = False
+        self._kept = 0  # a mark in the store's staged writes
         self.count = self.failures = 0
         self._urgent = self._has_writer = False
         self._last_call_wrote = False  # a second write, with no read between, looks like a loop
@@ -57,6 +63,10 @@ class Commits:
         """Do something that a caller or a step waits for, once all that is staged is durable."""
         self.actions.append(action)
         self._urgent = True
+
+    def once_committed(self, action: Callable[[], object]) -> None:
+        """Do something after the next commit, which it does not hasten."""
+        self.actions.append(action)
 
     def reply(self, reply: Reply, value: object) -> None:
         self.afterwards(Answering(reply, value))
@@ -80,6 +90,34 @@ class Commits:
     def pending(self) -> bool:
         return self.events_staged or self._engine.store.dirty
 
+    @property
+    def refusal(self) -> StorageError | None:
+        """Why no new work is taken on, unless it frees room."""
+        return self.failure or self._shortage
+
+    def claim_reserve(self) -> None:
+        """Let the next commit spend the disk's reserve, should it fail without."""
+        if self.failure is not None and not self._claims_reserve:
+            self._retry_at = -NEVER
+        self._claims_reserve = True
+
+    def is_too_large_for_reserve(self) -> bool:
+        if self.failure is None:
+            return False
+        self._engine.runs.persist()
+        return self._engine.store.staged_size() > MOST_BYTES_ON_RESERVE
+
+    def keep_staged(self) -> None:
+        """Put what is staged now beyond the reach of `drop_staged`."""
+        self._kept = self._engine.store.mark()
+
+    def drop_staged(self) -> None:
+        assert self.failure is not None
+        self.fail_replies(self.failure)
+        self._engine.store.roll_back(self._kept)
+        self.actions.clear()
+        self.events_staged = True  # only a commit that succeeds ends the failure
+
     def delay(self) -> float:
         """How long until `commit` is due."""
         now = self._engine.clock.monotonic()
@@ -102,7 +140,7 @@ class Commits:
             engine.closed_runs.clear()
             engine.runs.persist()
             try:
-                engine.store.commit()
+                self._write()
             except StorageError as error:
                 self._back_off(error)
                 return
@@ -110,8 +148,8 @@ class Commits:
             self._group_length = min(max(GROUP_COMMITS * took, GROUP_SHORTEST), GROUP_LONGEST)
             self.count += 1
             self.events_staged, self.buffered_updates, self._flush_at = False, 0, NEVER
-            self.failure, self._backoff = None, BACKOFF_FIRST
-        self._urgent, self._group_until = False, NEVER
+            self.failure, self._backoff, self._kept = None, BACKOFF_FIRST, 0
+        self._urgent, self._claims_reserve, self._group_until = False, False, NEVER
         if self._has_writer:
             if self._last_call_wrote:
                 self._writer_due = engine.clock.monotonic() + WRITER_RETURNS_IN
@@ -128,7 +166,26 @@ class Commits:
         replies = [action.reply for action in self.actions if isinstance(action, Answering)]
         self.actions = [action for action in self.actions if not isinstance(action, Answering)]
         for reply in replies + self._engine.chores.take_replies():
-            reply.set_exception(type(error)(*error.args))
+            answer(reply, type(error)(*error.args))
+
+    def _write(self) -> None:
+        store = self._engine.store
+        try:
+            store.commit()
+        except StorageError as error:
+            if not self._claims_reserve or self._shortage is not None:
+                raise
+            store.backend.spend_reserve()
+            self._shortage = StorageError(f"{error}; until then, cancel, delete and purge work")
+            self._engine.broker.recall()
+            self._engine.timers.call_later(0.0, self._look_for_room)
+            store.commit()
+
+    def _look_for_room(self) -> None:
+        if self._engine.store.backend.has_room():
+            self._shortage = None
+        else:
+            self._engine.timers.call_later(LOOK_FOR_ROOM_EVERY, self._look_for_room)
 
     def _back_off(self, error: StorageError) -> None:
         engine = self._engine

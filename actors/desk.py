@@ -30,11 +30,24 @@ class Desk:
         if isinstance(call, calls.Read):
             engine.commits.expect_no_writer()
             if error := engine.supervisor.attempt(self._reads.answer, call, reply):
-                reply.set_exception(error)
-        elif engine.commits.failure is not None:
-            reply.set_exception(StorageError(*engine.commits.failure.args))
+                calls.answer(reply, error)
+        elif isinstance(call, calls.CopyStore) and call.destination is not None:
+            engine.chores.add(engine.janitor.copy(call.destination), reply, needs_commits=False)
+        elif (refusal := self._refusal(call)) is not None:
+            calls.answer(reply, StorageError(*refusal.args))
         elif error := engine.supervisor.attempt(self._route, call, reply):
             engine.commits.reply(reply, error)  # its grounds may not have committed yet
+
+    def _refusal(self, call: calls.Call[object]) -> StorageError | None:
+        """Why the disk cannot take a call now. One that frees room has the way cleared for it."""
+        commits = self._engine.commits
+        if not isinstance(call, calls.FreesRoom):
+            return commits.failure if isinstance(call, calls.CopyStore) else commits.refusal
+        if commits.is_too_large_for_reserve():
+            self._engine.drop_uncommitted()
+            self._engine.supervisor.drain()
+        commits.claim_reserve()
+        return None
 
     def _route(self, call: calls.Call[object], reply: calls.Reply) -> None:
         engine = self._engine

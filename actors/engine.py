@@ -10,7 +10,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from perdure.actors import calls
+from perdure.actors import calls, logs
 from perdure.actors.accounts import Accounts
 from perdure.actors.actor import Mailbox, Wake
 from perdure.actors.admission import Admission
@@ -99,6 +99,7 @@ class Engine:
             self.catalog.register(registration.graph, registration.code)
         if not self.options.passive:
             self.store.hooks.put(b"", hooks_of(self.catalog))
+        self.commits.keep_staged()
         self.chores.add(self._recover(), reply)
 
     def call(self, call: calls.Call[object], reply: calls.Reply) -> None:
@@ -129,7 +130,7 @@ class Engine:
             self._posted.popleft()()
         self.broker.receive_reports()  # before the timers: a step that ended in time is not killed
         self.timers.fire()
-        if commits.failure is None:
+        if commits.refusal is None:
             for alarms in self._alarms:
                 alarms.ring_due()
         drain()
@@ -158,6 +159,20 @@ class Engine:
         else:
             self.runs.quarantine(mailbox, error)
 
+    def drop_uncommitted(self) -> None:
+        """Go back to the last commit, as if every actor that has acted since had crashed."""
+        logs.error("work that there is no room to commit is dropped, and will be done again")
+        self.commits.drop_staged()
+        self.runs.rebuild_touched()
+        self.supervisor.discard(self.purges)
+        self.tell(self.purges, Wake())
+        self.janitor.wake()
+        for alarms in self._alarms:
+            alarms.expect(float("-inf"))
+        # The commit that failed may have landed all the same, and what was to follow it is gone.
+        self.commits.afterwards(self.accounts.sync_gates)
+        self.commits.afterwards(self.runs.evict_erased)
+
     def begin_closing(self, timeout: float) -> None:
         """Dispatch nothing more, and kill what still runs after `timeout`."""
 
@@ -184,9 +199,8 @@ class Engine:
             self.ended = error
             self.closed_runs.clear()
             self.commits.fail_replies(error)
-            self.chores.abandon()
-            for reply in self.waiters.take_all():
-                reply.set_exception(type(error)(*error.args))
+            for reply in self.chores.abandon() + self.waiters.take_all():
+                calls.answer(reply, type(error)(*error.args))
             self._refuse_calls(error)
             self.store.backend.close()
 
@@ -210,7 +224,7 @@ class Engine:
         if self.has_work or self.chores.may_step or self.supervisor.busy:
             return 0.0
         rest = min(self.commits.delay(), self.timers.delay())
-        if self.commits.failure is None:
+        if self.commits.refusal is None:
             for alarms in self._alarms:
                 rest = min(rest, alarms.delay())
         return max(rest, 0.0)
@@ -218,6 +232,6 @@ class Engine:
     def _refuse_calls(self, error: PerdureError) -> None:
         try:
             while True:  # other threads may be emptying it too
-                self._inbox.popleft()[1].set_exception(type(error)(*error.args))
+                calls.answer(self._inbox.popleft()[1], type(error)(*error.args))
         except IndexError:
             pass

@@ -56,7 +56,10 @@ class Janitor:
     def copy(self, destination: str | None) -> Steps:
         """Back the store up or, with no destination, compact it."""
         store = self._store
-        yield from self.sweep()
+        sweep = self.sweep()
+        # A backup is a way out of a full disk. It then takes along what awaits deletion.
+        while not (destination and self._engine.commits.failure) and next(sweep, True) is None:
+            yield
         while store.copy is not None:
             yield
         copy = store.copy = LiveCopy(store.backend, destination)
@@ -87,6 +90,7 @@ class Janitor:
 
     def _delete_oldest_trash(self) -> None:
         store, budget = self._store, KEYS_PER_BATCH
+        self._engine.commits.claim_reserve()
         owned = (store.log, store.sent, store.streams, store.snapshots, store.blobs)
         for run in list(islice(store.trash.stored_keys(), 2 * RUNS_PER_BATCH)):
             budget -= _delete_under(run, owned, budget)
@@ -97,6 +101,7 @@ class Janitor:
     def _clear_erased_space(self, space: bytes) -> bool:
         """Remove one batch of its runs, schedules and keys. False if it had none left."""
         store = self._store
+        self._engine.commits.claim_reserve()
         runs = list(islice(store.by_space.stored_keys(space), RUNS_PER_BATCH))
         for key in runs:
             run_index.remove_run(store, store.runs.require(key[len(space) :]), counted=False)

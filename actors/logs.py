@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 Write: TypeAlias = Callable[[], None]
 
@@ -18,8 +18,26 @@ writer: ContextVar[Callable[[Write], None]] = ContextVar("writer", default=lambd
 _logger = logging.getLogger("perdure")
 
 
-def _log(level: int, message: str, *arguments: object, **options: Any) -> None:
-    writer.get()(partial(_logger.log, level, message, *arguments, **options))
+def _log(
+    level: int,
+    message: str,
+    *arguments: object,
+    exc_info: BaseException | None = None,
+    exc_text: str = "",
+    extra: dict[str, object] | None = None,
+) -> None:
+    """`exc_text` is shown below the message. It is for a traceback that exists only as text."""
+    raised = None if exc_info is None else (type(exc_info), exc_info, exc_info.__traceback__)
+
+    def write() -> None:
+        if _logger.isEnabledFor(level):
+            record = _logger.makeRecord(
+                _logger.name, level, __file__, 0, message, arguments, raised, extra=extra
+            )
+            record.exc_text = exc_text.rstrip() or None
+            _logger.handle(record)
+
+    writer.get()(write)
 
 
 warning = partial(_log, logging.WARNING)

@@ -63,9 +63,9 @@ class Reads:
             case calls.AwaitPurge(job_id):
                 wait(("purge", job_id), partial(self._ended_purge, job_id), reply, read.timeout)
             case calls.RunRead():
-                reply.set_result(self._of_run(read, require_run(self._store, read.run)))
+                calls.answer(reply, self._of_run(read, require_run(self._store, read.run)))
             case _:
-                reply.set_result(self._of_store(read))
+                calls.answer(reply, self._of_store(read))
 
     def _of_run(self, read: calls.RunRead[object], record: RunRecord) -> object:
         fetch = partial(self._store.fetch, u64(record.number))

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Collection
-from functools import lru_cache, partial
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, cast
 
@@ -15,6 +15,7 @@ from perdure.actors.chores import Steps
 from perdure.actors.errors import RunNotFound
 from perdure.actors.run.actor import ChildEnded, Refresh, RunActor
 from perdure.actors.run.carry import place
+from perdure.actors.run.failure_log import FailureLog
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.state import RunState
 from perdure.storage import run_index
@@ -42,7 +43,7 @@ class Runs:
         self.new_nonce: Callable[[], bytes] = partial(random.Random().randbytes, 12)
         self.erasing: set[int] = set()  # spaces whose erasure may be staged
         self._builder = self._build  # bound once, for every mailbox to share
-        self._warn_of_block = lru_cache(_warn_of_block)  # once, however many runs share a reason
+        self.failure_log = FailureLog(engine.clock, engine.commits.once_committed)
         self._touched: dict[int, Mailbox] = {}  # since the last commit
         self.may_retire = False  # an actor was loaded, perhaps for nothing
         self._lingering: dict[int, None] = {}
@@ -111,8 +112,6 @@ class Runs:
     def update(self, old: RunRecord, new: RunRecord) -> None:
         run_index.update_run(self._store, old, new)
         self._engine.waiters.touch(new.number)
-        if new.status is RunStatus.BLOCKED and old.status is not RunStatus.BLOCKED:
-            self._warn_of_block(new.workflow, new.reason)
         if new.wake_at is not None:
             self.alarms.expect(new.wake_at)
         if new.caller is not None and new.verdict is not None and old.verdict is None:
@@ -144,11 +143,11 @@ class Runs:
     def is_erased(self, record: RunRecord) -> bool:
         return record.space in self.erasing and run_index.is_erased(self._store, record)
 
-    def evict_space(self, space: int) -> None:
-        self.erasing.discard(space)
+    def evict_erased(self) -> None:
         for number, mailbox in list(self.mailboxes.items()):
-            if isinstance(mailbox.actor, RunActor) and mailbox.actor.record.space == space:
+            if isinstance(mailbox.actor, RunActor) and self.is_erased(mailbox.actor.record):
                 self._evict(number)
+        self.erasing.clear()
 
     def touch(self, actor: RunActor) -> None:
         self._touched[actor.record.number] = actor.mailbox
@@ -158,6 +157,12 @@ class Runs:
             if mailbox.actor is not None:
                 self._engine.waiters.touch(number)
                 cast(RunActor, mailbox.actor).persist()
+
+    def rebuild_touched(self) -> None:
+        """Rebuild from the log each run that has acted since the last commit."""
+        for mailbox in self._touched.values():
+            self._engine.supervisor.discard(mailbox)
+            self._engine.tell(mailbox, Refresh())
 
     def retire_idle(self) -> None:
         """Let go of the actors that have nothing to do. Every mailbox must be empty."""
@@ -188,6 +193,7 @@ class Runs:
                 status = old.status if old.status in DECIDED else RunStatus.BLOCKED
                 reason = storable(f"it cannot be rebuilt from its log: {error}")
                 self.update(old, replace(new, status=status, reason=reason))
+                self.failure_log.blocked(old, None, reason)
 
         if (failure := self._engine.supervisor.attempt(block)) is not None:
             logs.error("run %s cannot even be marked as blocked", mailbox.name, exc_info=failure)
@@ -251,7 +257,3 @@ class Runs:
 
     def _ring(self, key: bytes) -> None:
         self.tell(last_number(key), WAKE)
-
-
-def _warn_of_block(workflow: str, reason: str | None) -> None:
-    logs.warning("a run of %r is blocked: %s", workflow, reason)

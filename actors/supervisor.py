@@ -60,6 +60,14 @@ class Supervisor:
             return error
         return None
 
+    def discard(self, mailbox: Mailbox) -> None:
+        """Stop an actor and its steps, at no cost to them. Its next message rebuilds it."""
+        stopped, mailbox.actor, mailbox.crashes = mailbox.actor, None, max(mailbox.crashes, 1)
+        if stopped is not None:
+            stopped.actor_stopped.set()
+        self._engine.broker.withdraw(mailbox)
+        self._engine.broker.fence_off(mailbox.executions.values(), kill=True)
+
     def _deliver(self, mailbox: Mailbox, envelope: Envelope[Any]) -> None:
         actor = mailbox.actor
         if actor is None:
@@ -96,12 +104,9 @@ class Supervisor:
         logs.error("actor %s crashed and is rebuilt from the log", mailbox.name, exc_info=error)
         self.restarts += 1
         mailbox.crashes += 1
-        crashed, mailbox.actor = mailbox.actor, None
-        if crashed is not None:
-            crashed.salvage()
-            crashed.actor_stopped.set()
-        self._engine.broker.withdraw(mailbox)
-        self._engine.broker.fence_off(mailbox.executions.values(), kill=True)
+        if mailbox.actor is not None:
+            mailbox.actor.salvage()
+        self.discard(mailbox)
 
     def _make_good(self, crashed: Mailbox, dropped: Reported) -> None:
         """A step that has ended runs again if the crash lost its outcome, or output before it."""

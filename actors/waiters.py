@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Hashable
 
-from perdure.actors.calls import Reply
+from perdure.actors.calls import Reply, answer
 from perdure.actors.clock import Timer, Timers
-from perdure.storage.errors import PerdureError
 
 Check = Callable[[], object]  # the answer, or None while there is none
 
@@ -20,7 +19,7 @@ class Waiters:
 
         def expire() -> None:
             self._forget(topic, reply)
-            reply.set_result(None)
+            answer(reply, None)
 
         if not _answered(check, reply):
             timer = self._timers.call_later(timeout, expire)
@@ -55,10 +54,9 @@ class Waiters:
 
 def _answered(check: Check, reply: Reply) -> bool:
     try:
-        answer = check()
-    except PerdureError as error:
-        reply.set_exception(error)
-        return True
-    if answer is not None:
-        reply.set_result(answer)
-    return answer is not None
+        found = check()
+    except Exception as error:
+        found = error
+    if found is not None:
+        answer(reply, found)
+    return found is not None

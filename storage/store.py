@@ -71,6 +71,10 @@ class Store:
     def dirty(self) -> bool:
         return bool(self._undo)
 
+    def staged_size(self) -> int:
+        """How many bytes the next commit would write, keys apart."""
+        return sum(len(entry[1] or b"") for t in self._tables for entry in t.staged.values())
+
     def mark(self) -> int:
         return len(self._undo)
 
@@ -88,7 +92,7 @@ class Store:
         written = [table for table in self._tables if table.staged]
         batch: dict[bytes, bytes | None] = {}
         for table in written:
-            table.encode_into(batch)
+            table.add_staged_to(batch)
         self.backend.commit(batch)
         for table in written:
             table.staged.clear()

@@ -18,6 +18,11 @@ UndoLog: TypeAlias = list[tuple[dict[bytes, Any], bytes, Any]]
 _encode = msgspec.msgpack.Encoder().encode
 
 
+def require_storable(value: object) -> None:
+    """Raise now what would otherwise be raised by a commit, which all writers share."""
+    _encode(value)
+
+
 def u64(number: int) -> bytes:
     """A key part that sorts as the number does."""
     return number.to_bytes(8)
@@ -39,18 +44,21 @@ def _successor(prefix: bytes) -> bytes:
 
 
 class Table(Generic[V]):
-    """Reads see staged writes. Values are encoded at commit, so they must not be mutated."""
+    """Reads see staged writes, so a value must not be mutated once it has been put.
+
+    It is encoded as it is put, so one that cannot be stored fails its writer and not the commit.
+    """
 
     def __init__(self, backend: Backend, undo: UndoLog, tag: bytes, schema: Any) -> None:
         self._backend = backend
         self._undo = undo
         self._tag = tag
         self._decoder: msgspec.msgpack.Decoder[V] = msgspec.msgpack.Decoder(schema)
-        self.staged: dict[bytes, V | None] = {}
+        self.staged: dict[bytes, tuple[V | None, bytes | None]] = {}  # each with its encoding
 
     def get(self, key: bytes) -> V | None:
         if key in self.staged:
-            return self.staged[key]
+            return self.staged[key][0]
         encoded = self._backend.get(self._tag + key)
         return None if encoded is None else self._decode(encoded)
 
@@ -62,8 +70,9 @@ class Table(Generic[V]):
         return value
 
     def put(self, key: bytes, value: V | None) -> None:
+        entry = (None, None) if value is None else (value, _encode(value))
         self._undo.append((self.staged, key, self.staged.get(key, UNSTAGED)))
-        self.staged[key] = value
+        self.staged[key] = entry
 
     def delete(self, key: bytes) -> None:
         self.put(key, None)
@@ -77,7 +86,7 @@ class Table(Generic[V]):
             stop = min(stop, self._tag + after)
         elif after is not None:
             start = max(start, self._tag + after + b"\x00")
-        staged = [(k, v) for k, v in self.staged.items() if start <= self._tag + k < stop]
+        staged = [(k, v) for k, (v, _) in self.staged.items() if start <= self._tag + k < stop]
         stored = (
             (key[1:], self._decode(encoded))
             for key, encoded in self._backend.scan(start, stop, reverse=reverse)
@@ -90,10 +99,10 @@ class Table(Generic[V]):
         start = self._tag + prefix
         return (key[1:] for key, _ in self._backend.scan(start, _successor(start)))
 
-    def encode_into(self, batch: dict[bytes, bytes | None]) -> None:
+    def add_staged_to(self, batch: dict[bytes, bytes | None]) -> None:
         tag = self._tag
-        for key, value in self.staged.items():
-            batch[tag + key] = None if value is None else _encode(value)
+        for key, (_, encoded) in self.staged.items():
+            batch[tag + key] = encoded
 
     def _decode(self, encoded: bytes) -> V:
         try:

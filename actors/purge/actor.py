@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from perdure.actors import calls, tasks
+from perdure.actors import calls, logs, tasks
 from perdure.actors.actor import Actor, Mailbox, Wake
 from perdure.actors.catalog import Catalog
 from perdure.actors.chores import Steps
@@ -165,7 +165,7 @@ class PurgeActor(Actor):
         self._store.erased.put(u64(space), True)
         runs = run_index.forget_counts(self._store, space)
         engine.runs.erasing.add(space)
-        engine.commits.afterwards(partial(engine.runs.evict_space, space))
+        engine.commits.afterwards(engine.runs.evict_erased)
         self._emit(job, events.AccountErased(engine.clock.now(), space, runs))
 
     def _begin_sweep(self, job: Job) -> None:
@@ -230,11 +230,16 @@ class PurgeActor(Actor):
     def _end(self, job: Job, release_error: ErrorInfo | None) -> None:
         self._store.purge_queue.delete(u64(job.queued.place))
         self._emit(job, events.PurgeEnded(self._engine.clock.now(), release_error))
+        if (error := job.error or release_error) is not None:
+            arguments = "purge job %d met an error: %s", job.order.job_id, error
+            log = partial(logs.error, *arguments, exc_text=error.traceback)
+            self._engine.commits.once_committed(log)
         self._meter.in_flight.discard(job.order.job_id)
         self._kill_deadline, self._sweeping, self.mailbox.crashes = None, False, 0
 
     def _emit(self, job: Job, *new: events.PurgeEvent) -> None:
         self._store.purge_log.put(u64(job.order.job_id), [*job.log, *new])
+        self._engine.commits.claim_reserve()
         self._engine.waiters.touch(("purge", job.order.job_id))
         self._engine.commits.afterwards(self._wake)
 

@@ -11,6 +11,7 @@ from perdure.actors.actor import Actor, Mailbox, Wake
 from perdure.actors.errors import RunEnded, RunNotFound
 from perdure.actors.execution import INTERRUPTED, Reported
 from perdure.actors.run import decide, offers, reports
+from perdure.actors.run.failure_log import FAILURES
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.node import Phase
 from perdure.actors.run.state import RunState
@@ -20,7 +21,7 @@ from perdure.actors.tasks import Lost
 from perdure.storage import events
 from perdure.storage.events import Entry, RunEvent, RunStatus, Verdict
 from perdure.storage.records import RunRecord
-from perdure.storage.table import u64
+from perdure.storage.table import require_storable, u64
 from perdure.storage.values import ErrorInfo, Value
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class RunActor(Actor):
             loss = INTERRUPTED if crashed else HOST_DIED
             self.emit_all(decide.on_loss(state, index, loss, self.now))
         if self.mailbox.crashes >= MAX_CRASHES and state.life.closed_at is None:
-            self.emit(events.RunBlocked(self.now, "its actor keeps crashing; see the host's log"))
+            self.block(None, "its actor keeps crashing; see the host's log")
         if self.record.quarantined:  # it has missed every message since
             self._refresh()
 
@@ -111,6 +112,9 @@ class RunActor(Actor):
 
     def emit(self, event: RunEvent) -> None:
         """Fold an event that must be durable before anything acts on it."""
+        require_storable(event)
+        if type(event) in FAILURES:
+            self.engine.runs.failure_log.note(self.record, self.state, event)
         self.state.apply(event)
         self._staged.append(event)
         self.engine.commits.events_staged = True
@@ -126,6 +130,7 @@ class RunActor(Actor):
 
     def emit_status(self, event: events.StepStarted | events.StepProgressed) -> None:
         """Fold an event that needs no commit of its own. Only a step's latest progress is kept."""
+        require_storable(event)
         self.state.apply(event)
         self.engine.commits.buffer_update()
         if isinstance(event, events.StepProgressed):
@@ -133,6 +138,12 @@ class RunActor(Actor):
             self._staged[place : place + 1] = [event]
         else:
             self._staged.append(event)
+
+    def block(self, index: int | None, reason: str, traceback: str = "") -> None:
+        """Block the run, for want of something that the node at `index` needs."""
+        step = None if index is None else decide.label(self.state, self.state.nodes[index])
+        self.engine.runs.failure_log.blocked(self.record, step, reason, traceback)
+        self.emit(events.RunBlocked(self.now, reason))
 
     def stow(self, encoded: bytes) -> Value:
         return self.engine.store.stow(self.key, encoded)
@@ -261,7 +272,7 @@ class RunActor(Actor):
                 continue
             function = offers.find_code(engine, state, node)
             if isinstance(function, str):
-                self.emit(events.RunBlocked(self.now, function))
+                self.block(index, function)
                 return
             recovered = self._recovered.pop(index, False) is None
             engine.broker.offer(

@@ -55,13 +55,13 @@ def _settle(run: "RunActor", execution: Execution, outcome: tasks.Outcome) -> No
         outcome = _commit_effects(run, outcome.effects) or outcome
     match outcome:
         case tasks.Returned():
-            run.mailbox.crashes = 0
             in_flight: tuple[int, ...] = ()
             if outcome.ending is tasks.Ending.SUCCEED and state.life.verdict is None:
                 run.engine.broker.withdraw(run.mailbox)
                 in_flight = tuple(run.mailbox.executions)
             value = run.stow(outcome.value)
             run.emit_all(decide.on_return(state, index, outcome, value, in_flight, now))
+            run.mailbox.crashes = 0
         case tasks.Raised():
             if execution.refused_to_stop:
                 run.emit(events.StepLost(now, index, "it would not stop", False, alone=True))
@@ -76,7 +76,7 @@ def _settle(run: "RunActor", execution: Execution, outcome: tasks.Outcome) -> No
         case tasks.Missing():
             run.emit(events.StepLost(now, index, outcome.reason, counted=False))
             if state.life.blocked is None and state.nodes[index].phase is Phase.READY:
-                run.emit(events.RunBlocked(now, outcome.reason))
+                run.block(index, outcome.reason)
         case tasks.Lost(counted=False) if not (execution.announced or state.life.chosen):
             state.graph.newly_ready.append(index)  # it never began, so there is nothing to record
         case tasks.Lost():

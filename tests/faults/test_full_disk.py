@@ -29,11 +29,23 @@ def test_work_goes_on_after_files_could_not_grow(hosts):
     assert transfers_made(hosts.launch(*PROGRAM, "limit", ".")) >= 4
 
 
-def test_work_goes_on_after_a_real_disk_was_full(hosts, tmp_path):
+@pytest.fixture
+def small_disk(tmp_path):
     (tmp_path / "disk").mkdir()
     if not shutil.which("unshare") or subprocess.call([*ON_A_SMALL_DISK, "true"], cwd=tmp_path):
         pytest.skip("it needs a mount namespace, for a small tmpfs")
+
+
+def test_work_goes_on_after_a_real_disk_was_full(hosts, small_disk):
     assert transfers_made(hosts.launch(*ON_A_SMALL_DISK, *PROGRAM, "disk", "disk")) >= 4
+
+
+@pytest.mark.parametrize("case", ["small", "huge", "closed"])
+def test_backup_cancel_delete_and_purge_work_on_a_full_disk(hosts, small_disk, case):
+    """The write that failed was small, or can never fit, or its host has closed since."""
+    program = [sys.executable, "-m", "tests.faults.way_out", "disk", case]
+    output, _ = hosts.launch(*ON_A_SMALL_DISK, *program).communicate(timeout=3 * DEADLINE)
+    assert output == "out\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")

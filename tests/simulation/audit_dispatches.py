@@ -23,6 +23,7 @@ class DispatchAudit:
         if task.workflow == HOOKS:
             self._audit.purges.hook_launched(job)
             return
+        require(not self._world.disk.reserve_spent, "G1", "{} would use up the reserve", job)
         job.trail = trail = self._audit.by_id.get(task.run_id)
         require(trail, "G1", "{} was dispatched, but its run is not on disk", job)
         node = trail.nodes[job.name]

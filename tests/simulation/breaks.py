@@ -136,7 +136,7 @@ BREAKS = [
     ),
     Break(
         "G8", "an actor's crash kills the steps of every run",
-        Supervisor._restart, "mailbox.executions.values()", "self._engine.broker.live.values()",
+        Supervisor.discard, "mailbox.executions.values()", "self._engine.broker.live.values()",
     ),
     Break(
         "G8", "an actor's crash reaches the dispatcher",

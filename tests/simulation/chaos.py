@@ -28,7 +28,7 @@ CALLS = {
 FAULTS = {
     "kill_host": 1, "close_host": 0.5, "crash_actor": 1, "bug": 6, "mishap": 4, "lose_worker": 2,
     "freeze_worker": 2, "lose_code": 0.4, "jump_clock": 1, "stall": 1, "echo": 1, "register": 0.5,
-    "crash_loop": 0.7,
+    "crash_loop": 0.7, "fill_disk": 1,
 }  # fmt: skip
 
 
@@ -225,6 +225,14 @@ class Storm:
 
     def mishap(self):
         self._mishaps += self._chance.choices(list(Mishap), [3, 2, 1, 1], k=self._any([1, 1, 3]))
+
+    def fill_disk(self):
+        """Commits fail for a while, and an operator looks for a way out."""
+        self._mishaps += self._chance.choices([Mishap.FAIL_BEFORE, Mishap.FAIL_AFTER], [9, 1], k=5)
+        self._world.disk.looks_until_room = self._any([0, 1, 5])
+        self._world.tick()
+        if (caller := self._any([self.cancel, self.delete, self.purge])()) is not None:
+            self._world.link.begin(caller)
 
     def lose_worker(self):
         if job := self._any(self._world.workers.jobs.values()):

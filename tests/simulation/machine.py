@@ -55,6 +55,7 @@ class Disk(MemoryBackend):
         self._next_mishap = next_mishap
         self._landed = landed
         self.failing = False  # the last commit was reported as failed
+        self.reserve_spent, self.looks_until_room = False, 0
 
     def commit(self, batch):
         def write():
@@ -66,6 +67,14 @@ class Disk(MemoryBackend):
         self.failing = True
         self._risk(write)
         self.failing = False
+
+    def spend_reserve(self):
+        self.reserve_spent = True
+
+    def has_room(self):
+        self.reserve_spent = self.looks_until_room > 0
+        self.looks_until_room -= self.reserve_spent
+        return not self.reserve_spent
 
     def begin_copy(self, destination):
         return Disk(self._next_mishap, lambda batch: None)

@@ -16,7 +16,7 @@ from perdure._client.run import AsyncRun
 from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup
 from perdure._shipping import Packer
 from perdure._values import decode
-from perdure.actors import calls, engine, janitor, runs
+from perdure.actors import calls, commits, engine, janitor, runs
 from perdure.actors.catalog import ON_FINISH, UNDO, Catalog
 from perdure.actors.fences import FenceActor
 from perdure.actors.purge.actor import HOOKS, RUNNER, PurgeActor
@@ -44,6 +44,7 @@ SMALL_SIZES = [
     (runs, "LARGE_RUN", 4),
     (runs, "LARGE_RUNS_KEPT", 1),
     (engine, "CALLS_PER_TURN", 2),
+    (commits, "MOST_BYTES_ON_RESERVE", 100),
 ]
 FALLIBLE = os.path.dirname(log.__file__), os.path.dirname(copy.__file__)
 
@@ -264,13 +265,18 @@ def _is_in_a_handler(frame):
 
 
 @contextlib.contextmanager
-def logged_errors(on_error):
-    """`on_error` gets the actor that crashed (its name, or a run's number) and the exception."""
+def logged_errors(on_error, on_drop):
+    """`on_error` gets the actor that crashed (its name, or a run's number) and the exception.
+
+    `on_drop` is called when the engine drops all that it has not committed.
+    """
 
     def intercept(record):
         if record.exc_info:
             name = record.args[0] if "crashed" in record.msg else record.getMessage()
             on_error(name, record.exc_info[1])
+        elif "is dropped" in record.msg:
+            on_drop()
         return False
 
     logger = logging.getLogger("perdure")

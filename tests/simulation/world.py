@@ -41,7 +41,8 @@ class World:
 
     @contextlib.contextmanager
     def running(self):
-        with probe.logged_errors(self._actor_crashed), probe.crashing_handlers(self.crashes_due):
+        errors = probe.logged_errors(self._actor_crashed, self._work_dropped)
+        with errors, probe.crashing_handlers(self.crashes_due):
             self.open()
             try:
                 yield self
@@ -58,7 +59,7 @@ class World:
     def open(self, *, missing=(), passive=False):
         """Open the store, without the code of the `missing` workflows."""
         self.note("open", missing, passive)
-        chance, self.missing = self.chance, missing
+        chance, self.missing, self.disk.reserve_spent = self.chance, missing, False
         self.host = probe.Host(
             self.disk,
             self.clock,
@@ -102,7 +103,7 @@ class World:
                 workers.move(job)
         if self.host.has_work or self._due <= self.clock.elapsed:
             self._turn()
-        if not self.disk.failing:
+        if not (self.disk.failing or self.disk.reserve_spent):
             self.link.send_again()
         if self.host.has_work or any(job.can_move for job in workers.jobs.values()):
             self.clock.elapsed += chance.random() * 0.002
@@ -120,10 +121,11 @@ class World:
             with contextlib.nullcontext() if bug is None else probe.bug_at_call(bug):
                 rest = host.turn()
             self._due = self.clock.elapsed + rest
+            is_held_up = host.has_staged or host.passive or self.disk.reserve_spent
             if host.may_close:
                 host.close()
                 self.restart(orderly=not (self.workers.jobs or self.disk.failing))
-            elif rest and self._recovered and not (host.has_staged or host.passive):
+            elif rest and self._recovered and not is_held_up:
                 self.audit.check_at_rest()
         except HostDied:
             self.restart()
@@ -154,3 +156,7 @@ class World:
         if not isinstance(error, probe.InjectedBug | ActorCrashed):
             raise Violation("G8", f"{actor!r} crashed of itself: {error!r}") from error
         self.audit.dispatches.actor_crashed(actor)
+
+    def _work_dropped(self):
+        self.note("uncommitted work dropped")
+        self.audit.dispatches.actor_crashed("fences")

@@ -1,0 +1,88 @@
+"""Tells the host's log of failed attempts, failed runs and blocked runs."""
+
+from collections.abc import Callable
+from functools import partial
+
+from perdure.actors import logs
+from perdure.actors.clock import Clock
+from perdure.actors.run.decide import label
+from perdure.actors.run.state import RunState
+from perdure.storage import events
+from perdure.storage.records import RunRecord
+from perdure.storage.values import ErrorInfo
+
+# Runs that are blocked for one reason within this many seconds share a record.
+SHARED_FOR = 60.0
+MOST_REASONS_REMEMBERED = 1_000
+
+FAILURES = {events.StepRetrying, events.StepFailed, events.StepLost, events.RunDecided}
+
+
+class FailureLog:
+    """`once_committed` defers a record, so that nothing is logged which is then rolled back."""
+
+    def __init__(
+        self, clock: Clock, once_committed: Callable[[Callable[[], object]], None]
+    ) -> None:
+        self._clock = clock
+        self._once_committed = once_committed
+        self._blocked_at: dict[tuple[str, str], float] = {}
+
+    def note(self, run: RunRecord, state: RunState, event: events.RunEvent) -> None:
+        """Log an event that is a failure. `state` has yet to fold it."""
+        match event:
+            case events.StepRetrying(spends_attempt=True):
+                sequel = f"is tried again in {max(event.until - event.at, 0):.3g} s"
+                self._step(logs.warning, run, state, event, f"failed, and {sequel}", event.error)
+            case events.StepLost(counted=True):
+                error = ErrorInfo("StepLost", event.reason)
+                self._step(logs.warning, run, state, event, "was lost, and runs again", error)
+            case events.StepFailed():
+                self._step(logs.error, run, state, event, "failed for good", event.error)
+            case events.RunDecided(verdict=events.Verdict(error=ErrorInfo() as error) as verdict):
+                arguments = "run %r of %r failed: %s", run.id, run.workflow, verdict.reason
+                extra = _attributes(run, verdict.step)
+                self._once_committed(
+                    partial(logs.error, *arguments, exc_text=error.traceback, extra=extra)
+                )
+
+    def blocked(self, run: RunRecord, step: str | None, reason: str, traceback: str = "") -> None:
+        self._once_committed(partial(self._write_blocked, run, step, reason, traceback))
+
+    def _step(
+        self,
+        log: Callable[..., None],
+        run: RunRecord,
+        state: RunState,
+        event: events.NodeEvent,
+        what: str,
+        error: ErrorInfo,
+    ) -> None:
+        node = state.nodes[event.node]
+        step = label(state, node)
+        where = f"step {step!r}" if node.item is None else f"item {node.item} of step {step!r}"
+        message = "attempt %d at %s of run %r %s: %s"
+        extra = _attributes(run, step) | {"attempt": node.attempt}
+        arguments = node.attempt, where, run.id, what, error
+        self._once_committed(
+            partial(log, message, *arguments, exc_text=error.traceback, extra=extra)
+        )
+
+    def _write_blocked(self, run: RunRecord, step: str | None, reason: str, traceback: str) -> None:
+        now, key = self._clock.monotonic(), (run.workflow, reason)
+        if now < self._blocked_at.get(key, -SHARED_FOR) + SHARED_FOR:
+            return
+        if len(self._blocked_at) == MOST_REASONS_REMEMBERED:
+            self._blocked_at.clear()
+        self._blocked_at[key] = now
+        where = "" if step is None else f", at step {step!r}"
+        logs.warning(
+            "a run of %r is blocked: %s",
+            *key,
+            exc_text=f"It is run {run.id!r}{where}.\n{traceback}",
+            extra=_attributes(run, step),
+        )
+
+
+def _attributes(run: RunRecord, step: str | None) -> dict[str, object]:
+    return {"workflow": run.workflow, "run_id": run.id, "step": step}

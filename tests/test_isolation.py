@@ -1,0 +1,68 @@
+"""One caller's fault stays with that caller."""
+
+import asyncio
+
+import pytest
+
+from perdure import ActorCrashed
+from perdure.actors import calls
+from perdure.storage.records import ScheduleRecord
+from tests.core.tools import ask, echo, hold, let_others_run, result, settled, single
+from tests.support import DEADLINE
+
+
+@pytest.fixture
+def bystander(system, signals):
+    """A step that is in flight throughout the test, and must run once."""
+    run = system.start(single(lambda ctx: hold(ctx, signals) or "done", "holds"))
+    signals.wait("began")
+    yield
+    signals.set("go")
+    assert (result(run), signals.count("began")) == ("done", 1)
+    let_others_run(system)
+
+
+def test_a_record_that_cannot_be_encoded_fails_only_the_call_that_brought_it(system, bystander):
+    system.register(single(echo))
+    schedule = ScheduleRecord("id", "flow", "0 0 * * *", "UTC", b"n", None, "\ud800", "skip")
+    with pytest.raises(UnicodeError):
+        system._port.perform(calls.PutSchedule(schedule))
+    assert system.schedules() == []
+
+
+def test_an_event_that_cannot_be_encoded_fails_only_the_call_that_brought_it(system, bystander):
+    run = system.start(single(ask))
+    with pytest.raises(ActorCrashed, match="changed nothing"):
+        system._port.perform(calls.Cancel(run._ref, "\ud800", False, b"id"))
+    run.send("answer", 1)
+    assert result(run) == 1
+
+
+@pytest.mark.parametrize("call", ["start", "info", "result", "timeout"])
+def test_a_loop_that_raises_when_it_is_answered_harms_no_other_caller(system, bystander, call):
+    run, refused = system.start(single(ask)), asyncio.Event()
+    settled(run)
+    calls_by_name = {
+        "start": lambda: system.aio.start("flow"),
+        "info": run.aio.info,
+        "result": run.aio.result,
+        "timeout": lambda: run.aio.result(timeout=0.01),
+    }
+
+    async def wait_in_vain():
+        loop = asyncio.get_running_loop()
+        sound = loop.call_soon_threadsafe
+
+        def refuse(*arguments):
+            sound(refused.set)
+            raise OSError("this loop is broken")
+
+        loop.call_soon_threadsafe = refuse
+        waiter = asyncio.ensure_future(calls_by_name[call]())
+        await asyncio.sleep(0)
+        if call == "result":
+            run.cancel()
+        await asyncio.wait_for(refused.wait(), DEADLINE)
+        waiter.cancel()
+
+    asyncio.run(wait_in_vain())
