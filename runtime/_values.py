@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import sys
 import traceback
 from collections.abc import Iterable
 from typing import Any
@@ -35,16 +36,21 @@ class _Pickler(pickle.Pickler):
         return (isinstance(obj, type) and subscription(obj)) or NotImplemented
 
 
+def _pickled(value: object) -> bytes:
+    if "pydantic" not in sys.modules:  # `dumps` costs far less than a pickler of our own
+        return pickle.dumps(value, PICKLE_PROTOCOL)
+    file = io.BytesIO()
+    _Pickler(file, PICKLE_PROTOCOL).dump(value)
+    return file.getvalue()
+
+
 def encode(what: str, value: object) -> bytes:
     if value is None:
         return NONE
     if isinstance(value, bytes | bytearray | str) and len(value) > MAX_VALUE_SIZE:
         raise ValueTooLarge.of(what, len(value), MAX_VALUE_SIZE)
     try:
-        file = io.BytesIO()
-        file.write(PICKLE)
-        _Pickler(file, PICKLE_PROTOCOL).dump(value)
-        encoded = file.getvalue()
+        encoded = PICKLE + _pickled(value)
     except MissingCode:
         raise
     except RecursionError as error:

@@ -128,3 +128,13 @@ def test_a_follower_does_not_bring_an_edit_into_the_owners_workers(
     """
     hosts.run(follower, directory)
     assert_blocked_by(system.run("lent"), tmp_path / "shop_prices.py")
+
+
+def test_a_run_that_an_edit_blocked_can_be_resumed_once_that_is_undone(open_system, shop, tmp_path):
+    system, file = open_system(only(shop.quote)), tmp_path / "shop_prices.py"
+    edit(file)
+    run = system.start("quote")
+    assert_blocked_by(run, file)
+    file.write_text(FILES[file.name])
+    run.resume()
+    assert run.result(timeout=DEADLINE) == ("old", "old")
