@@ -117,6 +117,7 @@ class Missing(Message):
     """The step's code, or the class of a value, cannot be loaded."""
 
     reason: str
+    traceback: str = ""  # for the log
 
 
 class Lost(Message):

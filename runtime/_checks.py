@@ -116,7 +116,7 @@ def time_limit(what: str, value: object) -> float | None:
 def one_of(what: str, value: str, choices: Collection[str]) -> str:
     if value not in choices:
         raise ValueError(f"{what} must be one of {', '.join(choices)}, not {value!r}")
-    return value
+    return str.__str__(value)
 
 
 def function(what: str, value: T) -> T:

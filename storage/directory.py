@@ -61,7 +61,7 @@ class Directory:
         self.journal = self.path / "journal"
         self.draft = self.path / "draft.mdb"  # a copy that is not yet complete
         self.blank = self.path / "blank.mdb"  # a new store that is not yet complete
-        self.reserve = Reserve(self.path / "reserve")
+        self.reserve = Reserve(self.path / "reserve", (self.data, self.journal))
         self._format = self.path / "format"
         self._seal = self.path / "seal"
         self.in_doubt = False  # the disk may hold other entries than those we see

@@ -56,6 +56,7 @@ class JournaledBackend(LmdbBackend):
                 except StorageError:  # what room the disk has left is better spent on LMDB
                     self._drop_journal()
             self._hand_over(batch)
+            self._directory.reserve.follow_files()
 
     def finish_copy(self, copy: Self) -> None:
         if copy._directory is self._directory:
@@ -63,10 +64,13 @@ class JournaledBackend(LmdbBackend):
             with writing(self._directory.path):
                 self._directory.sync()
         super().finish_copy(copy)
+        self._directory.reserve.follow_files()
 
     def close(self) -> None:
         with contextlib.suppress(StorageError):  # the journal then stays, for the next open
             self._drop_journal()
+        if not self._is_draft and self.is_in_place():
+            self._directory.reserve.follow_files()
         super().close()
 
     def disown(self) -> None:

@@ -3,36 +3,51 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from perdure.storage.descriptors import open_file
 
-LARGEST = 16 * 2**20
+SMALLEST, LARGEST = 2**16, 16 * 2**20
 SHARE_OF_DISK = 8  # it takes at most one part in so many
 BLOCK = 2**12
 
 
 class Reserve:
-    """No method raises: a store works without a reserve until its disk is full."""
+    """It grows with the store's `files`, since a commit may have to copy any of their pages.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    No method raises: a store works without a reserve until its disk is full.
+    """
+
+    def __init__(self, path: Path, files: Iterable[Path]) -> None:
+        self._path, self._files = path, files
+        self._is_spent = False
 
     def size(self) -> int:
         """How many bytes it holds when it is whole."""
-        try:
+        size = SMALLEST
+        for file in self._files:
+            with contextlib.suppress(OSError):
+                size += 2 * file.stat().st_size
+        with contextlib.suppress(OSError):
             disk = os.statvfs(self._path.parent)
-        except OSError:
-            return LARGEST
-        return min(LARGEST, disk.f_blocks * disk.f_frsize // SHARE_OF_DISK // BLOCK * BLOCK)
+            size = min(size, disk.f_blocks * disk.f_frsize // SHARE_OF_DISK)
+        return min(size, LARGEST) // BLOCK * BLOCK
 
     def top_up(self) -> None:
-        """Take as much of what is missing as fits."""
+        """Take as much of what is missing as fits, or give back what is no longer needed."""
+        self._is_spent = False
         with contextlib.suppress(OSError), self._open() as file:
             size = self.size()
             if _held(file) < size:
                 _allocate(file, min(size, (_held(file) + _free(file)) // BLOCK * BLOCK))
+            elif _held(file) > size:
+                os.ftruncate(file, size)
+
+    def follow_files(self) -> None:
+        """The store's files have changed in size. A reserve that is spent stays so."""
+        if not self._is_spent:
+            self.top_up()
 
     def restore(self) -> bool:
         """Make it whole and say True, or else leave all of its room free."""
@@ -41,6 +56,7 @@ class Reserve:
                 # Asking first spares other programs a disk that is filled for a moment.
                 if _held(file) + _free(file) >= (size := self.size()):
                     _allocate(file, size)
+                    self._is_spent = False
                     return True
         except FileExistsError:
             return True  # nothing was spent, so there is nothing to wait for
@@ -51,6 +67,7 @@ class Reserve:
 
     def spend(self) -> None:
         """Give its room back. The file stays, since a full disk may refuse a new one."""
+        self._is_spent = True
         with contextlib.suppress(OSError), self._open() as file:
             os.ftruncate(file, 0)
 

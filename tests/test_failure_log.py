@@ -75,6 +75,19 @@ def test_a_blocked_run_is_logged_with_its_id_and_step(system, caplog):
     assert "run 'order-17', at step 'only'" in caplog.text
 
 
+def test_a_run_that_is_blocked_by_a_missing_class_is_logged_with_the_traceback(
+    system, caplog, monkeypatch
+):
+    gone = type("Gone", (), {"__module__": __name__})
+    with monkeypatch.context() as patch:
+        patch.setitem(globals(), "Gone", gone)
+        run = system.start(single(lambda ctx: (ask(ctx), ctx.input)), gone())
+    run.send("answer")
+    eventually(lambda: run.status == "blocked")
+    system.close()
+    assert "Traceback" in caplog.text and "AttributeError" in caplog.text
+
+
 def test_a_reason_that_blocks_a_run_much_later_is_logged_again(caplog):
     parent = single(lambda ctx: ctx.call(Workflow.sequence("absent", [echo])), "parent")
     with SimulatedSystem([parent]) as system:

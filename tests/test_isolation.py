@@ -1,6 +1,7 @@
 """One caller's fault stays with that caller."""
 
 import asyncio
+from enum import StrEnum
 
 import pytest
 
@@ -9,6 +10,10 @@ from perdure.actors import calls
 from perdure.storage.records import ScheduleRecord
 from tests.core.tools import ask, echo, hold, let_others_run, result, settled, single
 from tests.support import DEADLINE
+
+
+class Text(str):
+    pass
 
 
 @pytest.fixture
@@ -36,6 +41,14 @@ def test_an_event_that_cannot_be_encoded_fails_only_the_call_that_brought_it(sys
         system._port.perform(calls.Cancel(run._ref, "\ud800", False, b"id"))
     run.send("answer", 1)
     assert result(run) == 1
+
+
+@pytest.mark.parametrize("kind", [Text, lambda text: StrEnum("Choice", {"ONE": text}).ONE])
+def test_a_subclass_of_str_is_stored_as_its_text(system, bystander, kind):
+    options = {"tz": kind("UTC"), "missed": kind("all"), "overlap": kind("allow")}
+    system.schedule(kind("yearly"), single(echo), kind("0 0 1 1 *"), **options)
+    [schedule] = system.schedules()
+    assert (schedule.cron, schedule.tz, schedule.missed) == ("0 0 1 1 *", "UTC", "all")
 
 
 @pytest.mark.parametrize("call", ["start", "info", "result", "timeout"])

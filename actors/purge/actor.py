@@ -22,7 +22,7 @@ from perdure.storage.errors import PerdureError
 from perdure.storage.records import Hooks
 from perdure.storage.store import Counter
 from perdure.storage.table import u64
-from perdure.storage.values import ErrorInfo, encode_plain
+from perdure.storage.values import ErrorInfo, encode_plain, storable
 
 if TYPE_CHECKING:
     from perdure.actors.engine import Engine
@@ -174,7 +174,7 @@ class PurgeActor(Actor):
             try:
                 yield from janitor.copy(None) if job.order.compact else janitor.sweep()
             except PerdureError as failure:
-                error = ErrorInfo(type(failure).__name__, str(failure))
+                error = ErrorInfo(type(failure).__name__, storable(str(failure)))
             self._engine.tell(self.mailbox, Swept(job.order.job_id, error))
 
         if not self._sweeping:

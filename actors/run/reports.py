@@ -76,7 +76,7 @@ def _settle(run: "RunActor", execution: Execution, outcome: tasks.Outcome) -> No
         case tasks.Missing():
             run.emit(events.StepLost(now, index, outcome.reason, counted=False))
             if state.life.blocked is None and state.nodes[index].phase is Phase.READY:
-                run.block(index, outcome.reason)
+                run.block(index, outcome.reason, outcome.traceback)
         case tasks.Lost(counted=False) if not (execution.announced or state.life.chosen):
             state.graph.newly_ready.append(index)  # it never began, so there is nothing to record
         case tasks.Lost():

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import inspect
 import logging
 import os
 import queue
@@ -100,7 +99,7 @@ def _open(invocation: Invocation, target: str, attribute: Any) -> "ActorSystem":
 
 
 def _arguments_for(opener: Callable[..., object], invocation: Invocation, target: str) -> list[Any]:
-    parameter = next(iter(inspect.signature(opener).parameters.values()), None)
+    parameter = next(iter(check.signature(opener).parameters.values()), None)
     if parameter is None or parameter.kind >= parameter.KEYWORD_ONLY:
         if invocation.dir is not None:
             raise Problem(

@@ -180,6 +180,7 @@ class _SystemCalls:
     ) -> Op[None]:
         """Start a run at each tick of `cron`. The same `id` again replaces the schedule."""
         id, account = check.name("id", id), check.optional_name("account", account)
+        cron = str.__str__(check.typed("cron", cron, str))
         tz = yield from check_timetable(id, cron, tz)
         missed = check.one_of("missed", missed, ("skip", "once", "all"))
         overlap = check.one_of("overlap", overlap, ("skip", "allow"))

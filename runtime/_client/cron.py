@@ -17,7 +17,7 @@ def check_timetable(schedule_id: str, cron: str, tz: str) -> Op[str]:
     from perdure.actors.cron_fields import BadLine
     from perdure.actors.cron_line import USAGE, parse
 
-    check.as_bytes("cron", check.typed("cron", cron, str), LONGEST_LINE)
+    check.as_bytes("cron", cron, LONGEST_LINE)
     try:
         line = parse(cron)
         zone = _zone(check.name("tz", tz), line.zone)

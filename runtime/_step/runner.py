@@ -184,7 +184,7 @@ def _raised(error: BaseException) -> tasks.Raised | tasks.Missing:
     """What an error means. In a group, one `NonRetryable` decides, but `RetryAfter` needs all."""
     errors = list(_leaves(error))
     if missing := [each for each in errors if isinstance(each, MissingCode)]:
-        return tasks.Missing(storable(str(missing[0])))
+        return tasks.Missing(storable(str(missing[0])), describe(missing[0]).traceback)
     retryable = not any(isinstance(each, NonRetryable) for each in errors)
     delays = [each.seconds for each in errors if isinstance(each, RetryAfter)]
     after = max(delays) if len(delays) == len(errors) else None

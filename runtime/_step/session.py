@@ -8,9 +8,9 @@ from perdure._errors import StepMisuse
 from perdure._ops import Op
 from perdure._replies import AwaitedReply, BlockingReply
 from perdure._step.effects import Ledger
-from perdure._values import MissingClass, decode
+from perdure._values import MissingClass, decode, describe
 from perdure.actors import tasks
-from perdure.storage.values import Value
+from perdure.storage.values import Value, storable
 
 TURNED_AWAY = tasks.Killed()
 
@@ -51,7 +51,7 @@ class Session:
         try:
             return decode(encoded)
         except MissingClass as error:
-            self.interrupt(tasks.Missing(str(error)))
+            self.interrupt(tasks.Missing(storable(str(error)), describe(error).traceback))
 
     def perform(self, request: tasks.Question | Invoke) -> Any:
         if isinstance(request, Invoke):

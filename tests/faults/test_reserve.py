@@ -11,6 +11,7 @@ import pytest
 
 from perdure.storage.directory import Directory
 from perdure.storage.journaled_backend import JournaledBackend
+from tests.core.tools import ask, single
 from tests.support import DEADLINE
 
 MOUNT = 'mount -t tmpfs -o size=8m,nr_inodes=64 tmpfs disk && exec "$@"'
@@ -54,15 +55,21 @@ def on_a_small_disk(hosts, tmp_path):
     return run
 
 
+def held(directory):
+    return (directory / "reserve").stat().st_blocks * 512
+
+
 @pytest.mark.parametrize("has_fallocate", [True, False])
-def test_the_reserve_is_allocated_outlasts_a_close_and_is_not_backed_up(
+def test_the_reserve_grows_with_the_store_outlasts_a_close_and_is_not_backed_up(
     open_system, directory, tmp_path, monkeypatch, has_fallocate
 ):
     if not has_fallocate:
         monkeypatch.delattr(os, "posix_fallocate", raising=False)
     with open_system() as system:
+        assert held(directory) < 2**21
+        system.start(single(ask), bytes(2**23))
         system.backup(tmp_path / "backup")
-    assert (directory / "reserve").stat().st_blocks * 512 >= 16 * 2**20
+    assert held(directory) >= 2**24
     assert not (tmp_path / "backup/reserve").exists()
 
 
@@ -96,12 +103,12 @@ def test_a_spent_reserve_comes_back_only_whole_or_when_the_file_has_room(on_a_sm
 
 def test_a_new_store_comes_before_its_reserve_which_is_topped_up_later(on_a_small_disk):
     on_a_small_disk("""
-        fill(but=MIB // 4)
+        fill(but=64 * 1024)
         open_backend().close()
-        assert 0 < held() < MIB // 4
+        assert held() < 64 * 1024
         os.unlink("disk/ballast")
         open_backend().close()
-        assert held() == MIB
+        assert held() > 64 * 1024
     """)
 
 
