@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable
 from functools import cache
 
+from perdure.storage.descriptors import occupy_standard_streams
+
 LONGEST_DELAY = 2.0  # of a fork, by one guard
 
 _private: set[int] = set()
@@ -16,10 +18,14 @@ _forking = threading.RLock()
 
 
 class _HeldOff:
-    """No thread forks in this block, so a new descriptor can be made private before one does."""
+    """No thread forks in this block, so a new descriptor can be made private before one does.
+
+    Nor does a new descriptor get the number of a standard stream that the host has closed.
+    """
 
     def __enter__(self) -> None:
         _watch_for_forks()
+        occupy_standard_streams()
         _forking.acquire()
 
     def __exit__(self, *_: object) -> None:

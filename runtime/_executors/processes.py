@@ -5,23 +5,23 @@ taken back if the step ahead of them turns out slow. Async steps share a worker'
 """
 
 import os
-import time
 
 from perdure import _checks as check
+from perdure._executors.leaving import await_exits
+from perdure._executors.outage import StartOutage
 from perdure._executors.pace import Paces
-from perdure._executors.pooled import PooledWorker
+from perdure._executors.pooled import Pool, PooledWorker
 from perdure._executors.protocol import ExecutorHost
 from perdure._executors.reloads import Reloads
 from perdure._executors.services import Services
 from perdure._worker.logs import Levels
-from perdure.actors import logs, tasks
+from perdure.actors import tasks
 
 CORES = os.cpu_count() or 1
 BATCH = 64
 LOOP_PREFERRED, LOOP_FULL = 256, 1_000
 PATROL_EVERY = 0.005
 TIME_TO_EXIT = 0.5
-REST_AFTER_FAILED_START = 0.5
 
 
 class ProcessExecutor:
@@ -30,14 +30,21 @@ class ProcessExecutor:
     def __init__(self, workers: int | None = None) -> None:
         self._most = check.optional_count("workers", workers) or min(32, CORES + 4)
 
+    @property
+    def delay(self) -> str | None:
+        if any(worker.ready and worker.in_service and not worker.tasks for worker in self._workers):
+            return None
+        if self._outage.reason is not None:
+            return f"a worker cannot be started: {self._outage.reason}"
+        return next((worker.stall for worker in self._workers if worker.stall), None)
+
     def open(self, host: ExecutorHost) -> None:
         self._host = host
         self._workers: list[PooledWorker] = []
         self._paces, self._services, self._reloads = Paces(), Services(), Reloads()
         self._levels = Levels()
-        self._patrolling = self._start_failed = False
-        self._may_start = True
-        self._draining = False
+        self._outage = StartOutage(host)
+        self._patrolling = self._draining = False
 
     def submit(self, task: tasks.Task) -> bool:
         if self._draining:
@@ -84,14 +91,19 @@ class ProcessExecutor:
         return {f"pid {worker.child.pid}": len(worker.tasks) for worker in self._workers}
 
     def close(self) -> None:
-        deadline = time.monotonic() + TIME_TO_EXIT
+        children = [worker.child for worker in self._workers]
         for worker in self._workers:
-            worker.child.orders.close()  # an idle worker then exits, and runs its exit handlers
-        while self._workers:
-            worker = self._workers.pop()
-            has_worked = worker.ready and not worker.tasks
-            worker.child.close(deadline - time.monotonic() if has_worked else 0.0)
-        self._services.close()
+            if worker.ready and not worker.tasks:
+                worker.child.dismiss(TIME_TO_EXIT)
+            else:
+                worker.child.kill()
+        try:
+            await_exits(children)
+        finally:
+            self._workers.clear()
+            for child in children:
+                child.close()
+            self._services.close()
 
     def _choose(self, tiny: bool) -> PooledWorker | None:
         if not tiny:
@@ -119,31 +131,30 @@ class ProcessExecutor:
     def _idle_or_new(self) -> PooledWorker | None:
         starting, spare = 0, None
         for worker in self._workers:
-            starting += not worker.ready
+            starting += not (worker.ready or worker.is_late)
             if not worker.tasks and worker.in_service:
                 if worker.ready:
                     return worker
-                spare = worker
+                if not worker.is_late:
+                    spare = worker
+        may_start = len(self._workers) < self._most and not self._outage.is_resting
+        if self._outage.reason is not None:
+            # One at a time is tried, with no task, so that the steps wait where the reason shows.
+            if may_start and not starting:
+                self._new()
+            return None
         # More starts than cores would only slow each other, and the demand may be gone by then.
-        if spare is None and len(self._workers) < self._most and starting < CORES:
-            return self._new() if self._may_start else None
-        return spare
+        return self._new() if spare is None and may_start and starting < CORES else spare
 
     def _new(self) -> PooledWorker | None:
+        pool = Pool(self._outage.end, self._outage.fail, self._workers.remove)
         try:
-            worker = PooledWorker(self._host, self._paces, self._services, self._workers.remove)
-        except OSError as error:  # out of processes, memory or descriptors: no step's fault
-            if not self._start_failed:
-                logs.error("a worker cannot be started, so steps may have to wait: %s", error)
-            self._start_failed, self._may_start = True, False
-            self._host.call_later(REST_AFTER_FAILED_START, self._allow_starts)
+            worker = PooledWorker(self._host, self._paces, self._services, pool)
+        except OSError as error:
+            self._outage.fail(str(error))
             return None
-        self._start_failed = False
         self._workers.append(worker)
         return worker
-
-    def _allow_starts(self) -> None:
-        self._may_start = True
 
     def _patrol(self) -> None:
         """Take back the tasks stuck behind a slow step, a slow start or a frozen worker."""

@@ -33,6 +33,7 @@ class TaskExecutor(Protocol):
 
     An executor with a true `runs_in_host` attribute uses `Code.live`, so its steps need not pickle.
     One with a `delay` attribute sets it to a reason while it can take no task at all.
+    What it raises is logged, and holds up its own steps until it is tried again.
     """
 
     def open(self, host: ExecutorHost) -> None: ...

@@ -1,13 +1,14 @@
 """What workers ask of the host itself. It runs users' code, so it has a thread of its own."""
 
 import contextlib
+import queue
 from collections.abc import Callable
-from queue import SimpleQueue
 from threading import Thread
 
 from perdure._shipping import dumps
 from perdure._worker import logs, wire
 from perdure._worker.library import UnsendableClass, main_globals
+from perdure.actors import logs as own_log
 
 Job = tuple[wire.Log | wire.Fetch, Callable[[wire.Served], object]]
 
@@ -33,14 +34,20 @@ def _pickle_of(name: str) -> bytes:
 
 class Services:
     def __init__(self) -> None:
-        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()  # gevent replaces the class
         self._thread: Thread | None = None
 
     def submit(self, request: wire.Log | wire.Fetch, done: Callable[[wire.Served], object]) -> None:
-        self._jobs.put((request, done))
         if self._thread is None:
-            self._thread = Thread(target=self._serve, name="perdure-services", daemon=True)
-            self._thread.start()
+            thread = Thread(target=self._serve, name="perdure-services", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError as error:  # the worker must not be left waiting
+                own_log.error("a worker's log record or request was dropped: %s", error)
+                done(wire.Served(request.request, None))
+                return
+            self._thread = thread
+        self._jobs.put((request, done))
 
     def close(self) -> None:
         if self._thread is not None:

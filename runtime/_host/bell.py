@@ -3,10 +3,14 @@
 import contextlib
 import socket
 
+from perdure import _forks
+from perdure._host.sockets import NO_SIGPIPE
+
 
 class Bell:
     def __init__(self) -> None:
-        self._rope, self._ear = socket.socketpair()
+        with _forks.held_off:
+            self._rope, self._ear = socket.socketpair()
         self._rope.setblocking(False)
         self.descriptor = self._ear.fileno()
         self.is_heeded = False  # set it before looking for work, so that none slips in unheard
@@ -15,7 +19,7 @@ class Bell:
         if self.is_heeded:
             self.is_heeded = False
             with contextlib.suppress(OSError):  # it is ringing already, or has been closed
-                self._rope.send(b"\0")
+                self._rope.send(b"\0", NO_SIGPIPE)
 
     def silence(self) -> None:
         self._ear.recv(4096)

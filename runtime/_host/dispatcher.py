@@ -3,9 +3,12 @@
 import contextlib
 import selectors
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 
+from perdure._executors import leaving
+from perdure._executors.guard import GuardedExecutor
 from perdure._executors.protocol import TaskExecutor
 from perdure._host.bell import Bell
 from perdure._host.lock import employer, identity
@@ -35,16 +38,19 @@ class Dispatcher:
         store_in_use: AbstractContextManager[object],
         ended: Callable[[], None],
     ) -> None:
+        guards = {id(each): GuardedExecutor(name, each) for name, each in executors.items()}
+        guarded = {name: guards[id(each)] for name, each in executors.items()}  # names may share
         self._bell = Bell()
         try:
-            self.engine = Engine(backend, SystemClock(), executors, options, self._bell.ring)
+            self.engine = Engine(backend, SystemClock(), guarded, options, self._bell.ring)
         except BaseException:
             self._bell.close()
             raise
         self.lock, self._identity = lock, identity(lock)
         self._store_in_use = store_in_use
         self.post = self.engine.post
-        self._executors = list({id(executor): executor for executor in executors.values()}.values())
+        self._executors = list(guards.values())
+        self._close_by: float | None = None
         self._ended = ended
         self._gone = Latch()
         self._log_writer = LogWriter()
@@ -56,6 +62,8 @@ class Dispatcher:
         self._thread.start()
 
     def begin_closing(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        self._close_by = min(deadline, self._close_by or deadline)
         self.post(lambda: self.engine.begin_closing(timeout))
 
     def join(self) -> None:
@@ -87,6 +95,7 @@ class Dispatcher:
     def _run(self) -> None:
         failure = None
         logs.writer.set(self._log_writer.add)
+        leaving.time_left.set(lambda: (self._close_by or 0.0) - time.monotonic())
         with contextlib.ExitStack() as stack:
             for last in (self._gone.open, self._log_writer.close, self._ended, self.release):
                 stack.callback(last)

@@ -1,7 +1,7 @@
 """The thread that writes the dispatcher's log records."""
 
 import contextlib
-from queue import SimpleQueue
+import queue
 from threading import Thread, current_thread
 
 from perdure.actors import logs
@@ -14,7 +14,8 @@ class LogWriter:
     """Writes records in order, on a thread that starts with the first. `add` never blocks."""
 
     def __init__(self) -> None:
-        self._waiting: SimpleQueue[logs.Write | None] = SimpleQueue()
+        # Looked up now, since gevent may have replaced the class after this module was imported.
+        self._waiting: queue.SimpleQueue[logs.Write | None] = queue.SimpleQueue()
         self._thread: Thread | None = None
         self._dropped = 0
 

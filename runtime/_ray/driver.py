@@ -10,6 +10,7 @@ the end, the reason. Ray ends a driver's actors with it, and the driver ends wit
 
 import contextlib
 import logging
+import os
 import pickle
 import socket
 from collections.abc import Callable
@@ -23,7 +24,10 @@ from perdure._worker.wire import HEADER_SIZE, READ_SIZE
 
 
 def main() -> None:
-    control = socket.socket(fileno=0)
+    control = socket.socket(fileno=os.dup(0))
+    control.setblocking(True)  # the sockets of a host that gevent has patched are not
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
     size = int.from_bytes(control.recv(HEADER_SIZE, socket.MSG_WAITALL))
     settings = control.recv(size, socket.MSG_WAITALL)
     _in_thread(_end_with_host, control)
@@ -32,6 +36,8 @@ def main() -> None:
     except Exception as error:
         relay = partial(_refuse, error)
     while descriptors := socket.recv_fds(control, 1, 2)[1]:
+        for descriptor in descriptors:
+            os.set_blocking(descriptor, True)
         _in_thread(relay, *(socket.socket(fileno=each) for each in descriptors))
     follow_the_host()
 

@@ -1,16 +1,17 @@
 """The host's side of a driver process. Its calls block, so they are made on workers' threads."""
 
+import array
 import contextlib
 import os
 import select
-import signal
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 
 from perdure import _forks
+from perdure._executors.spawn import ProcessGroup
+from perdure._host.sockets import NO_SIGPIPE
 from perdure._worker.wire import HEADER_SIZE, READ_SIZE
 
 BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from perdure._ray.driver import main; main()"
@@ -51,22 +52,20 @@ class DriverLink:
         self.has_connected = False
         with contextlib.ExitStack() as on_failure:
             self._control, theirs = on_failure.enter_context(_private_pair())
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", BOOTSTRAP, *map(os.path.abspath, sys.path)],
-                stdin=theirs.fileno(),
-                stdout=None if sys.__stdout__ else subprocess.DEVNULL,
-                stderr=None if sys.__stderr__ else subprocess.DEVNULL,
-                start_new_session=True,
-            )
+            arguments = ["-c", BOOTSTRAP, *map(os.path.abspath, sys.path)]
+            self._process = ProcessGroup(arguments, stdin=theirs.fileno())
             on_failure.callback(self._kill)
             _close(theirs)
-            self._control.sendall(len(settings).to_bytes(HEADER_SIZE) + settings)
+            self._control.sendall(len(settings).to_bytes(HEADER_SIZE) + settings, NO_SIGPIPE)
             self._cleanup = on_failure.pop_all()
 
     def relay(self, connection: socket.socket) -> None:
         """Have an actor serve `connection`, until the host hangs up or this raises why not."""
         with _private_pair() as (news, theirs):
-            socket.send_fds(self._control, [b"+"], [connection.fileno(), theirs.fileno()])
+            # Not `socket.send_fds`, which drops its flags.
+            descriptors = array.array("i", [connection.fileno(), theirs.fileno()])
+            rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)
+            self._control.sendmsg([b"+"], [rights], NO_SIGPIPE)
             _close(theirs)
             said = b""
             while _await_news(news, connection):
@@ -79,8 +78,7 @@ class DriverLink:
         self._cleanup.close()
 
     def _kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
         self._process.wait()
 
 

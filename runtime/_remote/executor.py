@@ -12,19 +12,21 @@ from abc import ABC, abstractmethod
 
 from perdure import _checks as check
 from perdure._checks import Duration
+from perdure._executors.leaving import await_exits
+from perdure._executors.outage import StartOutage
 from perdure._executors.protocol import ExecutorHost
 from perdure._executors.reloads import Reloads
 from perdure._executors.services import Services
 from perdure._remote import wire
 from perdure._remote.outpost import Outpost
 from perdure._remote.pace import DEEPEST, RemotePaces
-from perdure._remote.worker import Pool, RemoteWorker
+from perdure._remote.worker import TIME_TO_EXIT, Pool, RemoteWorker
 from perdure._worker.logs import Levels
 from perdure.actors import logs, tasks
+from perdure.storage.descriptors import occupy_standard_streams
 
 LOOP_PREFERRED, LOOP_FULL = 256, 1_000
-FIRST_REST, LONGEST_REST = 0.25, 5.0  # after a worker has failed to start
-TIME_TO_EXIT = 3.0
+TIME_TO_RETURN = 0.5  # for `run_worker`, after its worker has exited
 
 
 class RemoteExecutor(ABC):
@@ -52,7 +54,10 @@ class RemoteExecutor(ABC):
     @staticmethod
     def serve() -> None:
         """Be a worker, for the host at the other end of standard input and output."""
+        occupy_standard_streams()
         descriptors = os.dup(0), os.dup(1)
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
         os.dup2(2, 1)  # what steps print must not get among the messages
         Outpost(f"{socket.gethostname()} pid {os.getpid()}", descriptors).serve()
 
@@ -62,21 +67,20 @@ class RemoteExecutor(ABC):
             return None
         if any(worker.name for worker in self._workers):
             return "its executor's workers do not answer"
-        if self._failure is None:
+        if self._outage.reason is None:
             return self._awaiting()
-        return f"{self._awaiting()}; the last try failed: {self._failure}"
+        return f"{self._awaiting()}; the last try failed: {self._outage.reason}"
 
     def open(self, host: ExecutorHost) -> None:
         self._host = host
+        self._outage = outage = StartOutage(host)
+        paces, silence_timeout = RemotePaces(), self._silence_timeout
         self._pool = Pool(
-            host, RemotePaces(), Services(), self._silence_timeout, self.run_worker, self._bury
+            host, paces, Services(), outage, silence_timeout, self.run_worker, self._bury
         )
         self._workers: list[RemoteWorker] = []
-        self._leaving: list[RemoteWorker] = []  # hung up on, though `run_worker` has not returned
+        self._leaving: list[RemoteWorker] = []  # let go or lost, but `run_worker` has not returned
         self._levels, self._reloads = Levels(), Reloads()
-        self._failure: str | None = None  # why the last worker did not start
-        self._rest = FIRST_REST
-        self._may_start = True
         self._is_short = False  # a task has found no worker since the last beat
         self._beating = self._draining = False
 
@@ -119,10 +123,17 @@ class RemoteExecutor(ABC):
         return {worker.name: len(worker.tasks) for worker in self._workers if worker.name}
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.stream.close()
         deadline = time.monotonic() + TIME_TO_EXIT
-        for worker in self._workers + self._leaving:
+        for worker in list(self._workers):
+            self._let_go(worker)
+        leaving = list(self._leaving)
+        try:
+            await_exits(leaving)
+        finally:
+            for worker in leaving:
+                worker.stream.close()
+        deadline = max(deadline, time.monotonic() + TIME_TO_RETURN)
+        for worker in leaving:
             worker.thread.join(max(deadline - time.monotonic(), 0))
         self._pool.services.close()
 
@@ -160,7 +171,7 @@ class RemoteExecutor(ABC):
         # How many steps wait is not known here, so the pool grows by half until none does.
         started = sum(worker.name is not None for worker in self._workers)
         wanted = min(started + max(started // 2, 1), self._most)
-        while self._may_start and len(self._workers) < wanted:
+        while not self._outage.is_resting and len(self._workers) < wanted:
             self._start_worker()
         return None
 
@@ -168,7 +179,7 @@ class RemoteExecutor(ABC):
         try:
             self._workers.append(RemoteWorker(self._pool))
         except (OSError, RuntimeError) as error:  # out of descriptors or threads
-            self._rest_after(str(error))
+            self._outage.fail(str(error))
         self._keep_beating()
 
     def _keep_beating(self) -> None:
@@ -182,34 +193,32 @@ class RemoteExecutor(ABC):
             if worker.tasks or was_short:
                 worker.needed_at = now
             if now - worker.needed_at > self._idle_timeout:
-                self._workers.remove(worker)
-                worker.drop("it was idle")
+                self._let_go(worker)
             elif worker.name:
-                self._failure, self._rest = None, FIRST_REST
                 worker.beat()
+            elif now - worker.asked_for_at > self._silence_timeout and self._is_unexplained():
+                self._outage.fail(f"no worker has answered in {self._silence_timeout:g} s")
         self._beating = False
         self._keep_beating()
 
+    def _is_unexplained(self) -> bool:
+        """Whether there is no worker at all, and no failure that says why."""
+        return self._outage.reason is None and not any(worker.name for worker in self._workers)
+
+    def _let_go(self, worker: RemoteWorker) -> None:
+        self._workers.remove(worker)
+        self._leaving.append(worker)
+        worker.dismiss()
+
     def _bury(self, worker: RemoteWorker, reason: str) -> None:
-        self._leaving = [each for each in (*self._leaving, worker) if each.thread.is_alive()]
         if worker in self._workers:  # else it was let go
             self._workers.remove(worker)
-            if worker.name is None:
-                self._rest_after(reason)
+            self._leaving.append(worker)
+            if worker.name is None or worker.start_failure is not None:
+                self._outage.fail(reason)
             else:
                 logs.warning("worker %s was lost: %s", worker.name, reason)
-
-    def _rest_after(self, reason: str) -> None:
-        if self._failure is None:
-            logs.error("a worker cannot be started, so steps may have to wait: %s", reason)
-        self._failure = reason
-        if self._may_start:
-            self._may_start = False
-            self._host.call_later(self._rest, self._allow_starts)
-            self._rest = min(2 * self._rest, LONGEST_REST)
-
-    def _allow_starts(self) -> None:
-        self._may_start = True
+        self._leaving = [w for w in self._leaving if w.stream.is_open or w.thread.is_alive()]
 
     def _holder_of(self, token: int) -> RemoteWorker | None:
         return next((worker for worker in self._workers if token in worker.tasks), None)

@@ -12,8 +12,9 @@ from collections.abc import Callable
 
 from msgspec.msgpack import Decoder
 
+from perdure._executors.leaving import await_exits
 from perdure._executors.pace import Paces
-from perdure._executors.pooled import PooledWorker
+from perdure._executors.pooled import TIME_TO_EXIT, Pool, PooledWorker
 from perdure._executors.services import Services
 from perdure._remote import wire as remote
 from perdure._remote.pace import BRIEF
@@ -21,9 +22,9 @@ from perdure._worker import wire
 from perdure.actors import tasks
 from perdure.actors.catalog import Code
 from perdure.actors.clock import SystemClock, Timers
+from perdure.storage.values import storable
 
 PATROL_EVERY = 2 * BRIEF  # a step that two patrols find running is not brief
-TIME_TO_EXIT = 0.5
 
 
 class Outpost:
@@ -37,24 +38,32 @@ class Outpost:
         self._stream: remote.Stream[remote.ToOutpost] = remote.Stream(
             self, descriptors, Decoder(remote.ToOutpost), self._receive, self._hang_up
         )
-        self._stream.put(remote.Hello(name, remote.DIALECT))
+        self._hello: remote.Hello | None = remote.Hello(name, remote.DIALECT)  # until it is sent
         self._services = RelayedServices(self._stream.put)
         self._paces = Paces()
         self._code: dict[str, Code] = {}
         self._levels: dict[str, int] = {}
         self._workers: list[PooledWorker] = []  # all but one are on their way out
         self._patrolling = False
+        self._is_leaving = self._is_exporting = False
 
     def serve(self) -> None:
         """Return once the host has hung up or fallen silent, and every step here has been ended."""
         try:
             self._worker()
-            while self._stream.is_open:
+            while self._stream.is_open and (self._workers or not self._is_leaving):
                 self._turn()
+        except OSError as error:  # no process or descriptor is to be had
+            self._not_starting(str(error))
         finally:
+            self._stream.flush()
+            children = [worker.child for worker in self._workers]
             for worker in self._workers:
-                worker.child.orders.close()  # an idle worker then exits, and runs its exit handlers
-                worker.child.close(0.0 if worker.tasks else TIME_TO_EXIT)
+                if worker.ready and not worker.tasks:
+                    worker.child.dismiss(TIME_TO_EXIT)
+            await_exits(children)
+            for child in children:
+                child.close()
             self._stream.close()
 
     def report(self, report: tasks.Report) -> None:
@@ -75,6 +84,8 @@ class Outpost:
     def _turn(self) -> None:
         for worker in self._workers:
             worker.child.flush()
+        if self._is_leaving:
+            self._tell_of_exports()
         self._stream.flush()
         for key, _ in self._selector.select(min(self._timers.delay(), 60.0)):
             if self._selector.get_map().get(key.fd) is key:  # another may have closed it
@@ -100,7 +111,8 @@ class Outpost:
             case remote.Recall():
                 for worker in self._workers:
                     worker.recall()
-            case remote.Renew():
+            case remote.Renew() | remote.Leave():
+                self._is_leaving |= isinstance(message, remote.Leave)
                 for worker in self._workers:
                     worker.retire()
             case remote.Welcome():
@@ -119,9 +131,28 @@ class Outpost:
 
     def _worker(self) -> PooledWorker:
         if not (self._workers and self._workers[-1].in_service):
-            new = PooledWorker(self, self._paces, self._services, self._workers.remove)
-            self._workers.append(new)
+            pool = Pool(self._greet, self._not_starting, self._bury)
+            self._workers.append(PooledWorker(self, self._paces, self._services, pool))
         return self._workers[-1]
+
+    def _greet(self) -> None:
+        if self._hello is not None:
+            self._stream.put(self._hello)
+            self._hello = None
+
+    def _not_starting(self, reason: str) -> None:
+        self._stream.put(remote.NotStarting(storable(reason)))
+
+    def _bury(self, worker: PooledWorker) -> None:
+        self._workers.remove(worker)
+        if self._hello is not None:  # the host tries again, with a new outpost
+            self._is_leaving = True
+
+    def _tell_of_exports(self) -> None:
+        notices = [worker.child.notice for worker in self._workers]
+        if self._is_exporting != any(notice and notice.is_exporting for notice in notices):
+            self._is_exporting = not self._is_exporting
+            self._stream.put(wire.Exporting(self._is_exporting))
 
     def _holders_of(self, token: int) -> list[PooledWorker]:
         return [worker for worker in self._workers if token in worker.tasks]

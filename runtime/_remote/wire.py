@@ -6,11 +6,10 @@ from collections.abc import Callable
 from selectors import EVENT_READ
 from typing import Generic, TypeAlias, TypeVar
 
-from msgspec import DecodeError
 from msgspec.msgpack import Decoder
 
 from perdure import _forks
-from perdure._executors.child import Outlet
+from perdure._executors.outlet import Outlet
 from perdure._executors.protocol import ExecutorHost
 from perdure._worker import wire
 from perdure.actors.tasks import Message, Notice, Report, Task
@@ -18,7 +17,7 @@ from perdure.actors.tasks import Message, Notice, Report, Task
 M = TypeVar("M")
 
 # Code travels as bytecode. Raise the number whenever a message changes.
-DIALECT = f"Python {sys.version_info.major}.{sys.version_info.minor} and protocol 1"
+DIALECT = f"Python {sys.version_info.major}.{sys.version_info.minor} and protocol 2"
 # Each side beats this often in one `silence_timeout`. Beats are counted, not timed, so a side
 # that was itself asleep does not blame the other.
 BEATS = 10
@@ -26,10 +25,16 @@ READS_PER_TURN = 16
 
 
 class Hello(Message):
-    """An outpost's first message. Its shape must never change."""
+    """An outpost is ready for tasks. The shape of this message must never change."""
 
     name: str
     dialect: str
+
+
+class NotStarting(Message):
+    """The outpost's worker process has died before it was ready, or is taking long."""
+
+    reason: str
 
 
 class Welcome(Message):
@@ -57,9 +62,15 @@ class Renew(Message):
     """Run later tasks in a new interpreter."""
 
 
-Order: TypeAlias = Welcome | Run | Kill | Recall | Renew | wire.Load | wire.SetLevels
+class Leave(Message):
+    """Let the worker process exit in good order, and then hang up."""
+
+
+Order: TypeAlias = Welcome | Run | Kill | Recall | Renew | Leave | wire.Load | wire.SetLevels
 ToOutpost: TypeAlias = Order | Notice | wire.Served | Beat
-FromOutpost: TypeAlias = Hello | Report | wire.Log | wire.Fetch | Beat
+FromOutpost: TypeAlias = (
+    Hello | NotStarting | Report | wire.Exporting | wire.Log | wire.Fetch | Beat
+)
 
 
 class Stream(Generic[M]):
@@ -108,8 +119,8 @@ class Stream(Generic[M]):
                     self._receive(message)
                     if not self.is_open:
                         return
-            except DecodeError as error:
-                return self._broken(f"it sent something that is not a message ({error})")
+            except wire.Garbage as error:
+                return self._broken(f"it {wire.GARBAGE} ({error})")
             if len(data) < wire.READ_SIZE:
                 return
 

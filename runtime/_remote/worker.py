@@ -11,6 +11,8 @@ from typing import NamedTuple
 from msgspec.msgpack import Decoder
 
 from perdure import _forks
+from perdure._executors.leaving import ExitNotice
+from perdure._executors.outage import Outage
 from perdure._executors.protocol import ExecutorHost
 from perdure._executors.services import Services
 from perdure._remote import wire as remote
@@ -22,6 +24,8 @@ from perdure.storage.values import storable
 
 TIME_TO_CONFIRM = 5.0  # a kill; a worker that takes longer is given up
 TIME_TO_EXPLAIN = 1.0  # for `run_worker` to say why its connection broke
+TIME_TO_EXIT = 3.0
+CHECK_NOTICE_EVERY = 0.25
 MISSED_BEATS_TOLERATED = 3  # after more, a worker is given nothing new
 
 _decoder: Decoder[remote.FromOutpost] = Decoder(remote.FromOutpost)
@@ -33,6 +37,7 @@ class Pool(NamedTuple):
     host: ExecutorHost
     paces: RemotePaces
     services: Services
+    outage: Outage
     silence_timeout: float
     run_worker: Callable[[socket.socket], object]
     leave: Callable[["RemoteWorker", str], None]  # with the reason
@@ -45,7 +50,9 @@ class RemoteWorker:
         self.tasks: dict[int, tasks.Task] = {}  # oldest first
         self.shares_loop = False  # what kind of tasks it holds
         self.takes_more = False  # all that it holds is expected to be over soon
-        self.needed_at = time.monotonic()
+        self.needed_at = self.asked_for_at = time.monotonic()
+        self.notice: ExitNotice | None = None
+        self.start_failure: str | None = None  # as the outpost has given it
         self._begun: set[int] = set()
         self._loaded: dict[str, Code] = {}
         self._levels: dict[str, int] = {}
@@ -99,6 +106,22 @@ class RemoteWorker:
         if not self.stream.beat():
             self.drop(f"it was silent for {self._pool.silence_timeout:g} s")
 
+    def dismiss(self) -> None:
+        """Let an idle worker export its spans and exit. Any other is hung up on."""
+        if self.tasks or not self.in_service:
+            self.drop("it was let go")
+        elif self.notice is None:
+            self.notice = ExitNotice(TIME_TO_EXIT)
+            self.stream.put(remote.Leave())
+            self._enforce_notice()
+
+    def listen(self) -> bool:
+        if self.stream.is_open:
+            self.stream.put(remote.Beat())
+            self.stream.flush()
+            self.stream.read()
+        return self.stream.is_open
+
     def drop(self, reason: str) -> None:
         """Hang up. Whatever the worker may still do, nothing more of it is heard."""
         if self._gone:
@@ -108,9 +131,20 @@ class RemoteWorker:
         for token in list(self.tasks):
             loss = tasks.Lost(f"its worker {self.name} was lost: {reason}", token in self._begun)
             self._end(tasks.Ended(token, loss))
-        self._pool.leave(self, reason)
+        self._pool.leave(self, self.start_failure or reason)
+
+    def _enforce_notice(self) -> None:
+        if self.notice is None or self._gone or self.notice.is_overdue():
+            self.drop("it was let go")
+            return
+        self.stream.put(remote.Beat())  # or it would take the host for dead
+        self.stream.flush()
+        pause = min(CHECK_NOTICE_EVERY, self._pool.silence_timeout / remote.BEATS)
+        self._host.call_later(pause, self._enforce_notice)
 
     def _receive(self, message: remote.FromOutpost) -> None:
+        if isinstance(message, tasks.Began | tasks.Ended) and message.token not in self.tasks:
+            raise wire.Garbage("it speaks of a task that it does not hold")
         if isinstance(message, tasks.Ended):
             if isinstance(message.outcome, tasks.Recalled):
                 self.takes_more = False
@@ -125,6 +159,14 @@ class RemoteWorker:
             self._pool.services.submit(message, self._answer_later)
         elif isinstance(message, remote.Hello):
             self._greet(message)
+        elif isinstance(message, remote.NotStarting):
+            self.start_failure = message.reason
+            self._pool.outage.fail(message.reason)
+            if self.name is not None:  # the replacement of its first process
+                self.drop(message.reason)
+        elif isinstance(message, wire.Exporting):
+            if self.notice is not None:
+                self.notice.note_exporting(message.is_under_way)
         elif not isinstance(message, remote.Beat):
             self._host.report(message)
 
@@ -133,6 +175,8 @@ class RemoteWorker:
             self.drop(f"{hello.name} has {hello.dialect}, but the host has {remote.DIALECT}")
             return
         self.name, self.needed_at = hello.name, time.monotonic()
+        self.start_failure = None
+        self._pool.outage.end()
         self.stream.put(remote.Welcome(self._pool.silence_timeout))
 
     def _end(self, ended: tasks.Ended) -> None:

@@ -24,6 +24,7 @@ class Line:
         # Re-entrant, since a signal handler or a finaliser may log at any point.
         self._lock = threading.RLock()
         self._writing = False
+        self._is_answered = True
         self._requests = itertools.count()
         self._awaited: dict[int, BlockingReply] = {}
         os.register_at_fork(after_in_child=self._cut)
@@ -53,10 +54,19 @@ class Line:
             self.send(question(request))
             if self.in_fork or self._writing or threading.current_thread() is self._listener:
                 return None
+        if not self._is_answered:
+            return None
         return reply.wait()  # type: ignore[no-any-return]
 
     def deliver(self, served: wire.Served) -> None:
-        self._awaited.pop(served.request).set_result(served.value)
+        if (reply := self._awaited.pop(served.request, None)) is not None:
+            reply.set_result(served.value)
+
+    def expect_no_answers(self) -> None:
+        """A host that is closing still takes log records, but answers nothing."""
+        self._is_answered = False
+        for request in list(self._awaited):
+            self.deliver(wire.Served(request, None))
 
     def _write(self) -> None:
         if self._writing:  # further up this thread's stack, where the rest will be written too

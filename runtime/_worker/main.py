@@ -4,6 +4,7 @@ import contextlib
 import logging
 import mmap
 import os
+import signal
 import sys
 import threading
 import traceback
@@ -43,6 +44,8 @@ class Worker:
     def serve(self) -> None:
         self._listener.start()
         logging.root.addHandler(logs.Forwarder(self._log))
+        os.dup2(self._pipes.stderr, 2)
+        _forks.close(self._pipes.stderr)
         self._line.send(wire.Ready())
         orders: wire.Frames[wire.Order] = wire.Frames(Decoder(wire.Order))
         while data := os.read(self._pipes.orders, wire.READ_SIZE):
@@ -55,6 +58,17 @@ class Worker:
                     logs.apply_levels(self._levels, order.levels)
                     self._levels = order.levels
             self._line.flush()
+        self._line.expect_no_answers()
+        self._export_spans()
+
+    def _export_spans(self) -> None:
+        """The SDK would do it at exit, but the host waits for long only if it is told why."""
+        if (trace := sys.modules.get("opentelemetry.trace")) is None:
+            return
+        if flush := getattr(trace.get_tracer_provider(), "force_flush", None):
+            self._line.send(wire.Exporting(True))
+            flush()
+            self._line.send(wire.Exporting(False))
 
     def _run(self, task: tasks.Task) -> None:
         execution = Execution(task, self._name, self._line.send)
@@ -122,6 +136,9 @@ class Worker:
             for notice in notices.feed(data):
                 if isinstance(notice, wire.Served):
                     self._line.deliver(notice)
+                elif isinstance(notice, wire.EarlyOutput):
+                    with contextlib.suppress(OSError):
+                        os.write(2, notice.data)
                 elif (session := self._sessions.get(notice.token)) is None:
                     pass
                 elif isinstance(notice, wire.Stop):
@@ -167,6 +184,9 @@ def _exit_as_a_script_would(outcome: tasks.Outcome) -> NoReturn:
 def main(descriptors: str) -> None:
     pipes = wire.Pipes(*(_forks.keep_from_forks(int(each)) for each in descriptors.split(",")))
     work_for(pipes.lock)
+    # Both are inherited from the host. With SIGCHLD ignored, every command of a step exits with 0.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     del sys.argv[1:]
     with contextlib.suppress(AttributeError):  # the host may have no standard output
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]

@@ -14,6 +14,7 @@ READ_SIZE = 2**16
 # The words of the blame file. Each is the token of an async step, or 0.
 ON_THE_LOOP, LOADING = range(2)
 BLAME_SIZE = 2 * TICKET_SIZE
+GARBAGE = "sent something that is not a message"
 
 
 class Pipes(NamedTuple):
@@ -30,6 +31,7 @@ class Pipes(NamedTuple):
     lifeline: int  # never written to; its closing means that the host is dead
     blame: int  # a file that says whose code is running, for when the worker cannot
     lock: int  # the owner's; while a worker lives, no other system takes over
+    stderr: int  # the host's; until the worker is ready, its own is a pipe that the host reads
 
 
 class Load(Message):
@@ -52,8 +54,20 @@ class Served(Message):
     value: bytes | None
 
 
+class EarlyOutput(Message):
+    """What the worker wrote to standard error before it was ready."""
+
+    data: bytes
+
+
 class Ready(Message):
     pass
+
+
+class Exporting(Message):
+    """A worker on its way out has begun, or finished, exporting its spans."""
+
+    is_under_way: bool
 
 
 class Log(Message):
@@ -69,8 +83,8 @@ class Fetch(Message):
 
 
 Order: TypeAlias = Task | Load | SetLevels
-Interjection: TypeAlias = Notice | Stop | Served
-FromWorker: TypeAlias = Report | Ready | Log | Fetch
+Interjection: TypeAlias = Notice | Stop | Served | EarlyOutput
+FromWorker: TypeAlias = Report | Ready | Exporting | Log | Fetch
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -79,6 +93,10 @@ def frame_into(buffer: bytearray, message: Message) -> None:
     body = _encode(message)
     buffer += len(body).to_bytes(HEADER_SIZE)
     buffer += body
+
+
+class Garbage(Exception):
+    """The other side has sent something that is not a message, or that it has no reason to send."""
 
 
 class Frames(Generic[M]):
@@ -94,4 +112,10 @@ class Frames(Generic[M]):
         while len(buffer) >= (end := HEADER_SIZE + int.from_bytes(buffer[:HEADER_SIZE])):
             body = buffer[HEADER_SIZE:end]
             del buffer[:end]
-            yield self._decode(body)
+            try:
+                message = self._decode(body)
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                raise Garbage(error) from None
+            yield message
+        if buffer and any(buffer[:3]):  # a size of a terabyte or more, which would never arrive
+            raise Garbage(f"it begins with {bytes(buffer[:80])!r}")
