@@ -40,10 +40,11 @@ test-newest: wheel .conda/$(NEWEST)/bin/python
 	.ci/install-wheel .conda/$(NEWEST)/bin/python .venv-newest $(BUILT)
 	.venv-newest/bin/python -m pytest --numprocesses 4 $(SHORT_SUITE) $(ARGS)
 
+# With no PYTHONTZPATH, time zones come from tzdata, as on a machine that has none of its own.
 test-lowest: wheel .conda/$(OLDEST)/bin/python
 	.conda/$(OLDEST)/bin/python .ci/lowest-bounds otel ui > dist/lowest.txt
 	.ci/install-wheel .conda/$(OLDEST)/bin/python .venv-lowest $(BUILT) --constraint dist/lowest.txt
-	.venv-lowest/bin/python -m pytest --numprocesses 4 $(SHORT_SUITE) $(ARGS)
+	PYTHONTZPATH= .venv-lowest/bin/python -m pytest --numprocesses 4 $(SHORT_SUITE) $(ARGS)
 
 test-ray: .venv/.ray
 	.ci/install-iproute2
