@@ -11,7 +11,7 @@ from perdure.actors.actor import Mailbox
 from perdure.actors.clock import Timer
 from perdure.actors.execution import INTERRUPTED, Execution, Executor, Lane, Reported
 from perdure.actors.fences import Revoke
-from perdure.storage.values import ErrorInfo
+from perdure.storage.values import ErrorInfo, storable
 
 if TYPE_CHECKING:
     from perdure.actors.engine import Engine
@@ -47,9 +47,9 @@ class Broker:
     def delays(self, owner: Mailbox) -> dict[int, str]:
         """By node, the reason that an executor gives for taking no step at all."""
         return {
-            execution.node: reason
+            execution.node: storable(reason)
             for execution in owner.executions.values()
-            if not execution.launched
+            if execution.began_at is None
             and (reason := getattr(self.executors[execution.executor], "delay", None))
         }
 
@@ -138,7 +138,7 @@ class Broker:
 
     def _begin(self, execution: Execution, began: tasks.Began) -> None:
         execution.began_at = self._engine.clock.now()
-        execution.worker = began.worker
+        execution.worker = storable(began.worker)
         if execution.limits:
             self._admission.note_start(execution)
         if execution.lease is not None:

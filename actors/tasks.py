@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from perdure.storage.events import Entry, Verdict, Wait
 from perdure.storage.graph import PackedGraph
-from perdure.storage.values import ErrorInfo, Value
+from perdure.storage.values import ErrorInfo, Value, storable
 
 
 class Message(Struct, array_like=True, tag=True, gc=False):
@@ -126,6 +126,9 @@ class Lost(Message):
     reason: str
     counted: bool = True
     alone: bool = False
+
+    def __post_init__(self) -> None:
+        self.reason = storable(self.reason)  # it may quote a remote worker, or a user's executor
 
 
 class Killed(Message):

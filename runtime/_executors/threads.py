@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from perdure import _checks as check
+from perdure import _forks
 from perdure._executors.protocol import ExecutorHost
 from perdure._step.runner import Execution, Program
 from perdure.actors import tasks
@@ -50,16 +51,21 @@ class ThreadExecutor:
             return False
         if not task.shares_loop and len(self._on_threads) >= self._most:
             return False
-        execution = self._executions[task.token] = Execution(task, "host", self._host.report)
+        # Threads start first: if none is to be had, the task must not have been taken.
+        execution = Execution(task, "host", self._host.report)
         if task.shares_loop:
-            self._event_loop().start(execution, self._load, self._hand_in)
+            loop = self._event_loop()
+            self._executions[task.token] = execution
+            loop.start(execution, self._load, self._hand_in)
             return True
-        self._on_threads.add(task.token)
-        self._jobs.put(execution)
         if not self._idle.acquire(blocking=False):
             name = f"perdure-step-{next(self._numbers)}"
-            self._threads.append(threading.Thread(target=self._serve, name=name, daemon=True))
-            self._threads[-1].start()
+            thread = threading.Thread(target=self._serve, name=name, daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        self._executions[task.token] = execution
+        self._on_threads.add(task.token)
+        self._jobs.put(execution)
         return True
 
     def flush(self) -> None:
@@ -104,7 +110,8 @@ class ThreadExecutor:
 
         if self._loop is None:
             self._has_the_loop = memoryview(bytearray(8)).cast("Q")  # a step's token, or 0
-            self._loop = StepLoop(self._has_the_loop)
+            with _forks.held_off:  # which keeps its descriptors off the standard streams
+                self._loop = StepLoop(self._has_the_loop)
         return self._loop
 
     def _leave_behind(self, token: int) -> None:
