@@ -1,57 +1,66 @@
-"""The engine: all of the actors, and the turn in which they decide, commit and act.
+"""The engine: it builds the parts, and turns them.
 
 It has no thread and does no waiting. A driver calls `turn`, and sleeps for as long as that says.
 """
 
-import collections
+import contextlib
 import itertools
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 
-from msgspec import Struct
-
-from perdure.actors import calls, logs
 from perdure.actors.accounts import Accounts
-from perdure.actors.actor import Mailbox, Wake
-from perdure.actors.admission import Admission
-from perdure.actors.broker import Broker
-from perdure.actors.catalog import Catalog
-from perdure.actors.chores import Chores, Steps
-from perdure.actors.clock import Clock, Timers
-from perdure.actors.commits import Commits
-from perdure.actors.desk import Desk
-from perdure.actors.errors import SystemClosed
-from perdure.actors.execution import Executor
-from perdure.actors.fences import Dispatch, FenceActor
-from perdure.actors.janitor import Janitor
-from perdure.actors.purge.actor import PurgeActor, PurgeMeter, hooks_of
-from perdure.actors.runs import Runs
-from perdure.actors.schedules import Schedules
-from perdure.actors.supervisor import Supervisor
-from perdure.actors.tasks import Report
-from perdure.actors.waiters import Waiters
-from perdure.storage.backend import Backend
+from perdure.actors.core import logs
+from perdure.actors.core.actor import WAKE, ActorSpec
+from perdure.actors.core.clock import Clock, Timers
+from perdure.actors.core.committer import Committer
+from perdure.actors.core.durable_timers import DurableTimers
+from perdure.actors.core.jobs import BackgroundJobs, Batches
+from perdure.actors.core.replies import refuse
+from perdure.actors.core.supervisor import Supervisor
+from perdure.actors.core.unit_of_work import UnitOfWork
+from perdure.actors.core.waiters import Waiters
+from perdure.actors.dispatch.admission import Admission
+from perdure.actors.dispatch.execution import Dispatch
+from perdure.actors.dispatch.fences import FenceActor
+from perdure.actors.dispatch.tracker import TaskTracker
+from perdure.actors.handlers.command_router import CommandRouter
+from perdure.actors.handlers.query_handler import QueryHandler
+from perdure.actors.handlers.starts import Starter
+from perdure.actors.handlers.stats import StatsReader
+from perdure.actors.maintenance.copying import Copier
+from perdure.actors.maintenance.garbage_collector import GarbageCollector
+from perdure.actors.maintenance.retention import Retention
+from perdure.actors.protocol import commands, queries
+from perdure.actors.protocol.calls import Call, Reply
+from perdure.actors.protocol.code import Code
+from perdure.actors.protocol.errors import SystemClosed
+from perdure.actors.protocol.executor import Executor
+from perdure.actors.protocol.options import Options
+from perdure.actors.protocol.tasks import Report
+from perdure.actors.purge.actor import PurgeActor, hooks_of
+from perdure.actors.purge.services import PurgeMeter, PurgeServices
+from perdure.actors.run.catalog import Catalog
+from perdure.actors.run.failure_log import FailureLog
+from perdure.actors.run.recovery import Recovery
+from perdure.actors.run.registry import RunRegistry
+from perdure.actors.run.services import RunServices
+from perdure.actors.run.task_builder import TaskBuilder
+from perdure.actors.schedules.scheduler import Scheduler
+from perdure.storage import store as stores
+from perdure.storage.backends.protocol import Backend
 from perdure.storage.errors import PerdureError
-from perdure.storage.records import RunRecord
-from perdure.storage.store import Counter, Store
+from perdure.storage.store import Store
 
 CALLS_PER_TURN = 256
 TOKENS_PER_EPOCH = 2**40
-TIME_TO_DIE = 3.0  # how long closing waits for killed steps
-REST_AFTER_CRASHES = 1.0
-DISPATCH = Dispatch()
-
-
-class Options(Struct, frozen=True):
-    flush_threshold: int = 256
-    flush_interval: float = 0.05
-    retention: float | None = None
-    purge_timeout: float = 300.0
-    passive: bool = False  # it answers calls, but runs no step and starts no scheduled run
+DISPATCH_ALL = Dispatch()
 
 
 class Engine:
-    """`call`, `report` and `post` are for any thread. All else belongs to the one that turns."""
+    """`call`, `report` and `post` are for any thread. All else belongs to the one that turns.
+
+    `wake` is called, on any thread, when there is something for a turn to do.
+    """
 
     def __init__(
         self,
@@ -61,61 +70,93 @@ class Engine:
         options: Options,
         wake: Callable[[], None] = lambda: None,
     ) -> None:
-        self.store, self.committed = Store(backend), Store(backend)
-        self.clock, self.options, self._wake = clock, options, wake
-        self.timers = Timers(clock)
-        self.tokens = itertools.count(self.store.allocate(Counter.EPOCH) * TOKENS_PER_EPOCH)
-        self.tally: collections.Counter[type] = collections.Counter()  # events, by their class
-        self.supervisor = Supervisor(self)
-        self.tell = self.supervisor.tell
-        self.catalog = Catalog(self.store)
-        self.admission = Admission(self.store, clock, self.timers)
-        self.broker = Broker(self, executors)
-        self.commits = Commits(self)
-        self.waiters = Waiters(self.timers)
-        self.chores = Chores(self)
-        self.accounts = Accounts(self)
-        self.runs = Runs(self)
-        self.janitor = Janitor(self)
-        self.schedules = Schedules(self)
-        self.purge_meter = PurgeMeter()
-        self.fences = self.supervisor.mailbox("fences", partial(FenceActor, self))
-        self.purges = self.supervisor.mailbox("purges", partial(PurgeActor, self))
-        self.closed_runs: dict[int, RunRecord] = {}  # read ahead; good until the next commit
-        self.closing = False
+        self.options, self.executors, self._wake = options, executors, wake
+        self.timers = timers = Timers(clock)
         self.ended: PerdureError | None = None  # what every call gets from now on
-        self._desk = Desk(self)
-        self._inbox: collections.deque[tuple[calls.Call[object], calls.Reply]] = collections.deque()
-        self._posted: collections.deque[Callable[[], object]] = collections.deque()
-        self._alarms = [self.runs.alarms, *self.janitor.alarms]
-        if not options.passive:
-            self._alarms.append(self.schedules.alarms)
+        self._inbox: deque[tuple[Call[object], Reply]] = deque()
+        self._reports: deque[Report] = deque()
+        self._posted: deque[Callable[[], object]] = deque()
         self._recovering = True
-        self._out_of_patience = False
 
-    def open(self, registrations: Iterable[calls.Register], reply: calls.Reply) -> None:
+        self._store = store = Store(backend)
+        committed = Store(backend)
+        tokens = itertools.count(store.allocate(stores.Counter.EPOCH) * TOKENS_PER_EPOCH)
+        self._work = work = UnitOfWork(store, options.flush_threshold)
+        self._supervisor = supervisor = Supervisor(work, timers)
+        self._jobs = jobs = BackgroundJobs(work)
+        self._waiters = waiters = Waiters(timers)
+
+        self._admission = admission = Admission(store, clock, timers)
+        fence_spec = ActorSpec(lambda mailbox: FenceActor(mailbox, tokens, admission, tracker))
+        self._fences = fences = supervisor.spawn("fences", fence_spec)
+        tracker = TaskTracker(executors, self._reports, admission, fences, work, clock, timers)
+        self._tracker = tracker
+        supervisor.watch(tracker)
+        committer = Committer(work, store, clock, timers, options.flush_interval, tracker.recall)
+        self._committer = committer
+
+        self._catalog = catalog = Catalog(store)
+        self._accounts = accounts = Accounts(store, committed, clock, work, admission, self._locked)
+        builder, event_counts = TaskBuilder(catalog, executors, admission), Counter[type]()
+        run_services = RunServices(
+            store, committed, clock, work, catalog, accounts, tracker, builder,
+            FailureLog(clock, work), event_counts, runs_steps=not options.passive,
+        )  # fmt: skip
+        runs = RunRegistry(run_services, supervisor, waiters, lambda at: expiry.expect(at))
+        self._runs, self._recovery = runs, Recovery(store, work, runs)
+
+        scheduler = Scheduler(store, clock, work, catalog, accounts, runs)
+        self._collector = collector = GarbageCollector(store, work, jobs, scheduler)
+        copier = Copier(store, work, collector)
+        expiry: DurableTimers = Retention(
+            options.retention, store, clock, work, runs, collector
+        ).timers
+        self._durable_timers = [runs.timers]
+        self._durable_timers += [] if options.retention is None else [expiry]
+        self._durable_timers += [] if options.passive else [scheduler.timers]
+
+        meter = PurgeMeter()
+        purge_services = PurgeServices(
+            store, clock, timers, work, jobs, waiters, catalog, accounts, tracker, runs,
+            collector, copier, meter, options.purge_timeout,
+        )  # fmt: skip
+        purge_spec = ActorSpec(lambda mailbox: PurgeActor(mailbox, purge_services))
+        self._purges = supervisor.spawn("purges", purge_spec)
+
+        stats = StatsReader(
+            not options.passive, committed, executors, event_counts, work, committer, supervisor,
+            tracker, runs, meter,
+        )  # fmt: skip
+        self._queries = QueryHandler(committed, catalog, waiters, runs.delays, stats.read)
+        self._commands = CommandRouter(
+            store, work, jobs, catalog, accounts, runs, self._recovery,
+            Starter(store, catalog, accounts, runs, tokens), scheduler, collector, copier,
+            fences, self._purges,
+        )  # fmt: skip
+
+    def open(self, registrations: Iterable[commands.Register], reply: Reply) -> None:
         """Recover the store. Code comes first, so that no run is blocked for want of it."""
         for registration in registrations:
-            self.catalog.register(registration.graph, registration.code)
+            self._catalog.register(registration.graph, registration.code)
         if not self.options.passive:
-            self.store.hooks.put(b"", hooks_of(self.catalog))
-        self.commits.keep_staged()
-        self.chores.add(self._recover(), reply)
+            self._store.hooks.put(b"", hooks_of(self._catalog))
+        self._work.keep_writes()
+        self._jobs.add(self._recover(), reply)
 
-    def call(self, call: calls.Call[object], reply: calls.Reply) -> None:
-        if type(call) is calls.AwaitRun:
-            record = self.closed_runs.pop(call.run.number, None)
-            if record is not None and record.id == call.run.id:
-                reply.set_result(record)
-                return
+    def call(self, call: Call[object], reply: Reply) -> None:
+        """Have a command or a query answered in a coming turn."""
+        if (record := self._queries.answer_at_once(call)) is not None:
+            reply.set_result(record)
+            return
         self._inbox.append((call, reply))
         if self.ended is None:
             self._wake()
         else:
-            self._refuse_calls(self.ended)
+            refuse(self._take_calls(), self.ended)
 
     def report(self, report: Report) -> None:
-        self.broker.reports.append(report)
+        """Pass on what an executor says of a task."""
+        self._reports.append(report)
         self._wake()
 
     def post(self, action: Callable[[], object]) -> None:
@@ -125,113 +166,138 @@ class Engine:
 
     def turn(self) -> float:
         """Do what is due. The result is how long the driver may sleep if nothing arrives."""
-        commits, drain = self.commits, self.supervisor.drain
+        drain = self._supervisor.drain
         while self._posted:
             self._posted.popleft()()
-        self.broker.receive_reports()  # before the timers: a step that ended in time is not killed
+        self._tracker.receive_reports()  # before the timers: a step that ended in time lives
         self.timers.fire()
-        if commits.refusal is None:
-            for alarms in self._alarms:
-                alarms.ring_due()
+        if self._committer.refusal is None:
+            for timers in self._durable_timers:
+                timers.fire_due()
         drain()
         for _ in range(min(len(self._inbox), CALLS_PER_TURN)):
-            self._desk.receive(*self._inbox.popleft())
+            self._receive(*self._inbox.popleft())
             drain()
         self._dispatch()
-        if commits.delay() <= 0:
-            commits.commit()
+        if self._committer.delay(self._tracker.executors_are_fed) <= 0:
+            self._commit()
             drain()
             self._dispatch()
-        if self.chores.may_step:
-            self.chores.step()
+        if self._jobs.may_run:
+            self._jobs.run_batch()
             drain()
+        if not (self._work.actions or self._work.needs_write):
+            self._runs.retire_idle()
         return self._rest()
 
     @property
+    def code(self) -> Mapping[str, Code]:
+        """Today's code, by workflow."""
+        return self._catalog.code
+
+    @property
     def has_work(self) -> bool:
-        return bool(self._inbox or self._posted or self.broker.reports)
+        """Whether something has arrived since the last turn."""
+        return bool(self._inbox or self._posted or self._reports)
 
-    def give_up_on(self, mailbox: Mailbox, error: Exception) -> None:
-        """Stop rebuilding an actor that cannot get past its crash."""
-        if mailbox in (self.fences, self.purges):
-            mailbox.crashes = 0
-            self.timers.call_later(REST_AFTER_CRASHES, partial(self.tell, mailbox, Wake()))
-        else:
-            self.runs.quarantine(mailbox, error)
-
-    def drop_uncommitted(self) -> None:
-        """Go back to the last commit, as if every actor that has acted since had crashed."""
-        logs.error("work that there is no room to commit is dropped, and will be done again")
-        self.commits.drop_staged()
-        self.runs.rebuild_touched()
-        self.supervisor.discard(self.purges)
-        self.tell(self.purges, Wake())
-        self.janitor.wake()
-        for alarms in self._alarms:
-            alarms.expect(float("-inf"))
-        # The commit that failed may have landed all the same, and what was to follow it is gone.
-        self.commits.afterwards(self.accounts.sync_gates)
-        self.commits.afterwards(self.runs.evict_erased)
+    @property
+    def has_uncommitted(self) -> bool:
+        return self._work.needs_write
 
     def begin_closing(self, timeout: float) -> None:
         """Dispatch nothing more, and kill what still runs after `timeout`."""
-
-        def kill() -> None:
-            self.broker.fence_off(self.broker.live.values(), kill=True)
-            self.timers.call_later(TIME_TO_DIE, partial(setattr, self, "_out_of_patience", True))
-
-        self.closing = True
-        self.broker.recall()
-        self.timers.call_later(timeout, kill)
+        self._tracker.begin_closing(timeout)
 
     @property
     def may_close(self) -> bool:
-        return self.closing and (self._out_of_patience or not self.broker.live)
+        return self._tracker.has_closed
 
     def close(self, failure: PerdureError | None = None) -> None:
         """Commit what is left, unless a `failure` has made it untrustworthy, and end all waits."""
         error = failure or SystemClosed("the system is closed; open the directory again to go on")
         try:
             if failure is None:
-                self.commits.flush()
-                self.commits.commit()
+                self._work.flush()
+                self._commit()
         finally:
             self.ended = error
-            self.closed_runs.clear()
-            self.commits.fail_replies(error)
-            for reply in self.chores.abandon() + self.waiters.take_all():
-                calls.answer(reply, type(error)(*error.args))
-            self._refuse_calls(error)
-            self.store.backend.close()
+            self._queries.forget_read_ahead()
+            waiting = self._work.take_replies() + self._jobs.abandon() + self._waiters.take_all()
+            refuse(waiting + self._take_calls(), error)
+            self._store.backend.close()
 
-    def _recover(self) -> Steps:
-        if not self.options.passive:
-            yield from self.runs.revive_active()
-            yield from self.runs.refresh_blocked(set(self.catalog.code))
-        self._recovering = False  # until now, a run of higher priority could have been on its way
-        self.janitor.wake()
-        self.tell(self.purges, Wake())
+    def _receive(self, call: Call[object], reply: Reply) -> None:
+        if isinstance(call, queries.Query):
+            self._committer.expect_no_writer()
+            self._queries.receive(call, reply)
+        elif (refusal := self._committer.refusal_of(call)) is not None:
+            refuse([reply], refusal)
+        else:
+            if isinstance(call, commands.FreesRoom):
+                if self._committer.is_too_large_for_reserve:
+                    self._drop_uncommitted()
+                self._work.may_spend_reserve = True
+            self._commands.receive(call, reply)
+
+    def _commit(self) -> None:
+        if self._work.needs_write:
+            self._queries.forget_read_ahead()
+        if (failure := self._committer.commit()) is not None:
+            refuse(self._jobs.take_replies(), failure)
+            return
+        self._tracker.note_commit()
+        self._runs.retire_idle()
+        self._waiters.check_touched()
 
     def _dispatch(self) -> None:
-        halted = self.closing or self._recovering or self.commits.failure is not None
-        if not halted and self.admission.has_steps:
-            self.tell(self.fences, DISPATCH)
-            self.supervisor.drain()
-        for executor in self.broker.executors.values():
-            executor.flush()
+        halted = self._tracker.is_closing or self._recovering or self._work.failure is not None
+        if not halted and self._admission.has_steps:
+            # On the disk's reserve only a purge's hooks run, since that purge makes room.
+            has_room = self._committer.refusal is None
+            self._fences.tell(DISPATCH_ALL if has_room else Dispatch(only=self._purges))
+            self._supervisor.drain()
+        self._tracker.flush()
 
     def _rest(self) -> float:
-        if self.has_work or self.chores.may_step or self.supervisor.busy:
+        if self.has_work or self._jobs.may_run or self._work.outbox:
             return 0.0
-        rest = min(self.commits.delay(), self.timers.delay())
-        if self.commits.refusal is None:
-            for alarms in self._alarms:
-                rest = min(rest, alarms.delay())
+        rest = min(self._committer.delay(self._tracker.executors_are_fed), self.timers.delay())
+        if self._committer.refusal is None:
+            for timers in self._durable_timers:
+                rest = min(rest, timers.delay())
         return max(rest, 0.0)
 
-    def _refuse_calls(self, error: PerdureError) -> None:
-        try:
+    def _recover(self) -> Batches:
+        if not self.options.passive:
+            yield from self._recovery.revive_active()
+            yield from self._recovery.refresh_blocked(set(self._catalog.code))
+        self._recovering = False  # until now, a run of higher priority could have been on its way
+        self._collector.wake()
+        self._purges.tell(WAKE)
+
+    def _drop_uncommitted(self) -> None:
+        """Go back to the last commit, as if every actor that has acted since had crashed."""
+        logs.error("work that there is no room to commit is dropped, and will be done again")
+        self._work.drop()
+        self._runs.rebuild_touched()
+        self._supervisor.discard(self._purges)
+        self._purges.tell(WAKE)
+        self._collector.wake()
+        for timers in self._durable_timers:
+            timers.look_again()
+        # The commit that failed may have landed all the same, and what was to follow it is gone.
+        self._work.after_prompt_commit(self._accounts.sync_gates)
+        self._work.after_prompt_commit(self._runs.evict_erased)
+        self._supervisor.drain()
+
+    def _locked(self) -> None:
+        """An account's gate has closed: its queued steps stay, and its waiters are refused."""
+        self._tracker.recall()
+        self._waiters.touch_all()
+
+    def _take_calls(self) -> list[Reply]:
+        replies = []
+        with contextlib.suppress(IndexError):
             while True:  # other threads may be emptying it too
-                calls.answer(self._inbox.popleft()[1], type(error)(*error.args))
-        except IndexError:
-            pass
+                replies.append(self._inbox.popleft()[1])
+        return replies

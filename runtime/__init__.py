@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from perdure._checks import MAX_KV_VALUE_SIZE
-from perdure._endings import Cancel, Continue, Fail, Skip, Succeed
-from perdure._errors import (
+from perdure import _old_paths
+from perdure._base.checks import MAX_KV_VALUE_SIZE
+from perdure._base.errors import (
     ConflictingEffect,
     EffectsSealed,
     NonRetryable,
@@ -20,12 +20,13 @@ from perdure._errors import (
     ValueTooLarge,
     WaitTimeout,
 )
-from perdure._policies import Queue, Retry
-from perdure._purge_order import PurgeOrder
+from perdure._define.endings import Cancel, Continue, Fail, Skip, Succeed
+from perdure._define.policies import Queue, Retry
+from perdure._define.purge_order import PurgeOrder
+from perdure._define.workflow import Workflow
 from perdure._step.context import Context, Outcome
 from perdure._step.effects import EffectsHandle
-from perdure._workflow import Workflow
-from perdure.actors.errors import (
+from perdure.actors.protocol.errors import (
     AccountLocked,
     ActorCrashed,
     CompletionRejected,
@@ -40,8 +41,8 @@ from perdure.actors.errors import (
     SystemClosed,
 )
 from perdure.storage.errors import CorruptStore, PerdureError, StorageError
-from perdure.storage.events import RunStatus
-from perdure.storage.values import ErrorInfo
+from perdure.storage.schema.events import RunStatus
+from perdure.storage.schema.values import ErrorInfo
 
 if TYPE_CHECKING:
     from perdure._client.client import Client
@@ -49,15 +50,15 @@ if TYPE_CHECKING:
     from perdure._client.purges import PurgeJob, PurgeQueue
     from perdure._client.records import Event, Output, StoredValue
     from perdure._client.run import Run
-    from perdure._connect import connect
     from perdure._dashboard import dashboard
     from perdure._executors.processes import ProcessExecutor
     from perdure._executors.protocol import ExecutorHost, TaskExecutor
+    from perdure._executors.ray.executor import RayExecutor
+    from perdure._executors.remote.executor import RemoteExecutor
     from perdure._executors.threads import ThreadExecutor
-    from perdure._ray.executor import RayExecutor
-    from perdure._remote.executor import RemoteExecutor
-    from perdure._system import ActorSystem
-    from perdure.actors.views import (
+    from perdure._host.connect import connect
+    from perdure._host.system import ActorSystem
+    from perdure.actors.protocol.views import (
         Failure,
         Progress,
         PurgeReport,
@@ -150,15 +151,15 @@ _LAZY = {
     "_client.purges": ("PurgeJob", "PurgeQueue"),
     "_client.records": ("Event", "Output", "StoredValue"),
     "_client.run": ("Run",),
-    "_connect": ("connect",),
+    "_host.connect": ("connect",),
     "_dashboard": ("dashboard",),
     "_executors.processes": ("ProcessExecutor",),
     "_executors.protocol": ("ExecutorHost", "TaskExecutor"),
     "_executors.threads": ("ThreadExecutor",),
-    "_ray.executor": ("RayExecutor",),
-    "_remote.executor": ("RemoteExecutor",),
-    "_system": ("ActorSystem",),
-    "actors.views": (
+    "_executors.ray.executor": ("RayExecutor",),
+    "_executors.remote.executor": ("RemoteExecutor",),
+    "_host.system": ("ActorSystem",),
+    "actors.protocol.views": (
         "Failure",
         "Progress",
         "PurgeReport",
@@ -171,6 +172,8 @@ _LAZY = {
         "WorkerInfo",
     ),
 }
+
+_old_paths.install()
 
 if not TYPE_CHECKING:
 

@@ -3,13 +3,15 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from perdure import _checks as check
+from perdure._base import checks as check
 from perdure._client.client import Client
+from perdure.storage.exports import public
 
 if TYPE_CHECKING:
     from starlette.requests import Request
 
 
+@public
 def dashboard(
     system: Client, *, authorize: "Callable[[Request], object]"
 ) -> Callable[[Any, Any, Any], Awaitable[None]]:

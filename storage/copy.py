@@ -1,6 +1,6 @@
 """Copying a store while it is in use, for compaction and backups."""
 
-from perdure.storage.backend import Backend, Batch
+from perdure.storage.backends.protocol import Backend, Batch
 from perdure.storage.errors import StorageError
 
 RECORDS_PER_BATCH = 2_000

@@ -3,8 +3,8 @@
 import heapq
 from collections.abc import Iterable, Iterator
 
-from perdure.storage.events import RunStatus
-from perdure.storage.records import SHARED_SPACE, RunRecord
+from perdure.storage.schema.events import RunStatus
+from perdure.storage.schema.records import SHARED_SPACE, RunRecord
 from perdure.storage.store import Store
 from perdure.storage.table import Table, instant, last_number, u64
 

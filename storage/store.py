@@ -3,14 +3,21 @@
 from enum import Enum
 from typing import Any
 
-from perdure.storage.backend import Backend
+from perdure.storage.backends.protocol import Backend
 from perdure.storage.copy import LiveCopy
-from perdure.storage.events import RunEvent
-from perdure.storage.graph import PackedGraph
-from perdure.storage.purge_events import PurgeEvent
-from perdure.storage.records import Account, Emission, Hooks, RunRecord, ScheduleRecord, Snapshot
+from perdure.storage.event_log import EventLog
+from perdure.storage.schema.graph import PackedGraph
+from perdure.storage.schema.purge_events import PurgeEvent
+from perdure.storage.schema.records import (
+    Account,
+    Emission,
+    Hooks,
+    RunRecord,
+    ScheduleRecord,
+    Snapshot,
+)
+from perdure.storage.schema.values import MAX_INLINE_SIZE, Value
 from perdure.storage.table import UNSTAGED, Table, UndoLog
-from perdure.storage.values import MAX_INLINE_SIZE, Value
 
 
 class Counter(Enum):
@@ -60,22 +67,21 @@ class Store:
         self.counts: Table[dict[str, int]] = table(b"T", dict[str, int])  # space, or none for all
         self.by_status: Table[bool] = table(b"U", bool)  # status, whether active, run
         self.runs: Table[RunRecord] = table(b"V", RunRecord)  # run
-        self.log: Table[list[RunEvent]] = table(b"W", list[RunEvent])  # run, record number
+        self.log = EventLog(backend, self._undo, b"W")  # run, record number
+        self._tables.append(self.log)
         self.sent: Table[bool] = table(b"X", bool)  # run, id of an input
         self.streams: Table[Emission] = table(b"Y", Emission)  # run, cursor
         self.kv: Table[bytes] = table(b"Z", bytes)  # space, key
         self.snapshots: Table[Snapshot] = table(b"a", Snapshot)  # run
         self.blobs: Table[bytes] = table(b"b", bytes)  # run, blob
 
-    @property
-    def dirty(self) -> bool:
-        return bool(self._undo)
-
     def staged_size(self) -> int:
         """How many bytes the next commit would write, keys apart."""
+        self.log.seal()
         return sum(len(entry[1] or b"") for t in self._tables for entry in t.staged.values())
 
     def mark(self) -> int:
+        """How many writes have been staged since the last commit."""
         return len(self._undo)
 
     def roll_back(self, mark: int) -> None:
@@ -83,12 +89,13 @@ class Store:
         while len(self._undo) > mark:
             staged, key, before = self._undo.pop()
             if before is UNSTAGED:
-                del staged[key]
+                staged.pop(key, None)  # an open record may have been sealed since
             else:
                 staged[key] = before
 
     def commit(self) -> None:
         """Make the staged writes durable. If that fails they stay staged, for another try."""
+        self.log.seal()
         written = [table for table in self._tables if table.staged]
         batch: dict[bytes, bytes | None] = {}
         for table in written:

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import msgspec
 
-from perdure.storage.backend import Backend, overlay
+from perdure.storage.backends.protocol import Backend, overlay
 from perdure.storage.errors import CorruptStore
 
 V = TypeVar("V")
@@ -15,12 +15,7 @@ UNSTAGED: Any = object()
 # Enough to take a write back: the table's staged writes, the key, and what was staged before.
 UndoLog: TypeAlias = list[tuple[dict[bytes, Any], bytes, Any]]
 
-_encode = msgspec.msgpack.Encoder().encode
-
-
-def require_storable(value: object) -> None:
-    """Raise now what would otherwise be raised by a commit, which all writers share."""
-    _encode(value)
+encode = msgspec.msgpack.Encoder().encode
 
 
 def u64(number: int) -> bytes:
@@ -70,7 +65,7 @@ class Table(Generic[V]):
         return value
 
     def put(self, key: bytes, value: V | None) -> None:
-        entry = (None, None) if value is None else (value, _encode(value))
+        entry = (None, None) if value is None else (value, encode(value))
         self._undo.append((self.staged, key, self.staged.get(key, UNSTAGED)))
         self.staged[key] = entry
 

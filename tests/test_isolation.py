@@ -6,8 +6,8 @@ from enum import StrEnum
 import pytest
 
 from perdure import ActorCrashed
-from perdure.actors import calls
-from perdure.storage.records import ScheduleRecord
+from perdure.actors.protocol import commands
+from perdure.storage.schema.records import ScheduleRecord
 from tests.core.tools import ask, echo, hold, let_others_run, result, settled, single
 from tests.support import DEADLINE
 
@@ -31,14 +31,14 @@ def test_a_record_that_cannot_be_encoded_fails_only_the_call_that_brought_it(sys
     system.register(single(echo))
     schedule = ScheduleRecord("id", "flow", "0 0 * * *", "UTC", b"n", None, "\ud800", "skip")
     with pytest.raises(UnicodeError):
-        system._port.perform(calls.PutSchedule(schedule))
+        system._port.perform(commands.PutSchedule(schedule))
     assert system.schedules() == []
 
 
 def test_an_event_that_cannot_be_encoded_fails_only_the_call_that_brought_it(system, bystander):
     run = system.start(single(ask))
     with pytest.raises(ActorCrashed, match="changed nothing"):
-        system._port.perform(calls.Cancel(run._ref, "\ud800", False, b"id"))
+        system._port.perform(commands.Cancel(run._ref, "\ud800", False, b"id"))
     run.send("answer", 1)
     assert result(run) == 1
 

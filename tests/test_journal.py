@@ -7,9 +7,9 @@ import shutil
 import pytest
 
 from perdure import CorruptStore
-from perdure.storage.directory import Directory
-from perdure.storage.journal import BLOCK, SIZE
-from perdure.storage.journaled_backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.backends.lmdb.wal import BLOCK, SIZE
 
 
 @pytest.fixture

@@ -146,13 +146,13 @@ def test_a_long_sleep_outlasts_a_busy_schedule(system):
 
 
 def test_a_run_that_polls_for_ever_is_given_up(system, monkeypatch):
-    monkeypatch.setattr("perdure._testing.link.MOST_SKIPS", 50)
+    monkeypatch.setattr("perdure._testing.transport.MOST_SKIPS", 50)
     with pytest.raises(TimeoutError, match="after 50 timers"):
         system.start(workflow(lambda ctx: Continue(delay=60))).result()
 
 
 def test_a_loop_that_never_rests_does_not_stop_the_clock(system, monkeypatch):
-    monkeypatch.setattr("perdure._testing.link.STEPS_PER_SECOND", 20)
+    monkeypatch.setattr("perdure._testing.transport.STEPS_PER_SECOND", 20)
     run = system.start(workflow(lambda ctx: Continue(), timeout=5))
     assert run.status == "running"
     with pytest.raises(RunFailed, match="WorkflowTimeout"):
@@ -178,7 +178,7 @@ def test_a_step_that_advances_the_clock_can_time_out(system):
 
 
 def test_an_async_step_that_hangs_can_be_killed(system, monkeypatch):
-    monkeypatch.setattr("perdure._testing.link.PATIENCE", 0.05)
+    monkeypatch.setattr("perdure._testing.transport.PATIENCE", 0.05)
     began = threading.Event()
 
     async def hangs(ctx):

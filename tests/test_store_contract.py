@@ -4,10 +4,10 @@ import random
 
 import pytest
 
+from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.backends.memory import MemoryBackend
 from perdure.storage.copy import RECORDS_PER_BATCH, LiveCopy
-from perdure.storage.directory import Directory
-from perdure.storage.journaled_backend import JournaledBackend
-from perdure.storage.memory_backend import MemoryBackend
 from perdure.storage.store import Store
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import perdure
 from perdure import AccountLocked, RunCancelled, RunFailed, RunNotFound, RunStatus
-from perdure.actors.clock import SystemClock
+from perdure.actors.core.clock import SystemClock
 from tests.core.tools import result, settled
 from tests.fixtures import format_1
 from tests.support import DEADLINE, eventually

@@ -7,10 +7,10 @@ An abort, at any point before the sweep is over, goes straight on to releasing t
 
 from msgspec import Struct
 
-from perdure.actors.views import PurgeReport, PurgeState, moment
-from perdure.storage import purge_events as events
-from perdure.storage.purge_events import OrderRecord, PurgeEvent
-from perdure.storage.values import ErrorInfo
+from perdure.actors.protocol.views import PurgeReport, PurgeState, moment
+from perdure.storage.schema import purge_events as events
+from perdure.storage.schema.purge_events import OrderRecord, PurgeEvent
+from perdure.storage.schema.values import ErrorInfo
 
 HOLDER_PREFIX = "purge/"
 

@@ -1,282 +1,203 @@
 """The actor of one run: it feeds messages to the state machines and acts on what they decide."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-from msgspec import Struct
 from msgspec.structs import replace
 
-from perdure.actors import calls
-from perdure.actors.actor import Actor, Mailbox, Wake
-from perdure.actors.errors import RunEnded, RunNotFound
-from perdure.actors.execution import INTERRUPTED, Reported
-from perdure.actors.run import decide, offers, reports
-from perdure.actors.run.failure_log import FAILURES
+from perdure.actors.core.actor import WAKE, Actor, Mailbox, Wake
+from perdure.actors.core.supervisor import MAX_CRASHES
+from perdure.actors.dispatch.execution import INTERRUPTED, Reported
+from perdure.actors.protocol import commands
+from perdure.actors.protocol.calls import Call
+from perdure.actors.protocol.errors import RunEnded, RunNotFound
+from perdure.actors.protocol.tasks import Lost
+from perdure.actors.run import reports
+from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.log import RunLog
-from perdure.actors.run.node import Phase
-from perdure.actors.run.state import RunState
-from perdure.actors.run.summary import summarise
-from perdure.actors.supervisor import MAX_CRASHES
-from perdure.actors.tasks import Lost
-from perdure.storage import events
-from perdure.storage.events import Entry, RunEvent, RunStatus, Verdict
-from perdure.storage.records import RunRecord
-from perdure.storage.table import require_storable, u64
-from perdure.storage.values import ErrorInfo, Value
-
-if TYPE_CHECKING:
-    from perdure.actors.engine import Engine
+from perdure.actors.run.machine import decide
+from perdure.actors.run.machine.node import Phase
+from perdure.actors.run.machine.state import RunState
+from perdure.actors.run.machine.summary import summarise
+from perdure.actors.run.messages import ChildEnded, Refresh
+from perdure.actors.run.services import Peers, RunServices
+from perdure.storage import run_index
+from perdure.storage.schema import events
+from perdure.storage.schema.events import Entry, RunStatus, Verdict
+from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.values import ErrorInfo
+from perdure.storage.table import u64
 
 HOST_DIED = Lost("its host died")
 
 
-class Refresh:
-    """Code was registered or the store was opened: a blocked run gets another chance."""
-
-
-class ChildEnded(Struct):
-    id: str
-
-
 class RunActor(Actor):
+    """One run. It exists only while the run has work to do, and is rebuilt from its log."""
+
     def __init__(
-        self, engine: "Engine", mailbox: Mailbox, record: RunRecord, log: RunLog, state: RunState
+        self,
+        mailbox: Mailbox,
+        services: RunServices,
+        peers: Peers,
+        record: RunRecord,
+        log: RunLog,
+        state: RunState,
     ) -> None:
         super().__init__(mailbox)
-        self.engine = engine
-        self.record = record
-        self.key = u64(record.number)
-        self.state = state
-        self.now = 0.0
-        self.last_cursor: int | None = None  # of its stream, once that is known
-        self._log = log
-        self._staged: list[RunEvent] = []
-        self._sound = 0  # how many of the staged events came from handlers that returned
-        self._progress_at: dict[int, int] = {}  # where a node's staged progress is, to replace it
+        self._run = RunInstance(services, peers, mailbox.ref, record, log, state)
         self._dispatching = False
-        self._recovered: dict[int, None] = {}
+        self._recovered: dict[int, None] = {}  # the nodes that were ready when the last host died
 
     def on_start(self) -> None:
         """Pick up a run that was replayed from its log."""
-        engine, state, executions = self.engine, self.state, self.mailbox.executions
-        self.now = engine.clock.now()
-        engine.runs.touch(self)
-        crashed = self.mailbox.crashes or self.record.quarantined
-        if self.record.active and not crashed:
+        run, state, crashes = self._run, self._run.state, self._mailbox.crashes
+        run.now = run.services.clock.now()
+        crashed = crashes or run.record.quarantined
+        if run.record.active and not crashed:
             self._recovered = dict(state.graph.ready)
-        for index in [
-            i for i in state.graph.ready if state.nodes[i].running and i not in executions
-        ]:
+        executions = run.services.tracker.owned_by(run.ref)
+        lost = [i for i in state.graph.ready if state.nodes[i].running and i not in executions]
+        for index in lost:
             loss = INTERRUPTED if crashed else HOST_DIED
-            self.emit_all(decide.on_loss(state, index, loss, self.now))
-        if self.mailbox.crashes >= MAX_CRASHES and state.life.closed_at is None:
-            self.block(None, "its actor keeps crashing; see the host's log")
-        if self.record.quarantined:  # it has missed every message since
+            run.emit_all(decide.on_loss(state, index, loss, run.now))
+        if crashes >= MAX_CRASHES and state.life.closed_at is None:
+            run.block(None, "its actor keeps crashing; see the host's log")
+        if run.record.quarantined:  # it has missed every message since
             self._refresh()
 
     def on_receive(self, message: object) -> object:
-        engine = self.engine
-        if engine.runs.erasing and engine.runs.is_erased(self.record):
-            if isinstance(message, calls.Call):
-                raise RunNotFound.of(self.record.id)
+        run = self._run
+        if run.peers.is_erased(run.record):
+            if isinstance(message, Call):
+                raise RunNotFound.of(run.record.id)
             return None
-        self.now = engine.clock.now()
-        engine.runs.touch(self)
-        result = None
+        run.now = run.services.clock.now()
+        result, life, before = None, run.state.life, run.record
         match message:
             case Reported():
-                reports.receive(self, message.execution, message.report)
+                if reports.receive(run, message.execution, message.report):
+                    self._mailbox.crashes = 0
             case Wake():
                 self._wake()
-            case calls.Send():
+            case commands.Send():
                 self._send(message)
-            case calls.Cancel():
+            case commands.Cancel():
                 result = self._cancel(message)
-            case calls.Pause():
-                if self.state.life.verdict is None and not self.state.life.paused:
-                    self.emit(events.RunPaused(self.now))
-            case calls.Resume():
-                if self.state.life.paused:
-                    self.emit(events.RunResumed(self.now))
+            case commands.Pause():
+                if life.verdict is None and not life.paused:
+                    run.emit(events.RunPaused(run.now))
+            case commands.Resume():
+                if life.paused:
+                    run.emit(events.RunResumed(run.now))
                 self._refresh()
             case Refresh():
                 self._refresh()
             case ChildEnded():
                 self._collect_child(message.id)
-        before = self.record
         self._advance()
-        if before.wake_at is not None and before is self.record and isinstance(message, Wake):
-            engine.runs.rearm(before)
-        self._sound = len(self._staged)
+        if message is WAKE and before is run.record and before.wake_at is not None:
+            run.peers.update(before, before)  # put back a timer that fired as the clock went back
+        is_open = life.closed_at is None
+        if run.log.until_snapshot <= 0 and is_open:
+            run.log.take_snapshot(run.state)
+        run.peers.touch(before.number, len(run.state.nodes) if is_open else 0)
         return result
 
-    def emit(self, event: RunEvent) -> None:
-        """Fold an event that must be durable before anything acts on it."""
-        require_storable(event)
-        if type(event) in FAILURES:
-            self.engine.runs.failure_log.note(self.record, self.state, event)
-        self.state.apply(event)
-        self._staged.append(event)
-        self.engine.commits.events_staged = True
-        self.engine.tally[type(event)] += 1
-        if self._progress_at:
-            self._progress_at.clear()
-        if isinstance(event, events.RunDecided):
-            self._stop_work(event.verdict)
-
-    def emit_all(self, decided: Iterable[RunEvent]) -> None:
-        for event in decided:
-            self.emit(event)
-
-    def emit_status(self, event: events.StepStarted | events.StepProgressed) -> None:
-        """Fold an event that needs no commit of its own. Only a step's latest progress is kept."""
-        require_storable(event)
-        self.state.apply(event)
-        self.engine.commits.buffer_update()
-        if isinstance(event, events.StepProgressed):
-            place = self._progress_at.setdefault(event.node, len(self._staged))
-            self._staged[place : place + 1] = [event]
-        else:
-            self._staged.append(event)
-
-    def block(self, index: int | None, reason: str, traceback: str = "") -> None:
-        """Block the run, for want of something that the node at `index` needs."""
-        step = None if index is None else decide.label(self.state, self.state.nodes[index])
-        self.engine.runs.failure_log.blocked(self.record, step, reason, traceback)
-        self.emit(events.RunBlocked(self.now, reason))
-
-    def stow(self, encoded: bytes) -> Value:
-        return self.engine.store.stow(self.key, encoded)
-
-    def fetch(self, value: Value) -> bytes:
-        return self.engine.store.fetch(self.key, value)
-
-    @property
-    def has_staged(self) -> bool:
-        return bool(self._staged)
-
-    def persist(self) -> None:
-        if self._staged:
-            self._log.append(self._staged, self.state)
-            self._staged, self._sound = [], 0
-            self._progress_at.clear()
-
-    def salvage(self) -> None:
-        if self._sound:
-            self._log.append(self._staged[: self._sound], None)
-        self._staged = []
-
     def _wake(self) -> None:
-        state, life = self.state, self.state.life
-        if life.wake_at is not None and life.wake_at <= self.now:
-            gated_for, gated = self.engine.accounts.gate_time(self.record.account)
-            self.emit_all(decide.on_deadline(state, gated_for, gated, self.now))
-        self.emit_all(decide.on_time(state, self.now))
+        run, state = self._run, self._run.state
+        if state.life.wake_at is not None and state.life.wake_at <= run.now:
+            gated_for, gated = run.services.accounts.gate_time(run.record.account)
+            run.emit_all(decide.on_deadline(state, gated_for, gated, run.now))
+        run.emit_all(decide.on_time(state, run.now))
 
     def _refresh(self) -> None:
-        state, engine = self.state, self.engine
+        run, state = self._run, self._run.state
         if state.life.blocked is not None:
-            reasons = (offers.find_code(engine, state, state.nodes[i]) for i in state.graph.ready)
+            find_code = run.services.task_builder.find_code
+            reasons = (find_code(state, state.nodes[index]) for index in state.graph.ready)
             if state.life.blocked not in reasons:
-                self.emit(events.RunUnblocked(self.now))
+                run.emit(events.RunUnblocked(run.now))
         for child in list(state.children):
             self._collect_child(child)
         self._wake()
 
-    def _send(self, send: calls.Send) -> None:
-        sent, key = self.engine.store.sent, self.key + send.id.encode()
+    def _send(self, send: commands.Send) -> None:
+        run, state = self._run, self._run.state
+        sent, key = run.services.store.sent, run.key + send.id.encode()
         if sent.get(key):
             return
-        if self.state.life.verdict is not None:
-            raise RunEnded(f"run {self.record.id!r} is {self.state.status}, so it takes no input")
-        listener = decide.listener_for(self.state, send.name, send.step)
+        if state.life.verdict is not None:
+            raise RunEnded(f"run {run.record.id!r} is {state.status}, so it takes no input")
+        listener = decide.listener_for(state, send.name, send.step)
         sent.put(key, True)
-        value = self.stow(send.value)
-        self.emit_all(decide.on_input(self.state, send.name, value, listener, self.now))
+        run.emit_all(decide.on_input(state, send.name, run.stow(send.value), listener, run.now))
 
-    def _cancel(self, cancel: calls.Cancel) -> bool:
-        life = self.state.life
+    def _cancel(self, cancel: commands.Cancel) -> bool:
+        run, life = self._run, self._run.state.life
         if life.verdict is None:
             verdict = Verdict(RunStatus.CANCELLED, reason=cancel.reason)
-            self.emit(events.RunDecided(self.now, verdict, cancel.call_id))
+            run.emit(events.RunDecided(run.now, verdict, cancel.call_id))
         if cancel.kill and not life.cleaning_up:
-            self._signal_steps(kill=True)
-            self._cancel_children(kill=True)
+            run.stop_work(kill=True)
         return life.decided_by == cancel.call_id
 
-    def _stop_work(self, verdict: Verdict) -> None:
-        timed_out = verdict.status is RunStatus.FAILED and verdict.step is None
-        if self.mailbox.executions:
-            self.engine.broker.withdraw(self.mailbox)
-            self._signal_steps(kill=timed_out)
-        self._cancel_children(kill=timed_out)
-
-    def _signal_steps(self, *, kill: bool) -> None:
-        # Until the decision is durable, the steps' outcomes are dropped but they are not told.
-        broker, executions = self.engine.broker, list(self.mailbox.executions.values())
-        self.engine.commits.afterwards(lambda: broker.fence_off(executions, kill=kill))
-
-    def _cancel_children(self, *, kill: bool) -> None:
-        for child in self.state.children:
-            if (record := self.engine.runs.find(child)) is not None:
-                reason = f"its parent run {self.record.id!r} ended"
-                cancel = calls.Cancel(calls.RunRef(record.number, child), reason, kill, b"parent")
-                self.engine.runs.tell(record.number, cancel)
-
     def _collect_child(self, child: str) -> None:
-        if child not in self.state.children:
+        """Record a called child's outcome in its caller's journal, if it has one."""
+        run = self._run
+        if child not in run.state.children:
             return
-        record = self.engine.runs.find(child)
+        record = run.peers.find(child)
         if record is None:
             error = ErrorInfo("RunNotFound", f"the child run {child!r} was deleted")
             verdict = Verdict(RunStatus.FAILED, reason=str(error), error=error)
         elif record.verdict is None:
             return
         elif (verdict := record.verdict).result is not None:
-            result = self.engine.store.fetch(u64(record.number), verdict.result)
-            verdict = replace(verdict, result=self.stow(result))
-        index, key = self.state.children[child]
-        self.emit(events.EntryRecorded(self.now, index, key, Entry(None, child, verdict)))
+            result = run.services.store.fetch(u64(record.number), verdict.result)
+            verdict = replace(verdict, result=run.stow(result))
+        index, key = run.state.children[child]
+        run.emit(events.EntryRecorded(run.now, index, key, Entry(None, child, verdict)))
 
     def _advance(self) -> None:
         """Do all that follows from the state, whatever the message was."""
-        state, executions = self.state, self.mailbox.executions
-        if state.life.may_begin(self.now) and self.engine.runs.has_its_turn(self.record):
-            self.emit(events.RunBegan(self.now))
+        run, state, services = self._run, self._run.state, self._run.services
+        now, ref, owned_by = run.now, run.ref, services.tracker.owned_by
+        if state.life.may_begin(now) and self._has_its_turn():
+            run.emit(events.RunBegan(now))
         while True:
             if state.graph.gathered:
                 index = next(iter(state.graph.gathered))
-                self.emit(decide.on_gathered(state, index, self.fetch, self.stow, self.now))
-            elif event := decide.next_in_life(state, executing=bool(executions), now=self.now):
-                self.emit(event)
+                run.emit(decide.on_gathered(state, index, run.fetch, run.stow, now))
+            elif event := decide.next_in_life(state, executing=bool(owned_by(ref)), now=now):
+                run.emit(event)
             else:
                 break
-        if state.life.may_dispatch and not self.engine.options.passive:
+        if state.life.may_dispatch and services.runs_steps:
             self._offer_ready()
         if self._dispatching and not state.life.may_dispatch:
             self._dispatching = False
-            self.engine.broker.withdraw(self.mailbox)
+            services.tracker.withdraw(ref)
         state.graph.newly_ready.clear()
-        record = summarise(self.record, state, executing=bool(executions), now=self.now)
-        if record is not self.record:
-            self.engine.runs.update(self.record, record)
-            self.record = record
+        record = summarise(run.record, state, executing=bool(owned_by(ref)), now=now)
+        if record is not run.record:
+            run.peers.update(run.record, record)
+            run.record = record
+
+    def _has_its_turn(self) -> bool:
+        record = self._run.record
+        return run_index.first_in_line(self._run.services.store, record) in (None, record.number)
 
     def _offer_ready(self) -> None:
-        engine, state = self.engine, self.state
+        run, state = self._run, self._run.state
+        tracker, builder = run.services.tracker, run.services.task_builder
         candidates = state.graph.newly_ready if self._dispatching else list(state.graph.ready)
         self._dispatching = True
         for index in candidates:
             node = state.nodes[index]
-            if node.phase is not Phase.READY or index in self.mailbox.executions:
+            if node.phase is not Phase.READY or index in tracker.owned_by(run.ref):
                 continue
-            function = offers.find_code(engine, state, node)
+            function = builder.find_code(state, node)
             if isinstance(function, str):
-                self.block(index, function)
+                run.block(index, function)
                 return
             recovered = self._recovered.pop(index, False) is None
-            engine.broker.offer(
-                offers.build_execution(
-                    engine, self.mailbox, self.record, state, index, function, recovered=recovered
-                )
+            tracker.offer(
+                builder.build(run.ref, run.record, state, index, function, recovered=recovered)
             )

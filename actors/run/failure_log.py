@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from perdure.actors import logs
-from perdure.actors.clock import Clock
-from perdure.actors.run.decide import label
-from perdure.actors.run.state import RunState
-from perdure.storage import events
-from perdure.storage.records import RunRecord
-from perdure.storage.values import ErrorInfo
+from perdure.actors.core import logs
+from perdure.actors.core.clock import Clock
+from perdure.actors.core.unit_of_work import UnitOfWork
+from perdure.actors.run.machine.decide import label
+from perdure.actors.run.machine.state import RunState
+from perdure.storage.schema import events
+from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.values import ErrorInfo
 
 # Runs that are blocked for one reason within this many seconds share a record.
 SHARED_FOR = 60.0
@@ -19,13 +20,11 @@ FAILURES = {events.StepRetrying, events.StepFailed, events.StepLost, events.RunD
 
 
 class FailureLog:
-    """`once_committed` defers a record, so that nothing is logged which is then rolled back."""
+    """A record waits for the commit, so that nothing is logged which is then rolled back."""
 
-    def __init__(
-        self, clock: Clock, once_committed: Callable[[Callable[[], object]], None]
-    ) -> None:
+    def __init__(self, clock: Clock, work: UnitOfWork) -> None:
         self._clock = clock
-        self._once_committed = once_committed
+        self._work = work
         self._blocked_at: dict[tuple[str, str], float] = {}
 
     def note(self, run: RunRecord, state: RunState, event: events.RunEvent) -> None:
@@ -42,12 +41,12 @@ class FailureLog:
             case events.RunDecided(verdict=events.Verdict(error=ErrorInfo() as error) as verdict):
                 arguments = "run %r of %r failed: %s", run.id, run.workflow, verdict.reason
                 extra = _attributes(run, verdict.step)
-                self._once_committed(
+                self._work.after_commit(
                     partial(logs.error, *arguments, exc_text=error.traceback, extra=extra)
                 )
 
     def blocked(self, run: RunRecord, step: str | None, reason: str, traceback: str = "") -> None:
-        self._once_committed(partial(self._write_blocked, run, step, reason, traceback))
+        self._work.after_commit(partial(self._write_blocked, run, step, reason, traceback))
 
     def _step(
         self,
@@ -64,7 +63,7 @@ class FailureLog:
         message = "attempt %d at %s of run %r %s: %s"
         extra = _attributes(run, step) | {"attempt": node.attempt}
         arguments = node.attempt, where, run.id, what, error
-        self._once_committed(
+        self._work.after_commit(
             partial(log, message, *arguments, exc_text=error.traceback, extra=extra)
         )
 

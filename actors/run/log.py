@@ -5,11 +5,11 @@ from typing import cast
 
 import msgspec
 
-from perdure.actors.catalog import Catalog
-from perdure.actors.run.state import SNAPSHOT_VERSION, Frozen, RunState
+from perdure.actors.run.catalog import Catalog
+from perdure.actors.run.machine.state import SNAPSHOT_VERSION, Frozen, RunState
 from perdure.storage.errors import CorruptStore
-from perdure.storage.events import RunEvent, RunStarted
-from perdure.storage.records import RunRecord, Snapshot
+from perdure.storage.schema.events import RunEvent, RunStarted, StepProgressed
+from perdure.storage.schema.records import RunRecord, Snapshot
 from perdure.storage.store import Store
 from perdure.storage.table import u64
 
@@ -20,29 +20,38 @@ SNAPSHOT_BYTES_PER_EVENT = 32
 
 
 def start_of(store: Store, record: RunRecord) -> RunStarted:
+    """A run's first event, read without a replay."""
     return cast(RunStarted, store.log.require(u64(record.number) + u64(0))[0])
 
 
 class RunLog:
-    """Each record holds the events that one commit added."""
+    """One run's log. Each record holds the events that one commit added."""
 
-    __slots__ = ("_key", "_records", "_store", "_until_snapshot")
+    __slots__ = ("_key", "_open_key", "_records", "_store", "until_snapshot")
 
     def __init__(self, store: Store, number: int) -> None:
         self._store = store
         self._key = u64(number)
         self._records = 0
-        self._until_snapshot = FEWEST_EVENTS_PER_SNAPSHOT
+        self._open_key = b""
+        self.until_snapshot = FEWEST_EVENTS_PER_SNAPSHOT  # in events
 
-    def append(self, events: list[RunEvent], state: RunState | None) -> None:
-        """`state`, if it can be trusted, is the fold of everything up to the last of `events`."""
-        self._store.log.put(self._key + u64(self._records), events)
-        self._records += 1
-        self._until_snapshot -= len(events)
-        if self._until_snapshot <= 0 and state is not None and state.life.closed_at is None:
-            snapshot = Snapshot(SNAPSHOT_VERSION, self._records, state.freeze())
-            self._store.snapshots.put(self._key, snapshot)
-            self._note_snapshot(snapshot)
+    def append(self, event: RunEvent) -> None:
+        table = self._store.log
+        if self._open_key not in table.open:
+            self._open_key = self._key + u64(self._records)
+            self._records += 1
+        elif type(event) is StepProgressed:
+            self.until_snapshot += 1  # it mostly takes the place of an earlier one
+        table.append(self._open_key, event)
+        self.until_snapshot -= 1
+
+    def take_snapshot(self, state: RunState) -> None:
+        """`state` must be the fold of every event so far."""
+        snapshot = Snapshot(SNAPSHOT_VERSION, self._records, state.freeze())
+        self._store.snapshots.put(self._key, snapshot)
+        self._open_key = b""  # a snapshot covers whole records
+        self._note_snapshot(snapshot)
 
     def replay(self, catalog: Catalog, *, use_snapshot: bool = True) -> RunState:
         """Fold the log, staged records included."""
@@ -54,7 +63,7 @@ class RunLog:
             self._records = snapshot.records
             self._note_snapshot(snapshot)
         for event in self.events():
-            self._until_snapshot -= 1
+            self.until_snapshot -= 1
             if state is not None:
                 state.apply(event)
             elif isinstance(event, RunStarted):
@@ -73,4 +82,4 @@ class RunLog:
 
     def _note_snapshot(self, snapshot: Snapshot) -> None:
         worth = len(snapshot.state) // SNAPSHOT_BYTES_PER_EVENT
-        self._until_snapshot = max(worth, FEWEST_EVENTS_PER_SNAPSHOT)
+        self.until_snapshot = max(worth, FEWEST_EVENTS_PER_SNAPSHOT)

@@ -11,7 +11,7 @@ from benchmarks.tasks.throughput import bulk
 from benchmarks.trial import Metrics, Trial, check, timed
 from benchmarks.workflows import FIXED
 from perdure import ActorSystem
-from perdure.storage.journaled_backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import JournaledBackend
 
 ADDITIONS_PER_STEP = 1_500_000  # about 50 ms
 SLEEP = 1.0

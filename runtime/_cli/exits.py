@@ -5,7 +5,7 @@ from enum import IntEnum
 import click
 
 import perdure
-from perdure.actors.errors import Refusal
+from perdure.actors.protocol.errors import Refusal
 
 
 class Exit(IntEnum):

@@ -13,7 +13,7 @@ from click.shell_completion import CompletionItem
 import perdure
 from perdure._cli import output
 from perdure._cli.exits import Exit, Problem
-from perdure.storage.directory import Directory
+from perdure.storage.backends.lmdb.directory import Directory
 
 if TYPE_CHECKING:
     from perdure import Client

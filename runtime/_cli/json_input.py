@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import click
 
 from perdure._cli.exits import Exit, Problem
-from perdure.storage.values import MAX_VALUE_SIZE
+from perdure.storage.schema.values import MAX_VALUE_SIZE
 
 file_option = click.option(
     "--file",

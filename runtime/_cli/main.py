@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import click
 from click.shell_completion import shell_complete
 
-from perdure._cli import accounts, kv, looking, output, serving, steering, upkeep, watch
+from perdure._cli import accounts, control, inspect, kv, maintenance, output, serving, watch
 from perdure._cli.exits import Exit, Problem, as_problem
 from perdure._cli.invocation import Group, Invocation
 
@@ -20,10 +20,10 @@ COMPLETION_VARIABLE = "_PERDURE_COMPLETE"
 @click.group(
     cls=Group,
     commands=[
-        *(looking.ls, looking.show, watch.watch, looking.stats, looking.schedules, kv.kv),
-        *(steering.start, steering.send, steering.pause, steering.resume),
-        *(steering.cancel, steering.retry, accounts.gates, accounts.purge),
-        *(upkeep.compact, upkeep.backup, upkeep.verify, serving.serve, serving.ui),
+        *(inspect.ls, inspect.show, watch.watch, inspect.stats, inspect.schedules, kv.kv),
+        *(control.start, control.send, control.pause, control.resume),
+        *(control.cancel, control.retry, accounts.gates, accounts.purge),
+        *(maintenance.compact, maintenance.backup, maintenance.verify, serving.serve, serving.ui),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -16,7 +16,7 @@ import click
 
 import perdure
 from perdure import PerdureError, StorageError, Workflow
-from perdure import _checks as check
+from perdure._base import checks as check
 from perdure._cli import output
 from perdure._cli.exits import Exit, Problem
 from perdure._cli.invocation import Command, Invocation, on_sigterm, pass_invocation

@@ -16,14 +16,14 @@ import perdure
 from perdure._cli.exits import Exit, Problem
 from perdure._cli.invocation import on_sigterm
 from perdure._host import lock
-from perdure.actors.catalog import Catalog
-from perdure.actors.run import show
+from perdure.actors.run import views
+from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.log import RunLog
 from perdure.storage import run_index
-from perdure.storage.directory import Directory
+from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.errors import CorruptStore
-from perdure.storage.journaled_backend import JournaledBackend
-from perdure.storage.records import RunRecord
+from perdure.storage.schema.records import RunRecord
 from perdure.storage.store import Store
 from perdure.storage.table import Table, u64
 
@@ -107,10 +107,10 @@ def _check_run(
         yield f"it is recorded as {record.status}, but its log leaves it {state.status}"
     elif has_snapshot:
         resumed = RunLog(store, record.number).replay(catalog)
-        if show.info(record, resumed) != show.info(record, state):
+        if views.info(record, resumed) != views.info(record, state):
             yield "its snapshot does not agree with its log"
     if store.ids.get(record.id.encode()) != record.number:
         yield "it cannot be found by its id"
-    for event in show.history(state, RunLog(store, record.number).events()):
+    for event in views.history(state, RunLog(store, record.number).events()):
         if event.value is not None:
             store.fetch(key, event.value)

@@ -6,10 +6,10 @@ from typing import Literal, cast
 import msgspec
 from msgspec import Struct
 
-from perdure._values import looks_encoded
-from perdure.actors.calls import Checkpoint
-from perdure.actors.errors import InvalidCheckpoint
-from perdure.storage.events import Carried
+from perdure._base.values import looks_encoded
+from perdure.actors.protocol.errors import InvalidCheckpoint
+from perdure.actors.protocol.queries import Checkpoint
+from perdure.storage.schema.events import Carried
 
 
 class Document(Struct, omit_defaults=True):

@@ -6,8 +6,10 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self, TypeVar, cast
 
-from perdure import _checks as check
-from perdure._checks import Duration
+from perdure._base import checks as check
+from perdure._base.checks import Duration
+from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, iterating
+from perdure._base.values import encode
 from perdure._client import checkpoints
 from perdure._client.cron import check_timetable
 from perdure._client.fences import AsyncCompletionFences, CompletionFences
@@ -18,17 +20,16 @@ from perdure._client.purges import AsyncPurgeQueue, PurgeJob, PurgeQueue, _Queue
 from perdure._client.registry import Registry
 from perdure._client.run import Run
 from perdure._client.starts import start_all
-from perdure._host.link import Link
-from perdure._ops import Op, Pages, async_iterating, awaitable, blocking, iterating
-from perdure._purge_order import PurgeOrder
-from perdure._tracing import start_span
-from perdure._values import encode
-from perdure._workflow import Workflow
-from perdure.actors import calls
-from perdure.actors.views import ScheduleInfo, Stats
-from perdure.storage.directory import Directory
-from perdure.storage.events import RunStatus
-from perdure.storage.records import Hooks, RunRecord, ScheduleRecord
+from perdure._client.transport import Link
+from perdure._define.purge_order import PurgeOrder
+from perdure._define.workflow import Workflow
+from perdure._step.tracing import start_span
+from perdure.actors.protocol import calls, commands, queries
+from perdure.actors.protocol.views import ScheduleInfo, Stats
+from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.exports import public
+from perdure.storage.schema.events import RunStatus
+from perdure.storage.schema.records import Hooks, RunRecord, ScheduleRecord
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -86,7 +87,7 @@ class _SystemCalls:
         start.workflow, start.graph = yield from self._registry.ensure(wf)
         return (yield from self._launch(start))
 
-    def _launch(self, start: calls.Start) -> Op[list[Run[Any]]]:
+    def _launch(self, start: commands.Start) -> Op[list[Run[Any]]]:
         with start_span(start.workflow, start.ids) as start.trace:
             refs = yield from start_all(start)
         names = self._registry.names(start.workflow)
@@ -95,7 +96,7 @@ class _SystemCalls:
     def _run(self, id: str, *, account: str | None = ANY_ACCOUNT) -> Op[Run[Any]]:
         """The run with this id. If `account` is given and is not its own, there is no such run."""
         owner = None if account is ANY_ACCOUNT else check.optional_name("account", account)
-        find = calls.FindRun(check.name("id", id), owner, account is ANY_ACCOUNT)
+        find = queries.FindRun(check.name("id", id), owner, account is ANY_ACCOUNT)
         return self._handle((yield find))
 
     def _runs(
@@ -108,7 +109,7 @@ class _SystemCalls:
     ) -> Pages[Run[Any]]:
         """The runs that match, newest first; with `before`, only those older than that one."""
         name = workflow.name if isinstance(workflow, Workflow) else workflow
-        query: calls.ListRuns | None = calls.ListRuns(
+        query: queries.ListRuns | None = queries.ListRuns(
             None if status is None else RunStatus(check.one_of("status", status, list(RunStatus))),
             check.optional_name("workflow", name),
             check.optional_name("account", account),
@@ -119,7 +120,7 @@ class _SystemCalls:
             nonlocal query
             if query is None:
                 return None
-            page: calls.RunPage = yield query
+            page: queries.RunPage = yield query
             query.before = page.before
             if page.before is None:
                 query = None
@@ -129,11 +130,11 @@ class _SystemCalls:
 
     def _flush(self) -> Op[None]:
         """Write the buffered status updates now."""
-        yield calls.Flush()
+        yield commands.Flush()
 
     def _stats(self) -> Op[Stats]:
         """Counts of runs by status, and what the owner has done since it opened the store."""
-        return cast(Stats, (yield calls.ReadStats()))
+        return cast(Stats, (yield queries.ReadStats()))
 
     def _purge(
         self,
@@ -156,15 +157,15 @@ class _SystemCalls:
             compact=compact,
         )
         queue = _QueueCalls(self._port, self._hooks)
-        return (yield from queue._enqueue(replace(order, job_id=(yield calls.NextJobId()))))
+        return (yield from queue._enqueue(replace(order, job_id=(yield commands.NextJobId()))))
 
     def _compact(self) -> Op[None]:
         """Rewrite the live store, so that deleted bytes leave its files."""
-        yield calls.CopyStore(None)
+        yield commands.CopyStore(None)
 
     def _backup(self, path: str | os.PathLike[str]) -> Op[None]:
         """Copy the live store into a new directory, which opens as a store of its own."""
-        yield calls.CopyStore(str(Directory(path).path))
+        yield commands.CopyStore(str(Directory(path).path))
 
     def _schedule(
         self,
@@ -187,15 +188,15 @@ class _SystemCalls:
         encoded = encode("the input", input)
         workflow, _ = yield from self._registry.ensure(wf)
         schedule = ScheduleRecord(id, workflow, cron, tz, encoded, account, missed, overlap)
-        yield calls.PutSchedule(schedule)
+        yield commands.PutSchedule(schedule)
 
     def _schedules(self) -> Op[list[ScheduleInfo]]:
         """Every schedule, by id."""
-        return cast(list[ScheduleInfo], (yield calls.ListSchedules()))
+        return cast(list[ScheduleInfo], (yield queries.ListSchedules()))
 
     def _unschedule(self, id: str) -> Op[None]:
         """Remove a schedule, if there is one. The runs that it has started go on."""
-        yield calls.Unschedule(check.name("id", id))
+        yield commands.Unschedule(check.name("id", id))
 
     def _handle(self, record: RunRecord) -> Run[Any]:
         ref = calls.RunRef(record.number, record.id)
@@ -232,6 +233,7 @@ class AsyncClient(_SystemCalls):
         await asyncio.to_thread(self._port.close, check.duration("timeout", timeout))
 
 
+@public
 class Client(_SystemCalls):
     """The calls of a system. It is a context manager, and any thread may use it."""
 
@@ -283,11 +285,11 @@ class Client(_SystemCalls):
 
 def _describe_start(
     inputs: Iterable[object], ids: Iterable[str] | None, account: str | None, priority: int
-) -> calls.Start:
+) -> commands.Start:
     """All of a start but its workflow, so that a bad argument is refused before any call."""
     encoded = [encode("the input", input) for input in inputs]
     run_ids = new_ids(len(encoded)) if ids is None else [check.name("id", id) for id in ids]
     if len(run_ids) != len(encoded):
         raise ValueError(f"there are {len(run_ids)} ids for {len(encoded)} inputs; give one each")
     account, priority = check.optional_name("account", account), check.integer("priority", priority)
-    return calls.Start("", None, run_ids, encoded, account, priority)
+    return commands.Start("", None, run_ids, encoded, account, priority)

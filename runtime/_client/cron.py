@@ -2,10 +2,10 @@
 
 import time
 
-from perdure import _checks as check
-from perdure._ops import Op
-from perdure.actors import calls
-from perdure.actors.timetable import NEVER, tick_after
+from perdure._base import checks as check
+from perdure._base.ops import Op
+from perdure.actors.protocol import queries
+from perdure.actors.schedules.timetable import NEVER, tick_after
 
 LONGEST_LINE = 1024
 
@@ -14,8 +14,8 @@ def check_timetable(schedule_id: str, cron: str, tz: str) -> Op[str]:
     """Gives the schedule's time zone: the one that the line names, or else `tz`."""
     from cronsim import CronSimError
 
-    from perdure.actors.cron_fields import BadLine
-    from perdure.actors.cron_line import USAGE, parse
+    from perdure.actors.schedules.cron_fields import BadLine
+    from perdure.actors.schedules.cron_line import USAGE, parse
 
     check.as_bytes("cron", cron, LONGEST_LINE)
     try:
@@ -30,7 +30,7 @@ def check_timetable(schedule_id: str, cron: str, tz: str) -> Op[str]:
         cause = str(error)
     else:
         # A host declares its schedules at every start, and must still start after their last year.
-        for old in (yield calls.ListSchedules()) if line.years else ():
+        for old in (yield queries.ListSchedules()) if line.years else ():
             if (old.id, old.cron, old.tz) == (schedule_id, cron, zone):
                 return zone
     raise ValueError(f"{cron!r} is not a cron line that will ever be due ({cause}); {USAGE}")

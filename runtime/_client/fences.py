@@ -2,10 +2,11 @@
 
 from typing import cast
 
-from perdure import _checks as check
-from perdure._host.link import Link
-from perdure._ops import Op, awaitable, blocking
-from perdure.actors import calls
+from perdure._base import checks as check
+from perdure._base.ops import Op, awaitable, blocking
+from perdure._client.transport import Link
+from perdure.actors.protocol import commands
+from perdure.storage.exports import public
 
 
 class _FenceCalls:
@@ -14,22 +15,23 @@ class _FenceCalls:
 
     def _issue(self, workflow_id: str, activity_id: str) -> Op[int]:
         """A token that supersedes any earlier one for this activity. Tokens never repeat."""
-        return cast(int, (yield calls.IssueToken(_key(workflow_id, activity_id))))
+        return cast(int, (yield commands.IssueToken(_key(workflow_id, activity_id))))
 
     def _accept(self, workflow_id: str, activity_id: str, token: int | None) -> Op[None]:
         """Consume the current token, or raise `CompletionRejected`."""
         token = None if token is None else check.integer("token", token)
-        yield calls.AcceptToken(_key(workflow_id, activity_id), token)
+        yield commands.AcceptToken(_key(workflow_id, activity_id), token)
 
     def _revoke(self, workflow_id: str, activity_id: str, token: int) -> Op[None]:
         """Withdraw `token`. A newer one is left alone."""
-        yield calls.RevokeToken(_key(workflow_id, activity_id), check.integer("token", token))
+        yield commands.RevokeToken(_key(workflow_id, activity_id), check.integer("token", token))
 
     def _revoke_current(self, workflow_id: str, activity_id: str) -> Op[None]:
         """Withdraw whichever token is current."""
-        yield calls.RevokeToken(_key(workflow_id, activity_id), None)
+        yield commands.RevokeToken(_key(workflow_id, activity_id), None)
 
 
+@public
 class CompletionFences(_FenceCalls):
     """Fences live in memory, and start empty after any restart."""
 

@@ -2,11 +2,11 @@
 
 from typing import cast
 
-from perdure import _checks as check
+from perdure._base import checks as check
+from perdure._base.ops import Op, awaitable, blocking
 from perdure._client.ids import new_call_id
-from perdure._host.link import Link
-from perdure._ops import Op, awaitable, blocking
-from perdure.actors import calls
+from perdure._client.transport import Link
+from perdure.actors.protocol import commands, queries
 
 
 class _GateCalls:
@@ -15,21 +15,21 @@ class _GateCalls:
 
     def _holders(self, account: str) -> Op[dict[str, str]]:
         """Who holds the account's gate, each with its note."""
-        return cast(dict[str, str], (yield calls.ReadHolders(check.name("account", account))))
+        return cast(dict[str, str], (yield queries.ReadHolders(check.name("account", account))))
 
     def _held(self) -> Op[dict[str, dict[str, str]]]:
         """Every locked account, with its holders."""
-        return cast(dict[str, dict[str, str]], (yield calls.ListGates()))
+        return cast(dict[str, dict[str, str]], (yield queries.ListGates()))
 
     def _take(self, account: str, holder: str, note: str = "") -> Op[None]:
         """Lock the account until `holder` releases it. Its runs stand as if paused."""
         account, holder = check.name("account", account), check.name("holder", holder)
-        yield calls.TakeGate(account, holder, check.text("note", note))
+        yield commands.TakeGate(account, holder, check.text("note", note))
 
     def _release(self, account: str, holder: str) -> Op[bool]:
         """True if `holder` had a hold, which is now gone. A purge's cannot be released."""
         account, holder = check.name("account", account), check.name("holder", holder)
-        return cast(bool, (yield calls.ReleaseGate(account, holder, new_call_id())))
+        return cast(bool, (yield commands.ReleaseGate(account, holder, new_call_id())))
 
 
 class Gates(_GateCalls):

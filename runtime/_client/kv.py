@@ -2,11 +2,11 @@
 
 from typing import cast
 
-from perdure import _checks as check
-from perdure._checks import MAX_KV_KEY_SIZE
-from perdure._host.link import Link
-from perdure._ops import Op, Pages, async_iterating, awaitable, blocking, iterating
-from perdure.actors import calls
+from perdure._base import checks as check
+from perdure._base.checks import MAX_KV_KEY_SIZE
+from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, iterating
+from perdure._client.transport import Link
+from perdure.actors.protocol import queries
 
 Pair = tuple[bytes, bytes]
 
@@ -17,7 +17,7 @@ class _KvCalls:
 
     def _get(self, key: bytes | str, *, account: str | None = None) -> Op[bytes | None]:
         """The value in `account`'s keyspace, or None."""
-        get = calls.KvGet(check.optional_name("account", account), check.kv_key(key))
+        get = queries.KvGet(check.optional_name("account", account), check.kv_key(key))
         return cast(bytes | None, (yield get))
 
     def _scan(self, prefix: bytes | str = "", *, account: str | None = None) -> Pages[Pair]:
@@ -28,7 +28,7 @@ class _KvCalls:
 
         def fetch() -> Op[list[Pair] | None]:
             nonlocal last
-            page: list[Pair] = yield calls.KvScan(account, start, last)
+            page: list[Pair] = yield queries.KvScan(account, start, last)
             last = page[-1][0] if page else None
             return page or None
 

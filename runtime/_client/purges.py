@@ -3,17 +3,18 @@
 from functools import partial
 from typing import cast
 
-from perdure import _checks as check
-from perdure._checks import Duration
+from perdure._base import checks as check
+from perdure._base.checks import Duration
+from perdure._base.errors import PurgeFailed
+from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, drive, iterating
+from perdure._client.transport import Link
 from perdure._client.waiting import wait_for
-from perdure._errors import PurgeFailed
-from perdure._host.link import Link
-from perdure._ops import Op, Pages, async_iterating, awaitable, blocking, drive, iterating
-from perdure._purge_order import PurgeOrder
-from perdure.actors import calls
-from perdure.actors.views import PurgeReport, PurgeState, Stats
-from perdure.storage.records import Hooks
-from perdure.storage.values import ErrorInfo
+from perdure._define.purge_order import PurgeOrder
+from perdure.actors.protocol import commands, queries
+from perdure.actors.protocol.views import PurgeReport, PurgeState, Stats
+from perdure.storage.exports import public
+from perdure.storage.schema.records import Hooks
+from perdure.storage.schema.values import ErrorInfo
 
 
 class _JobCalls:
@@ -23,7 +24,7 @@ class _JobCalls:
 
     def _info(self) -> Op[PurgeReport]:
         """The job's record as it stands now."""
-        return cast(PurgeReport, (yield calls.ReadPurge(self.id)))
+        return cast(PurgeReport, (yield queries.ReadPurge(self.id)))
 
     def _result(self, timeout: Duration | None = None) -> Op[PurgeReport]:
         """Wait for the job to end, and give its record or raise `PurgeFailed`."""
@@ -33,7 +34,7 @@ class _JobCalls:
         return report
 
     def _await(self, timeout: Duration | None) -> Op[PurgeReport]:
-        ask = partial(calls.AwaitPurge, self.id)
+        ask = partial(queries.AwaitPurge, self.id)
         return wait_for(self._port, ask, timeout, f"purge job {self.id} has not ended")
 
 
@@ -42,6 +43,7 @@ class AsyncPurgeJob(_JobCalls):
     result = awaitable(_JobCalls._result)
 
 
+@public
 class PurgeJob(_JobCalls):
     info = blocking(_JobCalls._info)
     result = blocking(_JobCalls._result)
@@ -86,16 +88,16 @@ class _QueueCalls:
 
     def _next_job_id(self) -> Op[int]:
         """An id that no job has had, or will be given."""
-        return cast(int, (yield calls.NextJobId()))
+        return cast(int, (yield commands.NextJobId()))
 
     def _enqueue(self, order: PurgeOrder) -> Op[PurgeJob]:
         """Lock the account and queue its purge, or give the unfinished job that it already has."""
         record = check.typed("order", order, PurgeOrder)._record()
-        return PurgeJob(self._port, (yield calls.EnqueuePurge(record, self._hooks)))
+        return PurgeJob(self._port, (yield commands.EnqueuePurge(record, self._hooks)))
 
     def _status(self, account: str) -> Op[PurgeJob | None]:
         """The account's latest job, if it has had one."""
-        job_id = yield calls.FindPurge(check.name("account", account))
+        job_id = yield queries.FindPurge(check.name("account", account))
         return None if job_id is None else PurgeJob(self._port, job_id)
 
     def _jobs(self) -> Pages[PurgeJob]:
@@ -104,7 +106,7 @@ class _QueueCalls:
 
         def fetch() -> Op[list[PurgeJob] | None]:
             nonlocal before
-            ids: list[int] = yield calls.ListPurges(before)
+            ids: list[int] = yield queries.ListPurges(before)
             before = ids[-1] if ids else None
             return [PurgeJob(self._port, job_id) for job_id in ids] or None
 
@@ -112,11 +114,11 @@ class _QueueCalls:
 
     def _stop(self) -> Op[None]:
         """Wait for the current job to end. Queued jobs stay, gated, for the next open."""
-        if (current := (yield calls.StopPurges())) is not None:
+        if (current := (yield commands.StopPurges())) is not None:
             yield from _JobCalls(self._port, current)._await(None)
 
     def _stats(self) -> Op[Stats]:
-        return cast(Stats, (yield calls.ReadStats()))
+        return cast(Stats, (yield queries.ReadStats()))
 
 
 class AsyncPurgeQueue(_QueueCalls):
@@ -127,6 +129,7 @@ class AsyncPurgeQueue(_QueueCalls):
     stop = awaitable(_QueueCalls._stop)
 
 
+@public
 class PurgeQueue(_QueueCalls):
     next_job_id = blocking(_QueueCalls._next_job_id)
     enqueue = blocking(_QueueCalls._enqueue)

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from perdure._values import decode
+from perdure._base.values import decode
+from perdure.storage.exports import public
 
 
+@public
 class StoredValue:
     """A value in a run's history. A large one is read from the store only when it is asked for."""
 
@@ -20,13 +22,13 @@ class StoredValue:
 
     def preview(self, limit: int = 2000) -> str:
         """Up to `limit` characters that show the value. None of its code is imported or run."""
-        from perdure._preview import preview
+        from perdure._inspect.preview import preview
 
         return preview(self._read(), limit)
 
     def plain(self) -> Any:
         """The value as JSON data, read without running its code. `ValueError` if it is not that."""
-        from perdure._preview import plain
+        from perdure._inspect.preview import plain
 
         return plain(self._read())
 
@@ -34,6 +36,7 @@ class StoredValue:
         return "<StoredValue>"
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class Event:
     """One entry of a run's history. `details` holds only what JSON can."""
@@ -46,6 +49,7 @@ class Event:
     value: StoredValue | None
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class Output:
     """One `ctx.emit`. `execution` counts the step's executions, so that a repeat can be told."""

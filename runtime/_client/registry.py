@@ -2,17 +2,17 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from perdure import _checks as check
-from perdure._graph import StepNames
-from perdure._ops import Op
-from perdure._sources import LOADED, Sources
-from perdure._workflow import Workflow
-from perdure.actors import calls
-from perdure.actors.catalog import Code
-from perdure.storage.graph import PackedGraph
+from perdure._base import checks as check
+from perdure._base.ops import Op
+from perdure._define.graph import StepNames
+from perdure._define.workflow import Workflow
+from perdure._worker.sources import LOADED, Sources
+from perdure.actors.protocol import commands
+from perdure.actors.protocol.code import Code
+from perdure.storage.schema.graph import PackedGraph
 
 if TYPE_CHECKING:
-    from perdure._shipping import Packer
+    from perdure._worker.shipping import Packer
 
 
 class Registered(NamedTuple):
@@ -29,14 +29,14 @@ class Registry:
         self._registered: dict[str, Registered] = {}
         self._sources: Sources = {}  # the versions that the registered code is held to
 
-    def prepare(self, workflow: Workflow[Any, Any]) -> calls.Register:
+    def prepare(self, workflow: Workflow[Any, Any]) -> commands.Register:
         """The call that registers `workflow`. It counts as registered after `note`."""
         graph = check.typed("a workflow", workflow, Workflow)._graph()
         if self._packer is None or not workflow._functions:
-            return calls.Register(graph, None)
-        return calls.Register(graph, self._packer.pack(workflow.name, workflow._functions))
+            return commands.Register(graph, None)
+        return commands.Register(graph, self._packer.pack(workflow.name, workflow._functions))
 
-    def note(self, workflow: Workflow[Any, Any], call: calls.Register) -> Registered:
+    def note(self, workflow: Workflow[Any, Any], call: commands.Register) -> Registered:
         steps = [(name, step.call) for name, step in workflow._steps.items()]
         registered = Registered(call.graph, StepNames(steps) if steps else None, call.code)
         self._sources = LOADED.latest | self._sources
@@ -72,5 +72,5 @@ class Registry:
         for name, known in list(self._registered.items()):
             is_current = self._registered[name] is known  # another thread may have registered it
             if is_current and name != newest and known.code and known.code.shipment:
-                yield calls.Register(known.graph, self._packer.with_sources(known.code, sources))
+                yield commands.Register(known.graph, self._packer.with_sources(known.code, sources))
         self._sources |= sources

@@ -3,23 +3,24 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
-from perdure import _checks as check
-from perdure._checks import Duration
+from perdure._base import checks as check
+from perdure._base.checks import Duration
+from perdure._base.errors import NoResult, raise_unless_completed
+from perdure._base.generics import Out
+from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, drive, iterating
+from perdure._base.values import decode, encode
 from perdure._client import checkpoints
 from perdure._client.ids import new_call_id, new_ids
 from perdure._client.records import Event, Output, StoredValue
+from perdure._client.transport import Link
 from perdure._client.waiting import wait_for
-from perdure._errors import NoResult, raise_unless_completed
-from perdure._generics import Out
-from perdure._graph import StepNames, StepRef
-from perdure._host.link import Link
-from perdure._ops import Op, Pages, async_iterating, awaitable, blocking, drive, iterating
-from perdure._values import decode, encode
-from perdure.actors import calls
-from perdure.actors.views import EventView, Failure, RunInfo
-from perdure.storage.events import RunStatus
-from perdure.storage.records import RunRecord
-from perdure.storage.values import Value
+from perdure._define.graph import StepNames, StepRef
+from perdure.actors.protocol import calls, commands, queries
+from perdure.actors.protocol.views import EventView, Failure, RunInfo
+from perdure.storage.exports import public
+from perdure.storage.schema.events import RunStatus
+from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.values import Value
 
 
 class _RunCalls(Generic[Out]):
@@ -29,7 +30,7 @@ class _RunCalls(Generic[Out]):
         self._names = names
 
     def _status(self) -> Op[RunStatus]:
-        record: RunRecord = yield calls.ReadRecord(self._ref)
+        record: RunRecord = yield queries.ReadRecord(self._ref)
         return record.status
 
     def _is_paused(self) -> Op[bool]:
@@ -40,22 +41,22 @@ class _RunCalls(Generic[Out]):
 
     def _info(self, *, steps: bool = True) -> Op[RunInfo]:
         """The run and its steps. Without `steps` it is quick at any size, and leaves them out."""
-        return cast(RunInfo, (yield calls.ReadInfo(self._ref, bool(steps))))
+        return cast(RunInfo, (yield queries.ReadInfo(self._ref, bool(steps))))
 
     def _history(self) -> Op[list[Event]]:
         """The run's events, in order."""
-        views: list[EventView] = yield calls.ReadHistory(self._ref)
+        views: list[EventView] = yield queries.ReadHistory(self._ref)
         return [
             Event(v.kind, v.at, v.step, v.item, v.details, self._stored(v.value)) for v in views
         ]
 
     def _failures(self) -> Op[list[Failure]]:
         """The steps, map items and clean-up steps that have failed for good."""
-        return cast(list[Failure], (yield calls.ReadFailures(self._ref)))
+        return cast(list[Failure], (yield queries.ReadFailures(self._ref)))
 
     def _checkpoint(self) -> Op[str]:
         """JSON with which `start(wf, checkpoint=...)` skips the completed steps, in any store."""
-        return checkpoints.write((yield calls.ReadCheckpoint(self._ref)))
+        return checkpoints.write((yield queries.ReadCheckpoint(self._ref)))
 
     def _result(self, step: StepRef | None = None, *, timeout: Duration | None = None) -> Op[Out]:
         """Wait for the outcome and its clean-up; give the result of the run, or of one `step`.
@@ -68,7 +69,7 @@ class _RunCalls(Generic[Out]):
             value = None if verdict is None else verdict.result
         else:
             step = self._name_of(step)
-            ask = partial(calls.AwaitStep, self._ref, step)
+            ask = partial(queries.AwaitStep, self._ref, step)
             lack = f"step {step!r} has no result"
             found = yield from wait_for(self._port, ask, timeout, lack, self._obstacle)
             value, verdict = found.value, found.verdict
@@ -85,22 +86,22 @@ class _RunCalls(Generic[Out]):
 
     def _pause(self) -> Op[None]:
         """Dispatch nothing more. Steps in flight finish, and their results count."""
-        yield calls.Pause(self._ref)
+        yield commands.Pause(self._ref)
 
     def _resume(self) -> Op[None]:
         """End a pause, and give a blocked run another chance."""
-        yield calls.Resume(self._ref)
+        yield commands.Resume(self._ref)
 
     def _cancel(self, reason: str = "", *, kill: bool = False) -> Op[bool]:
         """True if this call decided the run. With `kill`, its steps' processes are ended."""
-        cancel = calls.Cancel(self._ref, check.text("reason", reason), bool(kill), new_call_id())
+        cancel = commands.Cancel(self._ref, check.text("reason", reason), bool(kill), new_call_id())
         return cast(bool, (yield cancel))
 
     def _send(
         self, name: str, value: Any = None, *, id: str | None = None, step: StepRef | None = None
     ) -> Op[None]:
         """Give input to a `ctx.wait(name)`. A second send with the same `id` does nothing."""
-        yield calls.Send(
+        yield commands.Send(
             self._ref,
             check.name("name", name),
             encode("the value", value),
@@ -110,19 +111,19 @@ class _RunCalls(Generic[Out]):
 
     def _resume_input(self, step: StepRef) -> Op[Any]:
         """The latest input that `step` received, or None."""
-        value = yield calls.ReadLastInput(self._ref, self._name_of(step))
+        value = yield queries.ReadLastInput(self._ref, self._name_of(step))
         return None if value is None else decode((yield from self._fetch(value)))
 
     def _retry(self, from_step: StepRef | None = None, *, id: str | None = None) -> "Op[Run[Out]]":
         """Start a new run that redoes what did not complete, and all from `from_step` on."""
         rewind = None if from_step is None else self._name_of(from_step)
         run_id = new_ids(1)[0] if id is None else check.name("id", id)
-        record: RunRecord = yield calls.Retry(self._ref, rewind, run_id)
+        record: RunRecord = yield commands.Retry(self._ref, rewind, run_id)
         return Run(self._port, calls.RunRef(record.number, record.id), self._names)
 
     def _delete(self) -> Op[None]:
         """Remove a closed run, and free its id."""
-        yield calls.Delete(self._ref)
+        yield commands.Delete(self._ref)
 
     def _stream(self, after: int | None = None) -> Pages[Output]:
         """What the run's steps emit, from beyond the cursor `after` until the run has ended."""
@@ -132,8 +133,8 @@ class _RunCalls(Generic[Out]):
             nonlocal cursor, ended
             if ended:
                 return None
-            ask = partial(calls.ReadStream, self._ref, cursor)
-            page: calls.StreamPage = yield from wait_for(self._port, ask, None, "")
+            ask = partial(queries.ReadStream, self._ref, cursor)
+            page: queries.StreamPage = yield from wait_for(self._port, ask, None, "")
             outputs, ended = [], page.ended
             for cursor, e in page.items:
                 value = decode((yield from self._fetch(e.value)))
@@ -145,11 +146,11 @@ class _RunCalls(Generic[Out]):
         return Pages(fetch)
 
     def _await(self, until_idle: bool, timeout: Duration | None, state: str) -> Op[RunRecord]:
-        ask = partial(calls.AwaitRun, self._ref, until_idle)
+        ask = partial(queries.AwaitRun, self._ref, until_idle)
         return wait_for(self._port, ask, timeout, f"run {self._ref.id!r} {state}", self._obstacle)
 
     def _obstacle(self) -> Op[str | None]:
-        record: RunRecord = yield calls.ReadRecord(self._ref)
+        record: RunRecord = yield queries.ReadRecord(self._ref)
         match record.status:
             case RunStatus.BLOCKED:
                 return f"the run is blocked: {record.reason}"
@@ -160,7 +161,7 @@ class _RunCalls(Generic[Out]):
         return None
 
     def _fetch(self, value: Value) -> Op[bytes]:
-        return value if isinstance(value, bytes) else (yield calls.ReadValue(self._ref, value))
+        return value if isinstance(value, bytes) else (yield queries.ReadValue(self._ref, value))
 
     def _stored(self, value: Value | None) -> StoredValue | None:
         return None if value is None else StoredValue(lambda: drive(self._fetch(value), self._port))
@@ -204,6 +205,7 @@ class AsyncRun(_RunCalls[Out]):
         result = awaitable(_RunCalls._result)
 
 
+@public
 class Run(_RunCalls[Out]):
     """A handle, which holds no state of its own: every call asks the store."""
 

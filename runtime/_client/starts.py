@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from perdure._ops import Op
-from perdure._values import decode
-from perdure.actors import calls
-from perdure.actors.errors import RunConflict
+from perdure._base.ops import Op
+from perdure._base.values import decode
+from perdure.actors.protocol import calls, commands
+from perdure.actors.protocol.errors import RunConflict
 
 RUNS_PER_COMMIT = 250
 BYTES_PER_COMMIT = 8 * 2**20
 
 
-def start_all(start: calls.Start) -> Op[list[calls.RunRef]]:
+def start_all(start: commands.Start) -> Op[list[calls.RunRef]]:
     refs: list[calls.RunRef] = []
     for batch in _batches(start):
-        started: calls.Started = yield batch
+        started: commands.Started = yield batch
         while started.differing:
             for position, stored in started.differing.items():
                 if not _are_equal(stored, batch.inputs[position]):
@@ -30,7 +30,7 @@ def start_all(start: calls.Start) -> Op[list[calls.RunRef]]:
     return refs
 
 
-def _batches(start: calls.Start) -> Iterator[calls.Start]:
+def _batches(start: commands.Start) -> Iterator[commands.Start]:
     first = size = 0
     for end, encoded in enumerate(start.inputs, 1):
         size += len(encoded)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from perdure import _checks as check
-from perdure._checks import Duration
-from perdure._host.link import Link
-from perdure._ops import Op
-from perdure.actors.calls import Call
+from perdure._base import checks as check
+from perdure._base.checks import Duration
+from perdure._base.ops import Op
+from perdure._client.transport import Link
+from perdure.actors.protocol.calls import Call
 
 T = TypeVar("T")
 

@@ -13,13 +13,13 @@ from selectors import EVENT_READ
 
 from msgspec.msgpack import Decoder
 
-from perdure import _forks
 from perdure._executors.leaving import ExitNotice
 from perdure._executors.outlet import Outlet
 from perdure._executors.protocol import ExecutorHost
 from perdure._executors.spawn import LOOK_AGAIN_AFTER, ProcessGroup, has_stream
-from perdure._shipping import search_path
+from perdure._os import forks
 from perdure._worker import wire
+from perdure._worker.shipping import search_path
 
 # A fresh interpreter: it copies none of the host's locks, and never runs the host's script again.
 BOOTSTRAP = (
@@ -45,7 +45,7 @@ class Child:
         """`bury` is called once the process is gone and all that it said has been received."""
         self._host, self._receive, self._bury = host, receive, bury
         with contextlib.ExitStack() as on_failure:
-            with _forks.held_off:
+            with forks.held_off:
                 orders, notices = (_socket_pair(on_failure) for _ in range(2))
                 reports, tickets, lifeline, output = (_pipe(on_failure) for _ in range(4))
                 blame = _blame_file(on_failure)
@@ -58,7 +58,7 @@ class Child:
             self._group = _start(theirs, output[1])
             on_failure.pop_all()
         for descriptor in (orders[0], notices[0], reports[1], lifeline[0], output[1], stderr):
-            _forks.close(descriptor)
+            forks.close(descriptor)
         self.pid = self._group.pid
         self.orders, self.notices = Outlet(host, orders[1]), Outlet(host, notices[1])
         self.killed = False
@@ -173,7 +173,7 @@ class Child:
     def _close_output(self) -> None:
         if self._output_pipe is not None:
             self._host.watch(self._output_pipe, 0, self._read_output)
-            _forks.close(self._output_pipe)
+            forks.close(self._output_pipe)
             self._output_pipe = None
 
     def _enforce_notice(self) -> None:
@@ -208,7 +208,7 @@ class Child:
         self.orders.close()
         self.notices.close()
         while self._descriptors:
-            _forks.close(self._descriptors.pop())
+            forks.close(self._descriptors.pop())
 
 
 def _start(pipes: wire.Pipes, stderr: int) -> ProcessGroup:
@@ -230,7 +230,7 @@ def _start(pipes: wire.Pipes, stderr: int) -> ProcessGroup:
 
 def _keep(on_failure: contextlib.ExitStack, *descriptors: int) -> None:
     for descriptor in descriptors:
-        on_failure.callback(_forks.close, _forks.keep_from_forks(descriptor))
+        on_failure.callback(forks.close, forks.keep_from_forks(descriptor))
 
 
 def _pipe(on_failure: contextlib.ExitStack) -> tuple[int, int]:

@@ -13,12 +13,13 @@ from typing import Any
 import msgspec
 from msgspec.msgpack import Decoder
 
+from perdure._base.values import describe
 from perdure._executors.outage import Outage
 from perdure._executors.protocol import ExecutorHost, TaskExecutor
-from perdure._values import describe
-from perdure.actors import logs, tasks
-from perdure.actors.clock import Timer
-from perdure.storage.values import storable
+from perdure.actors.core import logs
+from perdure.actors.core.clock import Timer
+from perdure.actors.protocol import tasks
+from perdure.storage.schema.values import storable
 
 TIME_TO_KILL = 1.0  # for more tries after `kill` has raised; then the task is only fenced off
 NEWS_AGAIN_AFTER = 300.0  # a fault that was absent for this long is logged anew

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from perdure._executors.protocol import ExecutorHost
-from perdure.actors import logs
-from perdure.storage.values import storable
+from perdure.actors.core import logs
+from perdure.storage.schema.values import storable
 
 FIRST_REST, LONGEST_REST = 0.25, 5.0
 

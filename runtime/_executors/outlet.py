@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from selectors import EVENT_WRITE
 
-from perdure import _forks
 from perdure._executors.protocol import ExecutorHost
 from perdure._host.sockets import NO_SIGPIPE
+from perdure._os import forks
 from perdure._worker import wire
-from perdure.actors.tasks import Message
+from perdure.actors.protocol.tasks import Message
 
 
 class Outlet:
@@ -54,5 +54,5 @@ class Outlet:
             self._host.watch(self._descriptor, 0, self.flush)
             if self._socket is not None:
                 self._socket.detach()
-            _forks.close(self._descriptor)
+            forks.close(self._descriptor)
             self._descriptor = None

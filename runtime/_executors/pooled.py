@@ -6,12 +6,13 @@ from functools import partial
 from typing import NamedTuple
 
 from perdure._executors.child import Child
-from perdure._executors.pace import Paces
+from perdure._executors.durations import Paces
 from perdure._executors.protocol import ExecutorHost
 from perdure._executors.services import Services
 from perdure._worker import wire
-from perdure.actors import logs, tasks
-from perdure.actors.catalog import Code
+from perdure.actors.core import logs
+from perdure.actors.protocol import tasks
+from perdure.actors.protocol.code import Code
 
 TIME_TO_STOP = 1.0  # for a cancelled async step, before its whole worker goes
 TIME_TO_CLAIM = 5.0  # an idle worker that takes longer over a new task is frozen

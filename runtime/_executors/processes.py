@@ -6,16 +6,17 @@ taken back if the step ahead of them turns out slow. Async steps share a worker'
 
 import os
 
-from perdure import _checks as check
+from perdure._base import checks as check
+from perdure._executors.durations import Paces
 from perdure._executors.leaving import await_exits
 from perdure._executors.outage import StartOutage
-from perdure._executors.pace import Paces
 from perdure._executors.pooled import Pool, PooledWorker
 from perdure._executors.protocol import ExecutorHost
 from perdure._executors.reloads import Reloads
 from perdure._executors.services import Services
 from perdure._worker.logs import Levels
-from perdure.actors import tasks
+from perdure.actors.protocol import tasks
+from perdure.storage.exports import public
 
 CORES = os.cpu_count() or 1
 BATCH = 64
@@ -24,6 +25,7 @@ PATROL_EVERY = 0.005
 TIME_TO_EXIT = 0.5
 
 
+@public
 class ProcessExecutor:
     """Runs steps in up to `workers` processes, by default `min(32, cores + 4)`."""
 

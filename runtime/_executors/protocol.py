@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from perdure.actors.catalog import Code
-from perdure.actors.clock import Timer
-from perdure.actors.tasks import Notice, Report, Task
+from perdure.actors.core.clock import Timer
+from perdure.actors.protocol.code import Code
+from perdure.actors.protocol.tasks import Notice, Report, Task
+from perdure.storage.exports import public
 
 
+@public
 class ExecutorHost(Protocol):
     """What an executor may ask of its system. Only `report` and `post` are for other threads."""
 
@@ -28,6 +30,7 @@ class ExecutorHost(Protocol):
         """Run `action` whenever the descriptor is ready for `selectors` events; 0 ends that."""
 
 
+@public
 class TaskExecutor(Protocol):
     """Runs steps. Every method is called on the dispatcher thread, and only `close` may block.
 

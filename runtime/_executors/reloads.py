@@ -1,7 +1,7 @@
 """Notices `importlib.reload` in the host, after which only a new worker has today's code."""
 
-from perdure._sources import loaded_modules
-from perdure.actors.catalog import Code
+from perdure._worker.sources import loaded_modules
+from perdure.actors.protocol.code import Code
 
 
 class Reloads:

@@ -5,10 +5,10 @@ import queue
 from collections.abc import Callable
 from threading import Thread
 
-from perdure._shipping import dumps
 from perdure._worker import logs, wire
-from perdure._worker.library import UnsendableClass, main_globals
-from perdure.actors import logs as own_log
+from perdure._worker.code_loader import UnsendableClass, main_globals
+from perdure._worker.shipping import dumps
+from perdure.actors.core import logs as own_log
 
 Job = tuple[wire.Log | wire.Fetch, Callable[[wire.Served], object]]
 

@@ -8,11 +8,12 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING
 
-from perdure import _checks as check
-from perdure import _forks
+from perdure._base import checks as check
 from perdure._executors.protocol import ExecutorHost
+from perdure._os import forks
 from perdure._step.runner import Execution, Program
-from perdure.actors import tasks
+from perdure.actors.protocol import tasks
+from perdure.storage.exports import public
 
 if TYPE_CHECKING:
     from perdure._step.loop import StepLoop
@@ -23,6 +24,7 @@ MOST_ON_THE_LOOP = 1_000
 HELD_UP = tasks.Lost("another step blocked its event loop", counted=False)
 
 
+@public
 class ThreadExecutor:
     """Gives each plain step one of up to `threads` threads; async steps share one event loop.
 
@@ -110,7 +112,7 @@ class ThreadExecutor:
 
         if self._loop is None:
             self._has_the_loop = memoryview(bytearray(8)).cast("Q")  # a step's token, or 0
-            with _forks.held_off:  # which keeps its descriptors off the standard streams
+            with forks.held_off:  # which keeps its descriptors off the standard streams
                 self._loop = StepLoop(self._has_the_loop)
         return self._loop
 

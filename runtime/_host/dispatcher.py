@@ -7,20 +7,21 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 
+from perdure._base.replies import Latch
 from perdure._executors import leaving
 from perdure._executors.guard import GuardedExecutor
 from perdure._executors.protocol import TaskExecutor
-from perdure._host.bell import Bell
 from perdure._host.lock import employer, identity
 from perdure._host.log_writer import LogWriter
-from perdure._replies import Latch
-from perdure.actors import logs
-from perdure.actors.catalog import Code
-from perdure.actors.clock import SystemClock, Timer
-from perdure.actors.engine import Engine, Options
-from perdure.actors.errors import SystemClosed
-from perdure.actors.tasks import Report
-from perdure.storage.backend import Backend
+from perdure._os.wakeup import Bell
+from perdure.actors.core import logs
+from perdure.actors.core.clock import SystemClock, Timer
+from perdure.actors.engine import Engine
+from perdure.actors.protocol.code import Code
+from perdure.actors.protocol.errors import SystemClosed
+from perdure.actors.protocol.options import Options
+from perdure.actors.protocol.tasks import Report
+from perdure.storage.backends.protocol import Backend
 from perdure.storage.errors import PerdureError
 
 LONGEST_SLEEP = 1.0  # the wall clock may jump, or the machine be suspended
@@ -81,7 +82,7 @@ class Dispatcher:
 
     def code(self, workflow: str) -> Code:
         employer.set(self._identity)  # a step that runs in the host begins by asking for its code
-        return self.engine.catalog.code[workflow]
+        return self.engine.code[workflow]
 
     def call_later(self, delay: float, action: Callable[[], object]) -> Timer:
         return self.engine.timers.call_later(delay, action)

@@ -7,17 +7,18 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from perdure._base.replies import Latch
+from perdure._client.transport import closed
 from perdure._host import sockets
-from perdure._host.bell import Bell
-from perdure._host.link import closed
+from perdure._host.connection import Visit
 from perdure._host.owner import Owner, Terms
-from perdure._host.unanswered import Unanswered
-from perdure._host.visit import Visit
-from perdure._replies import Latch
-from perdure.actors import logs
-from perdure.actors.calls import Call, Register, Reply
+from perdure._host.pending import Unanswered
+from perdure._os.wakeup import Bell
+from perdure.actors.core import logs
+from perdure.actors.protocol.calls import Call, Reply
+from perdure.actors.protocol.commands import Register
+from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.descriptors import occupy_standard_streams
-from perdure.storage.directory import Directory
 from perdure.storage.errors import PerdureError, StorageError
 
 PATIENCE = 15.0  # how long calls wait without a sign of life from any owner

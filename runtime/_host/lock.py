@@ -11,9 +11,9 @@ import os
 from contextvars import ContextVar
 from pathlib import Path
 
-from perdure import _forks
+from perdure._os import forks
+from perdure.storage.backends.lmdb.directory import Directory, is_same_file, writing
 from perdure.storage.descriptors import open_file
-from perdure.storage.directory import Directory, is_same_file, writing
 from perdure.storage.errors import StorageError
 
 # Set in a worker, and so in whatever its steps start: the locks of the systems that it works for.
@@ -70,14 +70,14 @@ def release(lock: Lock) -> None:
 
 
 def _take(path: Path, flags: int) -> int:
-    with _forks.held_off:
-        descriptor = _forks.keep_from_forks(open_file(path, flags))
+    with forks.held_off:
+        descriptor = forks.keep_from_forks(open_file(path, flags))
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             # Some file systems lock only what is open for writing, as a directory never is.
             if isinstance(error, BlockingIOError) or flags != os.O_RDONLY:
-                _forks.close(descriptor)
+                forks.close(descriptor)
                 raise
     return descriptor
 
@@ -85,7 +85,7 @@ def _take(path: Path, flags: int) -> int:
 def _unlock(descriptor: int) -> None:
     with contextlib.suppress(OSError):
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child between its fork and its exec has a copy
-    _forks.close(descriptor)
+    forks.close(descriptor)
 
 
 def work_for(lock: int) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import queue
 from threading import Thread, current_thread
 
-from perdure.actors import logs
+from perdure.actors.core import logs
 
 MOST_WAITING = 10_000  # records; a handler that hangs must not fill the memory
 TIME_TO_FINISH = 5.0

@@ -5,14 +5,16 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from perdure import _forks
+from perdure._base.replies import BlockingReply
+from perdure._client.transport import Link, closed
 from perdure._host import lock
 from perdure._host.follower import Follower
-from perdure._host.link import Link, closed
 from perdure._host.owner import Owner, Terms
-from perdure._replies import BlockingReply
-from perdure.actors.calls import Call, ReadStats, Register, Reply
-from perdure.storage.directory import Directory
+from perdure._os import forks
+from perdure.actors.protocol.calls import Call, Reply
+from perdure.actors.protocol.commands import Register
+from perdure.actors.protocol.queries import ReadStats
+from perdure.storage.backends.lmdb.directory import Directory
 
 # A forked child neither uses nor finalises what was its parent's.
 _inherited: list[object] = []
@@ -29,7 +31,7 @@ class Member(Link):
         lock.refuse_other_users(directory)
         directory.create()
         atexit.register(self.close)
-        _forks.call_in_children(self._start_afresh)
+        forks.call_in_children(self._start_afresh)
         try:
             self._open()
         except BaseException:
@@ -60,7 +62,7 @@ class Member(Link):
                 role.join()
                 raise
         atexit.unregister(self.close)
-        _forks.stop_calling(self._start_afresh)
+        forks.stop_calling(self._start_afresh)
 
     def _open(self) -> None:
         if self._may_own and not self._terms.options.passive:

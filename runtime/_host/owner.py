@@ -5,18 +5,18 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import NamedTuple, Self
 
-from perdure import _forks
+from perdure._base.replies import BlockingReply
 from perdure._executors.protocol import TaskExecutor
 from perdure._host import lock
 from perdure._host.dispatcher import Dispatcher
-from perdure._host.door import Door
-from perdure._replies import BlockingReply
-from perdure.actors.calls import Register
-from perdure.actors.engine import Options
+from perdure._host.server import Door
+from perdure._os import forks
+from perdure.actors.protocol.commands import Register
+from perdure.actors.protocol.options import Options
 from perdure.storage import descriptors
-from perdure.storage.directory import Directory
+from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.errors import StorageError
-from perdure.storage.journaled_backend import JournaledBackend
 
 MEND_EVERY = 1.0  # how soon a deleted lock file or socket is made anew
 
@@ -58,7 +58,7 @@ class Owner:
 @cache
 def _keep_stores_from_forks() -> None:
     """Also from a fork that could not wait for the store to be at rest."""
-    _forks.call_in_children(descriptors.revoke_all)
+    forks.call_in_children(descriptors.revoke_all)
 
 
 def _start(
@@ -82,7 +82,7 @@ def _start(
         dispatcher.call_later(MEND_EVERY, mend)
 
     _keep_stores_from_forks()
-    guard = _forks.Guard()
+    guard = forks.Guard()
     with guard.in_use, contextlib.ExitStack() as on_failure:
         on_failure.callback(guard.dismiss)
         on_failure.callback(lock.release, held)

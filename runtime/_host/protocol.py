@@ -8,9 +8,9 @@ from typing import Any, get_args
 from msgspec import Struct
 from msgspec.msgpack import Decoder, decode, encode
 
-from perdure.actors import calls, errors
+from perdure.actors.protocol import calls, commands, errors, queries
 from perdure.storage.errors import CorruptStore, PerdureError, StorageError
-from perdure.storage.values import storable
+from perdure.storage.schema.values import storable
 
 VERSION = 1  # raise it when a call or an answer changes its shape
 LARGEST_CALL = 256 * 2**20
@@ -71,12 +71,15 @@ def result_type(call: type[calls.Call[Any]]) -> Any:
 
 def plain_calls() -> list[type[calls.Call[Any]]]:
     """Every call but `Register`, which travels as a loan."""
-    kinds = (kind for kind in vars(calls).values() if isinstance(kind, type(calls.Call)))
+    known = *vars(commands).values(), *vars(queries).values()
+    kinds = (kind for kind in known if isinstance(kind, type(calls.Call)))
     return [kind for kind in kinds if _is_plain_call(kind)]
 
 
 def _is_plain_call(kind: Any) -> bool:
-    return issubclass(kind, calls.Call) and not kind.__parameters__ and kind is not calls.Register
+    return (
+        issubclass(kind, calls.Call) and not kind.__parameters__ and kind is not commands.Register
+    )
 
 
 @cache

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
 
-from perdure import _checks as check
+from perdure._base import checks as check
 from perdure._client.registry import Registry
-from perdure._graph import Function
-from perdure._purge_order import PurgeOrder, call_release, call_runner
-from perdure._shipping import Packer
-from perdure._workflow import Workflow
-from perdure.actors.calls import Register
-from perdure.actors.errors import InvalidWorkflow
-from perdure.actors.purge.actor import HOOKS, RELEASE, RUNNER
-from perdure.storage.graph import Graph, PackedGraph
-from perdure.storage.records import Hooks
+from perdure._define.graph import Function
+from perdure._define.purge_order import PurgeOrder, call_release, call_runner
+from perdure._define.workflow import Workflow
+from perdure._worker.shipping import Packer
+from perdure.actors.protocol.code import HOOKS, RELEASE, RUNNER
+from perdure.actors.protocol.commands import Register
+from perdure.actors.protocol.errors import InvalidWorkflow
+from perdure.storage.schema.graph import Graph, PackedGraph
+from perdure.storage.schema.records import Hooks
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -9,9 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from perdure import _forks
+from perdure._os import forks
+from perdure.storage.backends.lmdb.directory import Directory, permission_advice
 from perdure.storage.descriptors import occupy_standard_streams, open_file
-from perdure.storage.directory import Directory, permission_advice
 from perdure.storage.errors import StorageError
 
 LONGEST_ADDRESS = 100  # bytes; the kernels take 104 or 108
@@ -90,7 +90,7 @@ def listen(directory: Directory) -> socket.socket:
 
 
 def accept(listener: socket.socket) -> socket.socket:
-    with _forks.held_off:
+    with forks.held_off:
         occupy_standard_streams()
         return _private(listener.accept()[0])
 
@@ -108,13 +108,13 @@ def dial(directory: Directory) -> Channel | None:
 
 
 def close(private: socket.socket) -> None:
-    _forks.close(private.detach())
+    forks.close(private.detach())
 
 
 @contextlib.contextmanager
 def _new_socket() -> Iterator[socket.socket]:
     """It is closed only if the block raises."""
-    with _forks.held_off:
+    with forks.held_off:
         occupy_standard_streams()
         new = _private(socket.socket(socket.AF_UNIX))
     try:
@@ -125,7 +125,7 @@ def _new_socket() -> Iterator[socket.socket]:
 
 
 def _private(new: socket.socket) -> socket.socket:
-    _forks.keep_from_forks(new.fileno())  # or the other end would not see this process die
+    forks.keep_from_forks(new.fileno())  # or the other end would not see this process die
     new.setblocking(False)
     return new
 

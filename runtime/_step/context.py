@@ -6,21 +6,22 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
-from perdure import _checks as check
-from perdure._checks import Duration
-from perdure._errors import NoResult, StepMisuse
-from perdure._generics import In
-from perdure._graph import StepNames, StepRef
-from perdure._ops import Op, awaitable, blocking, drive, drive_async
+from perdure._base import checks as check
+from perdure._base.checks import Duration
+from perdure._base.errors import NoResult, StepMisuse
+from perdure._base.generics import In
+from perdure._base.ops import Op, awaitable, blocking, drive, drive_async
+from perdure._base.values import encode
+from perdure._define.graph import StepNames, StepRef
+from perdure._define.workflow import Workflow
 from perdure._step.effects import EffectsHandle
 from perdure._step.journal import Journal, fingerprint
 from perdure._step.kv import AsyncStepKv, StepKv
 from perdure._step.session import Session
-from perdure._values import encode
-from perdure._workflow import Workflow
-from perdure.actors import tasks
-from perdure.storage.events import RunStatus
-from perdure.storage.values import ErrorInfo, Value
+from perdure.actors.protocol import tasks
+from perdure.storage.exports import public
+from perdure.storage.schema.events import RunStatus
+from perdure.storage.schema.values import ErrorInfo, Value
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -29,6 +30,7 @@ P = ParamSpec("P")
 NO_DEFAULT: Any = object()
 
 
+@public
 @dataclass(frozen=True)
 class Outcome:
     """How a run ended, as its clean-up steps see it."""
@@ -130,6 +132,7 @@ class AsyncContext(_StepCalls):
         return await drive_async(self._journal.call(wf, input, name), self._port)
 
 
+@public
 class Context(_StepCalls, Generic[In]):
     """A step's window on its run. It is good only until the step returns."""
 

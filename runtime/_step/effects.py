@@ -3,10 +3,11 @@
 from contextvars import ContextVar
 from typing import NoReturn, Self
 
-from perdure import _checks as check
-from perdure._checks import MAX_KV_KEY_SIZE, MAX_KV_VALUE_SIZE
-from perdure._errors import ConflictingEffect, EffectsSealed, ReservedKey, StepMisuse
-from perdure.actors.tasks import Effects, Spawn, kv_digest
+from perdure._base import checks as check
+from perdure._base.checks import MAX_KV_KEY_SIZE, MAX_KV_VALUE_SIZE
+from perdure._base.errors import ConflictingEffect, EffectsSealed, ReservedKey, StepMisuse
+from perdure.actors.protocol.tasks import Effects, Spawn, kv_digest
+from perdure.storage.exports import public
 
 RESERVED_PREFIX = b"workflow/"
 LAST_KEY = b"\xff" * MAX_KV_KEY_SIZE
@@ -55,6 +56,7 @@ class Ledger:
         return any(key <= self._scanned.get(key[:size], b"") for size in self._prefix_sizes)
 
 
+@public
 class EffectsHandle:
     """Writes to the account's keyspace. They commit with the step's outcome, or not at all."""
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import msgspec
 
-from perdure import _checks as check
-from perdure._checks import Duration
-from perdure._errors import StepMisuse, WaitTimeout, raise_unless_completed
-from perdure._ops import Op
+from perdure._base import checks as check
+from perdure._base.checks import Duration
+from perdure._base.errors import StepMisuse, WaitTimeout, raise_unless_completed
+from perdure._base.ops import Op
+from perdure._base.values import encode
+from perdure._define.workflow import Workflow, graph_or_name
 from perdure._step.effects import inside_once, refuse_inside_once
 from perdure._step.session import Invoke, Session
-from perdure._values import encode
-from perdure._workflow import Workflow, graph_or_name
-from perdure.actors import tasks
-from perdure.storage.events import Entry, Wait
-from perdure.storage.values import NONE
+from perdure.actors.protocol import tasks
+from perdure.storage.schema.events import Entry, Wait
+from perdure.storage.schema.values import NONE
 
 
 def fingerprint(task: tasks.Task, *parts: object) -> str:

@@ -1,11 +1,11 @@
 """A step's view of its account's committed keys."""
 
-from perdure import _checks as check
-from perdure._checks import MAX_KV_KEY_SIZE
-from perdure._ops import Op, Pages, async_iterating, awaitable, blocking, iterating
+from perdure._base import checks as check
+from perdure._base.checks import MAX_KV_KEY_SIZE
+from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, iterating
 from perdure._step.effects import LAST_KEY
 from perdure._step.session import Session
-from perdure.actors import tasks
+from perdure.actors.protocol import tasks
 
 Pair = tuple[bytes, bytes]
 

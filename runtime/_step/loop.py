@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
 from perdure._step.runner import Execution, Program, current_task
-from perdure.actors import tasks
+from perdure.actors.protocol import tasks
 
 NEVER_BEGAN = tasks.Killed()
 

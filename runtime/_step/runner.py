@@ -7,19 +7,19 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeAlias
 
-from perdure import _checks as check
-from perdure._checks import MAX_STEPS
-from perdure._endings import Cancel, Continue, Fail, Skip, Succeed
-from perdure._errors import MissingCode, NonRetryable, RetryAfter, StepMisuse, ValueTooLarge
-from perdure._graph import StepNames
+from perdure._base import checks as check
+from perdure._base.checks import MAX_STEPS
+from perdure._base.errors import MissingCode, NonRetryable, RetryAfter, StepMisuse, ValueTooLarge
+from perdure._base.values import describe, encode
+from perdure._define.endings import Cancel, Continue, Fail, Skip, Succeed
+from perdure._define.graph import StepNames
 from perdure._step.ambient import WorkingDirectory, detach_decimal_context
 from perdure._step.context import Context
 from perdure._step.session import Session
-from perdure._tracing import step_span
-from perdure._values import describe, encode
-from perdure.actors import tasks
-from perdure.actors.tasks import Ending
-from perdure.storage.values import NONE, storable
+from perdure._step.tracing import step_span
+from perdure.actors.protocol import tasks
+from perdure.actors.protocol.tasks import Ending
+from perdure.storage.schema.values import NONE, storable
 
 AroundStep: TypeAlias = Callable[[Context], AbstractContextManager[object]]
 

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-from perdure._errors import StepMisuse
-from perdure._ops import Op
-from perdure._replies import AwaitedReply, BlockingReply
+from perdure._base.errors import StepMisuse
+from perdure._base.ops import Op
+from perdure._base.replies import AwaitedReply, BlockingReply
+from perdure._base.values import MissingClass, decode, describe
 from perdure._step.effects import Ledger
-from perdure._values import MissingClass, decode, describe
-from perdure.actors import tasks
-from perdure.storage.values import Value, storable
+from perdure.actors.protocol import tasks
+from perdure.storage.schema.values import Value, storable
 
 TURNED_AWAY = tasks.Killed()
 

@@ -5,19 +5,19 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from perdure import _checks as check
-from perdure._checks import MAX_KV_VALUE_SIZE, Duration
-from perdure._errors import StepMisuse
-from perdure._generics import In
-from perdure._graph import StepNames, StepRef
-from perdure._ops import Op
+from perdure._base import checks as check
+from perdure._base.checks import MAX_KV_VALUE_SIZE, Duration
+from perdure._base.errors import StepMisuse
+from perdure._base.generics import In
+from perdure._base.ops import Op
+from perdure._base.values import decode, encode
+from perdure._define.graph import StepNames, StepRef
+from perdure._define.workflow import Workflow
 from perdure._step.context import Context
 from perdure._step.journal import Journal
 from perdure._step.session import Session
-from perdure._values import decode, encode
-from perdure._workflow import Workflow
-from perdure.actors import tasks
-from perdure.storage.events import Entry, RunStatus, Verdict
+from perdure.actors.protocol import tasks
+from perdure.storage.schema.events import Entry, RunStatus, Verdict
 
 Results: TypeAlias = Mapping[Any, Any]  # by step, as its function or name, or by child workflow
 Inputs: TypeAlias = Mapping[str, Any] | Iterable[tuple[str, Any]]

@@ -8,17 +8,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from perdure._define.graph import Function
 from perdure._executors.threads import ThreadExecutor
-from perdure._graph import Function
-from perdure._shipping import Packer
 from perdure._testing.clock import SkippingClock
 from perdure._testing.inline import InlineExecutor
-from perdure.actors import calls, tasks
-from perdure.actors.catalog import Code
-from perdure.actors.clock import Timer
-from perdure.actors.engine import Engine, Options
-from perdure.actors.execution import Executor
-from perdure.storage.memory_backend import MemoryBackend
+from perdure._worker.shipping import Packer
+from perdure.actors.core.clock import Timer
+from perdure.actors.engine import Engine
+from perdure.actors.protocol import commands, tasks
+from perdure.actors.protocol.code import Code
+from perdure.actors.protocol.executor import Executor
+from perdure.actors.protocol.options import Options
+from perdure.storage.backends.memory import MemoryBackend
+from perdure.storage.store import Store
 
 PLAIN, ASYNC = "plain", "async"
 
@@ -45,7 +47,9 @@ class SimulatedHost:
         self._plain = InlineExecutor(self, self._report_and_answer)
         self._async = ThreadExecutor()
         executors: dict[str, Executor] = {PLAIN: self._plain, ASYNC: self._async}
-        self.engine = Engine(MemoryBackend(), clock, executors, options, self.bell.set)
+        backend = MemoryBackend()
+        self.committed = Store(backend)
+        self.engine = Engine(backend, clock, executors, options, self.bell.set)
         self._async.open(self)
         self._turning = threading.RLock()
         self._last_end = time.monotonic()
@@ -58,8 +62,8 @@ class SimulatedHost:
                 self._last_end = time.monotonic()
             while self.engine.ended is None:
                 rest = self.engine.turn()
-                if self.engine.commits.pending:  # the clock stands still, so no group would end
-                    self.engine.call(calls.Flush(), Future())
+                if self.engine.has_uncommitted:  # the clock stands still, so no group would end
+                    self.engine.call(commands.Flush(), Future())
                 elif rest > 0:
                     return rest
             return 0.0
@@ -96,7 +100,7 @@ class SimulatedHost:
         self.engine.post(action)
 
     def code(self, workflow: str) -> Code:
-        return self.engine.catalog.code[workflow]
+        return self.engine.code[workflow]
 
     def call_later(self, delay: float, action: Callable[[], object]) -> Timer:
         return self.engine.timers.call_later(delay, action)

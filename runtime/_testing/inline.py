@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from perdure._executors.protocol import ExecutorHost
 from perdure._step.ambient import WorkingDirectory
 from perdure._step.runner import Execution, Program
-from perdure.actors import tasks
+from perdure.actors.protocol import tasks
 
 CTRL_C = KeyboardInterrupt.__name__
 

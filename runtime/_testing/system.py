@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from perdure import _checks as check
-from perdure._checks import Duration
+from perdure._base import checks as check
+from perdure._base.checks import Duration
 from perdure._client.client import Client
+from perdure._define.purge_order import PurgeOrder
+from perdure._define.workflow import Workflow
 from perdure._host.setup import Setup, optional_hook
-from perdure._purge_order import PurgeOrder
 from perdure._step.runner import AroundStep
 from perdure._testing.clock import SkippingClock
 from perdure._testing.host import LocalPacker
-from perdure._testing.link import SimulatedLink
-from perdure._workflow import Workflow
-from perdure.actors.engine import Options
+from perdure._testing.transport import SimulatedLink
+from perdure.actors.protocol.options import Options
 
 
 class SimulatedSystem(Client):

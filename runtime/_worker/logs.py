@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from perdure._step.runner import current_task
-from perdure.storage.values import storable
+from perdure.storage.schema.values import storable
 
 LEVELS_GOOD_FOR = 0.005
 

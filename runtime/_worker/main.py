@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec.msgpack import Decoder
 
-from perdure import _forks
+from perdure._base.replies import BlockingReply
 from perdure._host.lock import work_for
-from perdure._replies import BlockingReply
+from perdure._os import forks
 from perdure._step.runner import Execution, Program
 from perdure._step.session import Session
 from perdure._worker import logs, wire
-from perdure._worker.library import Library
-from perdure._worker.line import Line, follow_the_host
-from perdure.actors import tasks
+from perdure._worker.code_loader import Library
+from perdure._worker.host_channel import Line, follow_the_host
+from perdure.actors.protocol import tasks
 
 if TYPE_CHECKING:
     from perdure._step.loop import StepLoop
@@ -45,7 +45,7 @@ class Worker:
         self._listener.start()
         logging.root.addHandler(logs.Forwarder(self._log))
         os.dup2(self._pipes.stderr, 2)
-        _forks.close(self._pipes.stderr)
+        forks.close(self._pipes.stderr)
         self._line.send(wire.Ready())
         orders: wire.Frames[wire.Order] = wire.Frames(Decoder(wire.Order))
         while data := os.read(self._pipes.orders, wire.READ_SIZE):
@@ -182,7 +182,7 @@ def _exit_as_a_script_would(outcome: tasks.Outcome) -> NoReturn:
 
 
 def main(descriptors: str) -> None:
-    pipes = wire.Pipes(*(_forks.keep_from_forks(int(each)) for each in descriptors.split(",")))
+    pipes = wire.Pipes(*(forks.keep_from_forks(int(each)) for each in descriptors.split(",")))
     work_for(pipes.lock)
     # Both are inherited from the host. With SIGCHLD ignored, every command of a step exits with 0.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -5,7 +5,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
-from perdure.actors.tasks import Message, Notice, Report, Task
+from perdure.actors.protocol.tasks import Message, Notice, Report, Task
 
 M = TypeVar("M")
 

@@ -17,9 +17,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from perdure import ErrorInfo
-from perdure._preview import plain, preview
-from perdure._values import encode
-from perdure.storage.values import PICKLE, encode_error, encode_list, encode_plain
+from perdure._base.values import encode
+from perdure._inspect.preview import plain, preview
+from perdure.storage.schema.values import PICKLE, encode_error, encode_list, encode_plain
 
 
 class Size(enum.IntEnum):

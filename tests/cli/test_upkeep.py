@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from perdure import Client, Continue, Workflow
-from perdure.storage import events
-from perdure.storage.directory import Directory
-from perdure.storage.journaled_backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.schema import events
 from perdure.storage.store import Store
 from perdure.storage.table import u64
 from tests.cli.flows import echo, failing, orders

@@ -22,7 +22,7 @@ import msgspec
 import perdure
 import perdure.testing
 from perdure import ActorSystem, Continue, Queue, Retry, RunFailed, WaitTimeout, Workflow
-from perdure.actors.clock import SystemClock
+from perdure.actors.core.clock import SystemClock
 from tests.fixtures.format_1 import DAY, WRITTEN_AT
 from tests.support import DEADLINE, eventually
 

@@ -7,16 +7,23 @@ import msgspec
 import pytest
 
 from perdure import Continue, Workflow
-from perdure.actors.run.life import Life
-from perdure.actors.run.node import Node, Phase, Role
-from perdure.actors.run.state import SNAPSHOT_VERSION, Frozen
-from perdure.storage.events import Carried, Entry, RunEvent, Verdict, Wait
-from perdure.storage.graph import Graph, PackedGraph, RetryPolicy, StepSpec
-from perdure.storage.memory_backend import MemoryBackend
-from perdure.storage.purge_events import OrderRecord, PurgeEvent
-from perdure.storage.records import Account, Emission, Hooks, RunRecord, ScheduleRecord, Snapshot
+from perdure.actors.run.machine.lifecycle import Life
+from perdure.actors.run.machine.node import Node, Phase, Role
+from perdure.actors.run.machine.state import SNAPSHOT_VERSION, Frozen
+from perdure.storage.backends.memory import MemoryBackend
+from perdure.storage.schema.events import Carried, Entry, RunEvent, Verdict, Wait
+from perdure.storage.schema.graph import Graph, PackedGraph, RetryPolicy, StepSpec
+from perdure.storage.schema.purge_events import OrderRecord, PurgeEvent
+from perdure.storage.schema.records import (
+    Account,
+    Emission,
+    Hooks,
+    RunRecord,
+    ScheduleRecord,
+    Snapshot,
+)
+from perdure.storage.schema.values import ERROR, LIST, NONE, PICKLE, PLAIN, ErrorInfo
 from perdure.storage.store import Counter, Store
-from perdure.storage.values import ERROR, LIST, NONE, PICKLE, PLAIN, ErrorInfo
 from tests.support import DEADLINE
 
 TABLES = """

@@ -1,29 +1,29 @@
-"""What actors/actor.py relies on inside pykka, and living beside a host's own pykka actors."""
+"""What actors/core/actor.py relies on inside pykka, and living beside a host's own pykka actors."""
 
 from collections import deque
 
 import pykka
 import pytest
 
-from perdure.actors.actor import Actor, Envelope, Mailbox
+from perdure.actors.core.actor import Actor, ActorRef, ActorSpec, Envelope, Mailbox
 from tests.core.tools import ask, echo, hold, result, settled, single
 
 
 @pytest.fixture
 def actor():
-    return Actor(Mailbox("name", deque(), Actor))
+    return Actor(Mailbox(ActorRef("name", []), deque(), ActorSpec(Actor)))
 
 
 def test_pykka_still_has_the_hooks_that_we_implement(actor):
     hooks = {"_create_actor_inbox", "_create_future", "_start_actor_loop"}
     assert pykka.Actor.__abstractmethods__ == hooks
     assert isinstance(actor, pykka.Actor)
-    assert actor.actor_inbox is actor.mailbox
+    assert actor.actor_inbox is actor._mailbox
 
 
 def test_a_tell_lands_in_our_mailbox_as_an_envelope(actor):
     actor.actor_ref.tell("hello")
-    envelope = actor.mailbox.get()
+    envelope = actor._mailbox.get()
     assert (type(envelope), envelope.message, envelope.reply_to) == (Envelope, "hello", None)
     assert Envelope("hello", "reply").reply_to == "reply"
 

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from perdure.actors.clock import SystemClock
+from perdure.actors.core.clock import SystemClock
 from tests.durable.support import CrashingHost, WallClock, as_async, as_plain
 
 

@@ -9,7 +9,7 @@ from itertools import islice
 import pytest
 from cronsim import CronSim, CronSimError
 
-from perdure.actors.timetable import tick_after
+from perdure.actors.schedules.timetable import tick_after
 from tests.durable.support import at
 from tests.durable.test_schedules import job, move, ticks
 

@@ -9,7 +9,7 @@ import pytest
 
 from perdure import ProcessExecutor, RemoteExecutor, ThreadExecutor
 from perdure._worker.wire import frame_into
-from perdure.actors import tasks
+from perdure.actors.protocol import tasks
 from tests.executors.support import flow, hang, result, step_of
 from tests.support import eventually
 from tests.workers.support import ONCE, cost, error_of, only, own_pid

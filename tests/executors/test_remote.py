@@ -52,7 +52,7 @@ def test_workers_that_cannot_start_delay_their_steps_with_a_reason_and_nothing_e
 
 def test_a_worker_with_another_python_is_turned_away(open_system):
     pretend = (
-        "import perdure._remote.wire as wire; wire.DIALECT = 'Python 2.7';"
+        "import perdure._executors.remote.wire as wire; wire.DIALECT = 'Python 2.7';"
         "import perdure; perdure.RemoteExecutor.serve()"
     )
     system = open_system(executors={"tested": CommandExecutor(sys.executable, "-c", pretend)})

@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import perdure
-from perdure.actors.clock import SystemClock
+from perdure.actors.core.clock import SystemClock
 from tests.fixtures import format_1
 
 BLOCK = 4096  # of the journal, and of LMDB in this store

@@ -23,18 +23,18 @@ from pathlib import Path
 from unittest import mock
 
 from perdure import CorruptStore, StorageError
+from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.copy import LiveCopy
-from perdure.storage.directory import Directory
-from perdure.storage.journaled_backend import JournaledBackend
 from tests.faults.disk_model import Disk
 
 STORE, ACTIONS_PER_LIFE = "new/parents/state", 25
 LIBRARY = "PERDURE_TEST_INTERCEPT"
 FAULTS = {  # each of these is made to do nothing
-    "journal_not_synced": "perdure.storage.journal.sync_data",
-    "parents_not_synced": "perdure.storage.directory.sync_parents",
-    "directory_not_synced": "perdure.storage.directory.sync",
-    "failed_header_trusted": "perdure.storage.lmdb_file.LmdbFile.settle",
+    "journal_not_synced": "perdure.storage.backends.lmdb.wal.sync_data",
+    "parents_not_synced": "perdure.storage.backends.lmdb.directory.sync_parents",
+    "directory_not_synced": "perdure.storage.backends.lmdb.directory.sync",
+    "failed_header_trusted": "perdure.storage.backends.lmdb.file.LmdbFile.settle",
 }
 WriteHook = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long)
 SyncHook = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)
@@ -192,8 +192,8 @@ def main(lives, seed="0", fault=None):
             environment = os.environ | {LIBRARY: library, "LD_PRELOAD": library}
             sys.exit(subprocess.call([sys.executable, *sys.orig_argv[1:]], env=environment))
         faulthandler.enable()
-        mock.patch("perdure.storage.journaled_backend.MOST_RECENT_KEYS", 5).start()
-        mock.patch("perdure.storage.reserve.LARGEST", 0).start()
+        mock.patch("perdure.storage.backends.lmdb.backend.MOST_RECENT_KEYS", 5).start()
+        mock.patch("perdure.storage.backends.lmdb.reserve.LARGEST", 0).start()
         if fault is not None:
             mock.patch(FAULTS[fault], lambda _: None).start()
         tally = sweep(Path(folder), range(int(seed), int(seed) + int(lives)))

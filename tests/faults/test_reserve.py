@@ -9,8 +9,8 @@ import textwrap
 
 import pytest
 
-from perdure.storage.directory import Directory
-from perdure.storage.journaled_backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.directory import Directory
 from tests.core.tools import ask, single
 from tests.support import DEADLINE
 
@@ -21,8 +21,8 @@ import contextlib, os, shutil
 from pathlib import Path
 import perdure, pytest
 from perdure.storage.copy import LiveCopy
-from perdure.storage.directory import Directory
-from perdure.storage.journaled_backend import JournaledBackend
+from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.backends.lmdb.backend import JournaledBackend
 
 MIB = 2**20
 

@@ -8,8 +8,8 @@ import pytest
 
 from perdure import StorageError
 from perdure._host import lock
-from perdure.storage.directory import Directory
-from perdure.storage.journaled_backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.directory import Directory
 from tests.support import eventually
 
 
@@ -46,7 +46,9 @@ def lock_as_the_first_release_does(file):
 @pytest.mark.parametrize("before", ["a write", "a quiet time", "a compaction"])
 def test_the_very_next_write_is_refused(system, directory, monkeypatch, mishap, before):
     if before == "a quiet time":  # after which only the directory itself is looked at
-        monkeypatch.setattr("perdure.storage.directory.COARSEST_TIMESTAMP", 20_000_000)
+        monkeypatch.setattr(
+            "perdure.storage.backends.lmdb.directory.COARSEST_TIMESTAMP", 20_000_000
+        )
         watcher = Directory(directory)
         eventually(lambda: not watcher.may_have_changed())
     assert take(system, "before")

@@ -73,7 +73,7 @@ def test_no_way_of_starting_a_program_hands_it_a_file_of_the_store(hosts):
 @pytest.mark.parametrize("store", ["at rest", "busy"])
 def test_a_child_forked_during_a_compaction_has_no_file_of_the_store(hosts, store):
     script = """
-        from perdure import _forks
+        from perdure._os import forks
         from perdure.storage.copy import LiveCopy
 
         copying, forked, advance = threading.Event(), threading.Event(), LiveCopy.advance
@@ -83,7 +83,7 @@ def test_a_child_forked_during_a_compaction_has_no_file_of_the_store(hosts, stor
             return forked.wait(30 if sys.argv[1] == "busy" else 0) and advance(copy)
 
         LiveCopy.advance = advance_after_the_fork
-        _forks.LONGEST_DELAY = 0.01 if sys.argv[1] == "busy" else 30
+        forks.LONGEST_DELAY = 0.01 if sys.argv[1] == "busy" else 30
         with ActorSystem("state") as system:
             (compaction := threading.Thread(target=system.compact)).start()
             copying.wait()

@@ -8,8 +8,8 @@ import pytest
 
 import perdure
 from perdure import Continue, RunStatus, Workflow
-from perdure._host import protocol, visit
-from perdure.actors import calls
+from perdure._host import connection, protocol
+from perdure.actors.protocol import commands
 from tests.hosts import flows
 from tests.support import eventually
 
@@ -57,17 +57,17 @@ def test_every_read_gives_a_follower_what_it_gives_the_owner(open_system, connec
 @pytest.fixture(params=["once", "twice"])
 def delivery(request, monkeypatch):
     """Twice: each call's first answer is lost with its connection, so the call is sent again."""
-    answer, lost = visit._answer, set()
+    answer, lost = connection._answer, set()
 
     def lose_the_first(pending, kind, body):
         # A fence outlives this loss, but not the takeover that it stands for.
-        if pending in lost or isinstance(pending.call, calls.AcceptToken):
+        if pending in lost or isinstance(pending.call, commands.AcceptToken):
             return answer(pending, kind, body)
         lost.add(pending)
         raise ConnectionResetError
 
     if request.param == "twice":
-        monkeypatch.setattr(visit, "_answer", lose_the_first)
+        monkeypatch.setattr(connection, "_answer", lose_the_first)
 
 
 def test_every_change_can_be_made_by_a_follower(open_system, connect, tmp_path, delivery):
@@ -173,7 +173,7 @@ def test_code_that_was_lent_while_commits_failed_is_lent_again(system, open_syst
             return [call()]
 
     with monkeypatch.context() as patch:
-        patch.setattr(system._port._role.join.__self__.engine.store.backend, "commit", commit)
+        patch.setattr(system._port._role.join.__self__.engine._store.backend, "commit", commit)
         assert not is_accepted(lambda: system.gates.take("acme", "me"))
         follower = open_system(flows.double)
     [run] = eventually(lambda: is_accepted(lambda: follower.start(flows.double, 2, id="r")))

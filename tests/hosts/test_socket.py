@@ -11,10 +11,10 @@ import pytest
 from msgspec.msgpack import Decoder, encode
 
 from perdure import StorageError
-from perdure._host import door, protocol, sockets
+from perdure._host import protocol, server, sockets
 from perdure._host.protocol import Kind
-from perdure.actors import calls
-from perdure.storage.directory import Directory
+from perdure.actors.protocol import commands, queries
+from perdure.storage.backends.lmdb.directory import Directory
 from tests.hosts import flows
 from tests.support import DEADLINE, eventually
 
@@ -57,15 +57,15 @@ def visitors(system):
     """The owner's connections, by the callbacks that its selector has for them."""
     selector = system._port._role.join.__self__._selector
     served = [getattr(key.data, "__self__", None) for key in list(selector.get_map().values())]
-    return [each for each in served if isinstance(each, door.Visitor)]
+    return [each for each in served if isinstance(each, server.Visitor)]
 
 
 def test_every_call_and_its_answer_can_be_decoded():
     kinds = protocol.plain_calls()
-    assert {calls.Start, calls.ReadRecord, calls.CrashActor} < set(kinds)
+    assert {commands.Start, queries.ReadRecord, commands.CrashActor} < set(kinds)
     for kind in kinds:
         Decoder(protocol.result_type(kind))
-    assert protocol.decode_call(encode(calls.Flush())) == calls.Flush()
+    assert protocol.decode_call(encode(commands.Flush())) == commands.Flush()
 
 
 def test_the_socket_is_private_and_goes_with_its_owner(system, directory):
@@ -120,7 +120,7 @@ def test_an_oversized_message_is_refused_from_its_header(raw, system):
 
 
 def test_malformed_messages_are_each_refused(raw, system):
-    good = encode(calls.FindRun("r", None, True))
+    good = encode(queries.FindRun("r", None, True))
     messages = [
         *((Kind.CALL, body) for body in (b"", good[:-1], good + b"x", b"\x91" * 100_000)),
         (Kind.CALL, encode(["NoSuchCall"])),
@@ -148,11 +148,11 @@ def test_a_client_that_leaves_in_mid_message_is_forgotten(system, directory):
 
 def test_a_client_that_stops_reading_stalls_no_one_and_loses_nothing(raw, system, connect):
     run = system.start(flows.ask, b"x" * 50_000)
-    read = encode(calls.ReadCheckpoint(run._ref))
+    read = encode(queries.ReadCheckpoint(run._ref))
     frames = (sockets.HEADER.pack(Kind.CALL, n, len(read)) + read for n in range(1, 1_001))
     raw.socket.sendall(b"".join(frames))
     [visitor] = eventually(lambda: visitors(system))
-    eventually(lambda: len(visitor.channel.unsent) >= door.MOST_UNSENT)
+    eventually(lambda: len(visitor.channel.unsent) >= server.MOST_UNSENT)
     assert connect().start(flows.double, 1).id
     assert system.start(flows.double, 2).result() == 4
     assert len(visitor.channel.unsent) < 10 * 2**20  # of the 50 MB that it has asked for

@@ -130,8 +130,8 @@ def test_a_store_that_outgrows_the_limit_says_so_and_goes_on_once_it_is_raised(h
     program = """
         import psutil, pytest, resource
         from perdure import StorageError
-        from perdure.storage.directory import Directory
-        from perdure.storage.journaled_backend import JournaledBackend
+        from perdure.storage.backends.lmdb.directory import Directory
+        from perdure.storage.backends.lmdb.backend import JournaledBackend
 
         def allow(megabytes):
             limit = psutil.Process().memory_info().vms + megabytes * 2**20

@@ -10,10 +10,10 @@ import pytest
 
 from perdure import ActorSystem, CompletionRejected, StorageError, Workflow
 from perdure._host import lock, protocol
-from perdure._host.unanswered import Pending
-from perdure._host.visit import Visit
-from perdure.actors import calls
-from perdure.storage.directory import Directory
+from perdure._host.connection import Visit
+from perdure._host.pending import Pending
+from perdure.actors.protocol import commands, queries
+from perdure.storage.backends.lmdb.directory import Directory
 from tests.hosts import flows
 from tests.hosts.conftest import HOST
 from tests.support import eventually
@@ -133,13 +133,13 @@ def test_a_follower_that_gave_up_on_a_frozen_owner_takes_over_when_that_is_kille
 def test_an_owners_last_answers_count_although_it_can_be_sent_nothing_more(
     system, connect, monkeypatch
 ):
-    monkeypatch.setattr("perdure._host.door.Door._pulse", lambda door: None)
+    monkeypatch.setattr("perdure._host.server.Door._pulse", lambda door: None)
     client, speak, threads = connect(), Visit.speak, ThreadPoolExecutor()
     token = client.fences.issue("w", "a")
 
     def speak_until_the_owner_has_gone(visit):
         speak(visit)
-        if any(type(each.call) is calls.AcceptToken for each in visit._unanswered.sent.values()):
+        if any(type(each.call) is commands.AcceptToken for each in visit._unanswered.sent.values()):
             monkeypatch.setattr(Visit, "speak", speak)
             assert select.select([visit._channel.descriptor], [], [], 30)[0]
             system.close()
@@ -154,7 +154,7 @@ def test_an_owners_last_answers_count_although_it_can_be_sent_nothing_more(
 
 def test_every_wait_that_is_sent_again_has_only_the_rest_of_its_timeout():
     waits = [kind for kind in protocol.plain_calls() if "timeout" in kind.__struct_fields__]
-    assert calls.AwaitStep in waits
+    assert queries.AwaitStep in waits
     for kind in waits:
         pending = Pending(kind(**dict.fromkeys(kind.__struct_fields__) | {"timeout": 20.0}), None)
         pending._began -= 15
@@ -206,7 +206,7 @@ def test_a_token_from_the_last_owner_is_rejected_and_never_issued_again(open_sys
 @pytest.mark.parametrize("left", ["draft.mdb", "data.mdb"])
 def test_a_backup_is_finished_by_the_next_owner(system, connect, tmp_path, left):
     system.start(flows.ask, id="r")
-    pending = Pending(calls.CopyStore(str(copy := tmp_path / "copy")), None)
+    pending = Pending(commands.CopyStore(str(copy := tmp_path / "copy")), None)
     system._port.perform(pending.what_is_left())
     (copy / "format").unlink()  # what an owner leaves that dies before or after its last rename
     (copy / "data.mdb").rename(copy / left)
@@ -216,7 +216,7 @@ def test_a_backup_is_finished_by_the_next_owner(system, connect, tmp_path, left)
 
 def test_a_backup_that_is_sent_again_still_refuses_an_older_one(system, tmp_path):
     system.backup(tmp_path / "copy")
-    pending = Pending(calls.CopyStore(str(tmp_path / "copy")), None)
+    pending = Pending(commands.CopyStore(str(tmp_path / "copy")), None)
     pending.what_is_left()
     with pytest.raises(ValueError, match="not empty"):
         system._port.perform(pending.what_is_left())

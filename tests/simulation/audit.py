@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from perdure.actors import tasks
-from perdure.storage import events
+from perdure.actors.protocol import tasks
+from perdure.storage.schema import events
 from tests.simulation import audit_events, probe
 from tests.simulation.audit_dispatches import DispatchAudit
 from tests.simulation.audit_purges import PurgeAudit

@@ -1,6 +1,6 @@
 """What must be true when the engine hands a step out, answers it or kills it."""
 
-from perdure.actors import tasks
+from perdure.actors.protocol import tasks
 from tests.simulation.probe import HOOKS, ON_FINISH, UNDO
 from tests.simulation.trail import DONE, is_cleanup
 from tests.simulation.violation import require

@@ -1,8 +1,8 @@
 """What must be true when an event becomes durable. Each check runs before its trail follows."""
 
 from perdure import RunStatus
-from perdure.actors import tasks
-from perdure.storage import events
+from perdure.actors.protocol import tasks
+from perdure.storage.schema import events
 from tests.simulation.probe import ON_FINISH, UNDO
 from tests.simulation.trail import DONE, is_cleanup
 from tests.simulation.violation import require

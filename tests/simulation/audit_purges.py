@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from perdure.storage import purge_events as events
+from perdure.storage.schema import purge_events as events
 from tests.simulation.probe import RUNNER, decode
 from tests.simulation.violation import require
 

@@ -1,149 +1,225 @@
-"""Faults put into the engine on purpose, each as an edit of one function's source."""
+"""Faults put into the engine on purpose. Each wraps one function, and knows none of its source."""
 
 import contextlib
-import inspect
-import textwrap
+from functools import partial
 from typing import Any, NamedTuple
+from unittest import mock
 
-from perdure.actors.broker import Broker
-from perdure.actors.commits import Commits
-from perdure.actors.engine import Engine
-from perdure.actors.fences import FenceActor
-from perdure.actors.janitor import Janitor
+from msgspec.structs import replace
+
+from perdure.actors import engine
+from perdure.actors.accounts import Accounts
+from perdure.actors.core.replies import answer
+from perdure.actors.core.supervisor import Supervisor
+from perdure.actors.core.unit_of_work import UnitOfWork
+from perdure.actors.dispatch.execution import Reported
+from perdure.actors.dispatch.fences import FenceActor
+from perdure.actors.dispatch.tracker import TaskTracker
+from perdure.actors.maintenance.garbage_collector import GarbageCollector
+from perdure.actors.protocol import tasks
+from perdure.actors.protocol.errors import Refusal
 from perdure.actors.purge.actor import PurgeActor
-from perdure.actors.run import decide, offers, reports
+from perdure.actors.purge.job import HOLDER_PREFIX
+from perdure.actors.run import reports
 from perdure.actors.run.actor import RunActor
-from perdure.actors.run.readiness import Readiness
-from perdure.actors.runs import Runs
-from perdure.actors.supervisor import Supervisor
+from perdure.actors.run.machine import decide
+from perdure.actors.run.machine.readiness import Readiness
+from perdure.actors.run.messages import ChildEnded
+from perdure.actors.run.recovery import Recovery
+from perdure.actors.run.registry import RunRegistry
+from perdure.actors.run.task_builder import TaskBuilder
+from perdure.storage.schema import events
+from perdure.storage.store import Store
 
 
 class Break(NamedTuple):
     rule: str  # that it breaks
     name: str
-    function: Any
-    old: str
-    new: str
-    first_seed: int = 0  # where to begin looking, if few seeds show it
+    owner: Any  # a class or a module
+    attribute: str
+    wrapper: Any  # is called with the sound function, and then with that function's arguments
+    first_seed: int  # where to begin looking, if few seeds show it
 
     @contextlib.contextmanager
     def applied(self):
-        function, sound, edited = self.function, self.function.__code__, {}
-        source = textwrap.dedent(inspect.getsource(function))
-        assert source.count(self.old) == 1, f"the source of {function.__qualname__} has changed"
-        code = compile(source.replace(self.old, self.new), sound.co_filename, "exec")
-        exec(code, function.__globals__, edited)
-        function.__code__ = edited[function.__name__].__code__
-        try:
+        sound = getattr(self.owner, self.attribute)
+
+        def broken(*arguments, **options):
+            return self.wrapper(sound, *arguments, **options)
+
+        with mock.patch.object(self.owner, self.attribute, broken):
             yield
-        finally:
-            function.__code__ = sound
 
 
-BREAKS = [
-    Break(
-        "G1", "a call is answered before its commit",
-        Commits.reply, "self.afterwards(Answering(reply, value))", "Answering(reply, value)()",
-    ),
-    Break(
-        "G1", "a step is dispatched before what it rests on has committed",
-        Broker.offer, "self.uncommitted.append(execution)", "self._admission.add(execution)",
-    ),
-    Break(
-        "G1", "a step settles though a crash dropped its output",
-        Supervisor._make_good,
-        "report.token not in self._engine.broker.live", "isinstance(report, tasks.Ended)",
-    ),
-    Break(
-        "G2", "a retry runs again the steps that it should keep",
-        Readiness.move, "phase = node.kept_as", "pass",
-    ),
-    Break(
-        "G2", "a step's outcome is recorded twice",
-        decide.on_return,
-        "yield events.StepCompleted(now, index, value)",
-        "yield from [events.StepCompleted(now, index, value)] * 2",
-    ),
-    Break(
-        "G2", "a step that runs again is not given its memos",
-        offers.build_execution, "node.journal and dict(node.journal)", "None",
-    ),
-    Break(
-        "G3", "an update is not checked against what its step read",
-        reports._commit_effects, "return CONFLICT", "pass",
-    ),
-    Break(
-        "G3", "effects follow in the commit after their outcome",
-        reports._commit_effects,
-        "kv.put(space + key, value)",
-        "engine.commits.afterwards(lambda k=space + key, v=value: kv.put(k, v))",
-    ),
-    Break(
-        "G3", "a crashed handler's writes stay",
-        Supervisor.attempt, "store.roll_back(marks[0])", "pass",
-    ),
-    Break(
-        "G4", "tokens start again at each opening",
-        Engine.__init__, "self.store.allocate(Counter.EPOCH) * TOKENS_PER_EPOCH", "1",
-    ),
-    Break(
-        "G4", "the fence lets every token pass",
-        FenceActor._screen, "self._registry.objection(key, report.token) is None", "True",
-        first_seed=195,
-    ),
-    Break(
-        "G4", "a killed step's late result counts",
-        Broker._end,
-        "execution.killed_as or isinstance(outcome,", "isinstance(outcome,",
-    ),
-    Break(
-        "G5", "a cancel decides a run that is already decided",
-        RunActor._cancel, "life.verdict is None", "life.closed_at is None",
-    ),
-    Break(
-        "G5", "a run completes though a step failed",
-        decide._verdict, "state.first_failure is not None", "False",
-    ),
-    Break(
-        "G6", "a stored timer is not watched",
-        Runs.update, "self.alarms.expect(new.wake_at)", "pass",
-    ),
-    Break(
-        "G6", "opening a store does not revive its runs",
-        Engine._recover, "yield from self.runs.revive_active()", "pass",
-    ),
-    Break(
-        "G6", "a parent is not told that its child has ended",
-        Runs.update, "self.tell(new.caller, ChildEnded(new.id))", "pass",
-    ),
-    Break(
-        "G7", "purges go newest first",
-        PurgeActor._head, "purge_queue.scan()", "purge_queue.scan(reverse=True)",
-    ),
-    Break(
-        "G7", "a purge takes no gate",
-        PurgeActor._enqueue,
-        "self._engine.accounts.take_gate(account, job.holder, order.reason)", "pass",
-    ),
-    Break(
-        "G7", "a failed purge keeps its gate",
-        PurgeActor._advance,
-        "self._engine.accounts.release_gate(", "job.error or self._engine.accounts.release_gate(",
-    ),
-    Break(
-        "G7", "a purge leaves the account's keys",
-        Janitor._clear_erased_space, "[store.kv]", "[]",
-    ),
-    Break(
-        "G8", "an actor's crash kills the steps of every run",
-        Supervisor.discard, "mailbox.executions.values()", "self._engine.broker.live.values()",
-    ),
-    Break(
-        "G8", "an actor's crash reaches the dispatcher",
-        Supervisor._handle_failure, "self._restart(mailbox, error)", "raise error",
-    ),
-    Break(
-        "G8", "a bystander pays for its worker's death",
-        decide.on_loss, "lost.reason, lost.counted, alone", "lost.reason, True, alone",
-    ),
-]  # fmt: skip
+BREAKS = []
+
+
+def breaks(rule, owner, attribute, first_seed=0):
+    def add(wrapper):
+        name = wrapper.__name__.replace("_", " ")
+        BREAKS.append(Break(rule, name, owner, attribute, wrapper, first_seed))
+
+    return add
+
+
+@contextlib.contextmanager
+def setting(owner, attribute, value):
+    """A cheaper `mock.patch.object`, for the length of one call."""
+    before = getattr(owner, attribute)
+    setattr(owner, attribute, value)
+    try:
+        yield
+    finally:
+        setattr(owner, attribute, before)
+
+
+def nothing(*arguments, **options):
+    pass
+
+
+@breaks("G1", UnitOfWork, "reply")
+def a_call_is_answered_before_its_commit(sound, work, reply, value):
+    answer(reply, value)
+
+
+@breaks("G1", TaskTracker, "offer")
+def a_step_is_dispatched_before_what_it_rests_on_has_committed(sound, tracker, execution):
+    sound(tracker, execution)
+    tracker._work.actions.pop()()
+
+
+@breaks("G1", TaskTracker, "message_lost")
+def a_step_settles_though_a_crash_dropped_its_output(sound, tracker, ref, message):
+    is_output = isinstance(message, Reported) and not isinstance(message.report, tasks.Ended)
+    return is_output or sound(tracker, ref, message)
+
+
+@breaks("G2", Readiness, "move")
+def a_retry_runs_again_the_steps_that_it_should_keep(sound, graph, index, phase, at):
+    for node in graph.nodes:
+        node.kept_as = None
+    sound(graph, index, phase, at)
+
+
+@breaks("G2", decide, "on_return")
+def an_outcome_is_recorded_twice(sound, *arguments):
+    for event in sound(*arguments):
+        yield from [event] * (2 if isinstance(event, events.StepCompleted) else 1)
+
+
+@breaks("G2", TaskBuilder, "build")
+def a_step_that_runs_again_is_not_given_its_memos(sound, *arguments, **options):
+    execution = sound(*arguments, **options)
+    execution.task.journal = None
+    return execution
+
+
+@breaks("G3", reports, "_commit_effects")
+def an_update_is_not_checked_against_what_its_step_read(sound, run, effects):
+    return sound(run, replace(effects, reads={}))
+
+
+@breaks("G3", reports, "_commit_effects")
+def effects_follow_in_the_commit_after_their_outcome(sound, run, effects):
+    kv, put = run.services.store.kv, run.services.store.kv.put
+    with setting(kv, "put", lambda *pair: run.services.work.after_commit(partial(put, *pair))):
+        return sound(run, effects)
+
+
+@breaks("G3", Store, "roll_back")
+def the_writes_of_a_crashed_handler_stay(sound, store, mark):
+    pass
+
+
+@breaks("G4", engine.Engine, "__init__")
+def tokens_start_again_at_each_opening(sound, *arguments):
+    with setting(engine, "TOKENS_PER_EPOCH", 0):
+        sound(*arguments)
+
+
+@breaks("G4", FenceActor, "_screen")
+def the_fence_lets_every_token_pass(sound, fences, reported):
+    with setting(fences._registry, "objection", nothing):
+        sound(fences, reported)
+
+
+@breaks("G4", TaskTracker, "_end")
+def the_late_result_of_a_killed_step_counts(sound, tracker, execution, ended):
+    if isinstance(ended.outcome, tasks.Returned):
+        execution.killed_as = None
+    sound(tracker, execution, ended)
+
+
+@breaks("G5", RunActor, "_cancel")
+def a_cancel_decides_a_run_that_is_already_decided(sound, actor, cancel):
+    if (life := actor._run.state.life).closed_at is None:
+        life.verdict = None
+    return sound(actor, cancel)
+
+
+@breaks("G5", decide, "_verdict")
+def a_run_completes_though_a_step_failed(sound, state):
+    with setting(state, "first_failure", None):
+        return sound(state)
+
+
+@breaks("G6", RunRegistry, "update")
+def a_stored_timer_is_not_watched(sound, runs, old, new):
+    with setting(runs.timers, "expect", nothing):
+        sound(runs, old, new)
+
+
+@breaks("G6", Recovery, "revive_active")
+def opening_a_store_does_not_revive_its_runs(sound, recovery):
+    return ()
+
+
+@breaks("G6", RunRegistry, "tell")
+def a_parent_is_not_told_that_its_child_has_ended(sound, runs, number, message, reply=None):
+    if not isinstance(message, ChildEnded):
+        sound(runs, number, message, reply)
+
+
+@breaks("G7", PurgeActor, "_head")
+def purges_go_newest_first(sound, purges):
+    queue = purges._store.purge_queue
+    with setting(queue, "scan", partial(queue.scan, reverse=True)):
+        return sound(purges)
+
+
+@breaks("G7", Accounts, "take_gate")
+def a_purge_takes_no_gate(sound, accounts, name, holder, note):
+    if not holder.startswith(HOLDER_PREFIX):
+        sound(accounts, name, holder, note)
+
+
+@breaks("G7", PurgeActor, "_advance")
+def a_failed_purge_keeps_its_gate(sound, purges, job):
+    accounts = purges._services.accounts
+    with setting(accounts, "release_gate", nothing if job.error else accounts.release_gate):
+        sound(purges, job)
+
+
+@breaks("G7", GarbageCollector, "_clear_erased_space")
+def a_purge_leaves_the_keys_of_its_account(sound, collector, space):
+    with setting(collector._store.kv, "stored_keys", lambda prefix: ()):
+        return sound(collector, space)
+
+
+@breaks("G8", TaskTracker, "actor_discarded")
+def the_crash_of_an_actor_kills_the_steps_of_every_run(sound, tracker, ref):
+    sound(tracker, ref)
+    tracker.fence_off(tracker.live(), kill=True)
+
+
+@breaks("G8", Supervisor, "_handle_failure")
+def the_crash_of_an_actor_reaches_the_dispatcher(sound, supervisor, mailbox, envelope, error):
+    if not isinstance(error, Refusal):
+        raise error
+    sound(supervisor, mailbox, envelope, error)
+
+
+@breaks("G8", decide, "on_loss")
+def a_bystander_pays_for_the_death_of_its_worker(sound, *arguments):
+    for event in sound(*arguments):
+        yield replace(event, counted=True) if isinstance(event, events.StepLost) else event

@@ -7,7 +7,7 @@ combinations come up far more often that way than with one mix for all.
 import contextlib
 import random
 
-from perdure.actors import tasks
+from perdure.actors.protocol import tasks
 from tests.simulation import probe
 from tests.simulation.callers import Callers
 from tests.simulation.calm import finish

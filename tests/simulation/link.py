@@ -1,7 +1,7 @@
 """Callers, as coroutines on the public API, and a link that repeats a call until it is answered."""
 
 from perdure import ActorCrashed, StorageError, SystemClosed
-from perdure._host.link import Link
+from perdure._client.transport import Link
 from tests.simulation.violation import Violation
 from tests.simulation.workers import pause
 

@@ -4,7 +4,7 @@ import math
 from enum import Enum
 
 from perdure import StorageError
-from perdure.storage.memory_backend import MemoryBackend
+from perdure.storage.backends.memory import MemoryBackend
 from tests.simulation.violation import require
 
 MIDNIGHT = 1_900_022_400.0

@@ -10,41 +10,46 @@ import os
 import sys
 from unittest import mock
 
+from perdure._base.values import decode
 from perdure._client.client import AsyncClient
 from perdure._client.registry import Registry
 from perdure._client.run import AsyncRun
 from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup
-from perdure._shipping import Packer
-from perdure._values import decode
-from perdure.actors import calls, commits, engine, janitor, runs
-from perdure.actors.catalog import ON_FINISH, UNDO, Catalog
-from perdure.actors.fences import FenceActor
-from perdure.actors.purge.actor import HOOKS, RUNNER, PurgeActor
-from perdure.actors.run import log
+from perdure._worker.shipping import Packer
+from perdure.actors import engine
+from perdure.actors.core import committer
+from perdure.actors.dispatch.fences import FenceActor
+from perdure.actors.maintenance import garbage_collector
+from perdure.actors.protocol import calls, commands
+from perdure.actors.protocol.code import HOOKS, ON_FINISH, RUNNER, UNDO
+from perdure.actors.protocol.options import Options
+from perdure.actors.purge.actor import PurgeActor
+from perdure.actors.run import log, recovery, registry
 from perdure.actors.run.actor import RunActor
-from perdure.actors.run.offers import function_of
-from perdure.actors.run.state import RunState
+from perdure.actors.run.catalog import Catalog
+from perdure.actors.run.machine.state import RunState
+from perdure.actors.run.task_builder import function_of
 from perdure.storage import copy, run_index
-from perdure.storage.events import RunStarted
+from perdure.storage.schema.events import RunStarted
 from perdure.storage.store import Store
 from perdure.storage.table import last_number, u64
 
 __all__ = ["HOOKS", "ON_FINISH", "RUNNER", "UNDO", "decode"]
 
-HOUSEKEEPING = "housekeeping failed"  # what `logged_errors` names a chore by
+HOUSEKEEPING = "housekeeping failed"  # what `logged_errors` names a background job by
 
 # With these, a handful of runs meets the snapshots, pages and batches that take thousands.
 SMALL_SIZES = [
     (log, "FEWEST_EVENTS_PER_SNAPSHOT", 4),
     (log, "SNAPSHOT_BYTES_PER_EVENT", 10**6),
-    (janitor, "RUNS_PER_BATCH", 2),
-    (janitor, "KEYS_PER_BATCH", 12),
+    (garbage_collector, "RUNS_PER_BATCH", 2),
+    (garbage_collector, "KEYS_PER_BATCH", 12),
     (copy, "RECORDS_PER_BATCH", 30),
-    (runs, "RUNS_PER_STEP", 2),
-    (runs, "LARGE_RUN", 4),
-    (runs, "LARGE_RUNS_KEPT", 1),
+    (recovery, "RUNS_PER_BATCH", 2),
+    (registry, "LARGE_RUN", 4),
+    (registry, "LARGE_RUNS_KEPT", 1),
     (engine, "CALLS_PER_TURN", 2),
-    (commits, "MOST_BYTES_ON_RESERVE", 100),
+    (committer, "MOST_BYTES_ON_RESERVE", 100),
 ]
 FALLIBLE = os.path.dirname(log.__file__), os.path.dirname(copy.__file__)
 
@@ -78,7 +83,7 @@ def number_of(run):
 
 
 def crash_call(name):
-    return calls.CrashActor(name)
+    return commands.CrashActor(name)
 
 
 class Host:
@@ -87,33 +92,30 @@ class Host:
     def __init__(self, disk, clock, step_pool, hook_pool, new_nonce, **options):
         pools = {"processes": step_pool, RUNNER_EXECUTOR: hook_pool, RELEASE_EXECUTOR: hook_pool}
         self.passive = options["passive"]
-        self._engine = engine.Engine(
-            disk, clock, {} if self.passive else pools, engine.Options(**options)
-        )
-        self._engine.runs.new_nonce = new_nonce
+        self._engine = engine.Engine(disk, clock, {} if self.passive else pools, Options(**options))
+        self._engine._runs.new_nonce = new_nonce
         for name in ("open", "report", "turn", "begin_closing", "close"):
             setattr(self, name, getattr(self._engine, name))
 
     has_work = property(lambda self: self._engine.has_work)
-    closing = property(lambda self: self._engine.closing)
+    closing = property(lambda self: self._engine._tracker.is_closing)
     may_close = property(lambda self: self._engine.may_close)
-    has_staged = property(lambda self: self._engine.commits.pending)
+    has_staged = property(lambda self: self._engine.has_uncommitted)
 
     def call(self, call, reply):
-        if self.passive and isinstance(call, calls.Register):
-            call = calls.Register(call.graph, None)  # it borrows no code
+        if self.passive and isinstance(call, commands.Register):
+            call = commands.Register(call.graph, None)  # it borrows no code
         self._engine.call(call, reply)
 
     def die(self):
-        self._engine.chores.abandon()  # now, rather than whenever the collector finds them
+        self._engine._jobs.abandon()  # now, rather than whenever the collector finds them
 
     def is_working_on(self, number):
-        mailbox = self._engine.runs.mailboxes.get(number)
-        return mailbox is not None and bool(mailbox.executions)
+        return bool(self._engine._tracker.owned_by(self._engine._runs._refs.get(number)))
 
     def live_state(self, number):
-        mailbox = self._engine.runs.mailboxes.get(number)
-        return None if mailbox is None or mailbox.actor is None else _essence(mailbox.actor.state)
+        mailbox = self._engine._supervisor._mailboxes.get(self._engine._runs._refs.get(number))
+        return mailbox and mailbox.actor and _essence(mailbox.actor._run.state)
 
 
 class Stored:
@@ -242,8 +244,8 @@ def crashing_handlers(due):
 
     def fragile(handler):
         def on_receive(actor, message):
-            if due[actor.mailbox.name]:
-                due[actor.mailbox.name] -= 1
+            if due[actor._mailbox.ref.name]:
+                due[actor._mailbox.ref.name] -= 1
                 raise InjectedBug("in a crash loop")
             return handler(actor, message)
 

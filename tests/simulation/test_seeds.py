@@ -8,8 +8,8 @@ from typing import get_args
 from unittest import mock
 
 from perdure import Queue
-from perdure.storage.events import RunEvent
-from perdure.storage.purge_events import PurgeEvent
+from perdure.storage.schema.events import RunEvent
+from perdure.storage.schema.purge_events import PurgeEvent
 from perdure.storage.table import Table
 from tests.simulation import probe
 from tests.simulation.callers import Callers

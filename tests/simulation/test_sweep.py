@@ -5,8 +5,8 @@ from typing import get_args
 
 import pytest
 
-from perdure.storage.events import RunEvent
-from perdure.storage.purge_events import PurgeEvent
+from perdure.storage.schema.events import RunEvent
+from perdure.storage.schema.purge_events import PurgeEvent
 from tests.simulation.machine import Mishap
 from tests.simulation.scenes import SCENES
 from tests.simulation.sweep import DEATHS, DIED_AGAIN, play, sweep

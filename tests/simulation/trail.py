@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from perdure.storage import events
+from perdure.storage.schema import events
 from tests.simulation.probe import ON_FINISH, UNDO
 
 DONE = "completed", "skipped"

@@ -9,7 +9,7 @@ import types
 
 from perdure._step.runner import Execution
 from perdure._step.session import Invoke, Session
-from perdure.actors import tasks
+from perdure.actors.protocol import tasks
 
 running_job = contextvars.ContextVar("running_job")
 

@@ -87,14 +87,15 @@ def test_code_lent_by_another_minor_version_is_refused_and_never_loaded(
 ):
     follower = """
         import os, sys
-        from perdure import ActorSystem, Workflow, _shipping
+        from perdure import ActorSystem, Workflow
+        from perdure._worker import shipping
 
         class Trace:
             def __reduce__(self):
                 return os.mkdir, (os.path.abspath("loaded"),)
 
         trace = Trace()
-        _shipping.PYTHON = "3.10"
+        shipping.PYTHON = "3.10"
         with ActorSystem(sys.argv[1]) as system:
             system.start(Workflow.sequence("lent", [lambda ctx: trace]), id="lent").wait(30)
     """

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 from perdure import ErrorInfo
 from perdure.actors.purge.job import Job
-from perdure.storage import purge_events as e
+from perdure.storage.schema import purge_events as e
 from tests.actors.tables import assert_has, table
 
 ERROR, OTHER_ERROR = ErrorInfo("OSError", "the runner's"), ErrorInfo("OSError", "the release's")

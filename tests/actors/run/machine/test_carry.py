@@ -1,6 +1,6 @@
-from perdure.actors.run.carry import for_checkpoint, for_retry, place
-from perdure.storage import events as e
-from perdure.storage.events import Carried
+from perdure.actors.run.machine.inheritance import for_checkpoint, for_retry, place
+from perdure.storage.schema import events as e
+from perdure.storage.schema.events import Carried
 from tests.actors.run.machine.tools import (
     CANCELLED,
     CHAIN,

@@ -1,8 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from perdure.actors.errors import NotWaiting
-from perdure.actors.run.decide import (
+from perdure.actors.protocol.errors import NotWaiting
+from perdure.actors.protocol.tasks import Ending, Lost, Raised, Returned
+from perdure.actors.run.machine.decide import (
     backoff,
     listener_for,
     next_in_life,
@@ -15,9 +16,8 @@ from perdure.actors.run.decide import (
     on_suspend,
     on_time,
 )
-from perdure.actors.tasks import Ending, Lost, Raised, Returned
-from perdure.storage import events as e
-from perdure.storage.values import NONE, ErrorInfo, encode_error, encode_list
+from perdure.storage.schema import events as e
+from perdure.storage.schema.values import NONE, ErrorInfo, encode_error, encode_list
 from tests.actors.run.machine.tools import (
     CANCELLED,
     CLEANING_UP,

@@ -1,5 +1,5 @@
-from perdure.actors.run.life import Life
-from perdure.storage import events as e
+from perdure.actors.run.machine.lifecycle import Life
+from perdure.storage.schema import events as e
 from tests.actors.run.machine.tools import CANCELLED, decided, start
 from tests.actors.tables import assert_has, table
 

@@ -1,5 +1,5 @@
-from perdure.actors.run.node import Node, Phase, apply, remember
-from perdure.storage import events as e
+from perdure.actors.run.machine.node import Node, Phase, apply, remember
+from perdure.storage.schema import events as e
 from tests.actors.run.machine.tools import COMPLETED, ERROR
 from tests.actors.tables import assert_has, table
 

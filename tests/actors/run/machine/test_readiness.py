@@ -1,5 +1,5 @@
-from perdure.actors.run.readiness import Readiness
-from perdure.storage import events as e
+from perdure.actors.run.machine.readiness import Readiness
+from perdure.storage.schema import events as e
 from tests.actors.run.machine.tools import (
     CANCELLED,
     CHAIN,

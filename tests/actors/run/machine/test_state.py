@@ -2,9 +2,9 @@ from collections import deque
 
 import msgspec
 
-from perdure.actors.run.node import Phase
-from perdure.actors.run.state import Frozen, RunState
-from perdure.storage import events as e
+from perdure.actors.run.machine.node import Phase
+from perdure.actors.run.machine.state import Frozen, RunState
+from perdure.storage.schema import events as e
 from tests.actors.run.machine.tools import (
     CANCELLED,
     CLEANING_UP,

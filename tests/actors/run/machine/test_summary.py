@@ -1,8 +1,8 @@
 from msgspec.structs import replace
 
-from perdure.actors.run.summary import summarise
-from perdure.storage import events as e
-from perdure.storage.records import RunRecord
+from perdure.actors.run.machine.summary import summarise
+from perdure.storage.schema import events as e
+from perdure.storage.schema.records import RunRecord
 from tests.actors.run.machine.tools import (
     CLEANING_UP,
     FAILED,

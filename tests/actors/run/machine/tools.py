@@ -1,10 +1,10 @@
 """Short ways to write graphs, events and states. Steps are nodes 0, 1, 2… in the order given."""
 
-from perdure.actors.run.plan import Plan
-from perdure.actors.run.state import RunState
-from perdure.storage import events as e
-from perdure.storage.graph import Graph, RetryPolicy, StepSpec
-from perdure.storage.values import ErrorInfo
+from perdure.actors.run.machine.plan import Plan
+from perdure.actors.run.machine.state import RunState
+from perdure.storage.schema import events as e
+from perdure.storage.schema.graph import Graph, RetryPolicy, StepSpec
+from perdure.storage.schema.values import ErrorInfo
 
 ERROR = ErrorInfo("ValueError", "declined")
 RETRY = RetryPolicy(attempts=3, delay=1, factor=2, max_delay=60, jitter=0, crashes=3)

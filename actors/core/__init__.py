@@ -1,0 +1,1 @@
+"""What actors run on, with no knowledge of workflows: supervision, time and commits."""

@@ -1,0 +1,53 @@
+"""Durable timers: a table keyed by time, of which only the next due time is kept in memory."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+from perdure.actors.core.clock import Clock
+from perdure.storage.table import Table
+
+FIRINGS_PER_TURN = 256
+
+
+class DurableTimers:
+    """`fire` gets what follows the time in a due key. The entry is deleted in the same commit.
+
+    An entry is due `lag` seconds after its time.
+    """
+
+    def __init__(
+        self, table: Table[Any], clock: Clock, fire: Callable[[bytes], object], lag: float = 0.0
+    ) -> None:
+        self._lag = lag
+        self._table = table
+        self._clock = clock
+        self._fire = fire
+        self._next_at = float("-inf")
+
+    def expect(self, at: float) -> None:
+        """Whoever writes an entry must say so, or it may fire late."""
+        self._next_at = min(self._next_at, at)
+
+    def look_again(self) -> None:
+        """Read the next due time from the table, whose entries may have come back."""
+        self._next_at = float("-inf")
+
+    def delay(self) -> float:
+        return self._next_at + self._lag - self._clock.now()
+
+    def fire_due(self) -> None:
+        now = self._clock.now()
+        if self.delay() > 0:
+            return
+        self._next_at = float("inf")
+        due = []
+        for key, _ in islice(self._table.scan(), FIRINGS_PER_TURN):
+            at = int.from_bytes(key[:8]) / 1e6
+            self.expect(at)
+            if self._lag + at > now:
+                break
+            due.append(key)
+        for key in due:
+            self._table.delete(key)
+            self._fire(key[8:])

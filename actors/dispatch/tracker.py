@@ -1,0 +1,265 @@
+"""Tracks every task from its offer to its outcome, and enforces its timeout and lease."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from itertools import starmap
+from types import MappingProxyType
+
+from perdure.actors.core.actor import ActorRef
+from perdure.actors.core.clock import Clock, Timer, Timers
+from perdure.actors.core.unit_of_work import UnitOfWork
+from perdure.actors.dispatch.admission import Admission
+from perdure.actors.dispatch.execution import INTERRUPTED, Execution, Lane, Reported, Revoke
+from perdure.actors.protocol import tasks
+from perdure.actors.protocol.executor import Executor
+from perdure.storage.schema.values import ErrorInfo, storable
+
+# A lease runs from a step's beginning. Until then its worker gets this much more, for imports.
+TIME_TO_BEGIN = 60.0
+TIME_TO_DIE = 3.0  # how long closing waits for killed steps
+LOWEST = float("-inf")
+NO_EXECUTIONS: Mapping[int, Execution] = MappingProxyType({})
+
+
+class TaskTracker:
+    """Holds every `Execution`, and is the only part that talks to the executors.
+
+    Executions outlive a crash of the actor that owns them, so that they can be killed.
+    """
+
+    def __init__(
+        self,
+        executors: Mapping[str, Executor],
+        reports: deque[tasks.Report],
+        admission: Admission,
+        fences: ActorRef,
+        work: UnitOfWork,
+        clock: Clock,
+        timers: Timers,
+    ) -> None:
+        self._executors, self._reports, self._admission = executors, reports, admission
+        self._fences, self._work, self._clock, self._timers = fences, work, clock, timers
+        self._by_owner: dict[ActorRef, dict[int, Execution]] = {}  # and then by node
+        self._live: dict[int, Execution] = {}  # launched and not yet ended, by token
+        # The lanes in which a step has ended or become ready since the last commit.
+        self._best_uncommitted: dict[Lane, float] = {}
+        self.is_closing = self._is_out_of_patience = False
+
+    # For the actors that own executions.
+
+    def offer(self, execution: Execution) -> None:
+        """Have a step run, once the events that made it ready have committed."""
+        self._by_owner.setdefault(execution.owner, {})[execution.node] = execution
+        self._work.after_commit(partial(self._admission.add, execution))
+        if execution.priority > self._best_uncommitted.get(lane := execution.lane, LOWEST):
+            self._best_uncommitted[lane] = execution.priority
+
+    def owned_by(self, owner: ActorRef) -> Mapping[int, Execution]:
+        """An actor's executions, by node, as they are now."""
+        return self._by_owner.get(owner, NO_EXECUTIONS)
+
+    def release(self, execution: Execution) -> None:
+        """Forget an execution, so that its node can have another."""
+        owned = self._by_owner[execution.owner]
+        del owned[execution.node]
+        if not owned:
+            del self._by_owner[execution.owner]
+
+    def withdraw(self, owner: ActorRef) -> None:
+        """Take back every step of `owner` that has not begun."""
+        queued_in_workers = False
+        for execution in list(self.owned_by(owner).values()):
+            execution.wanted = False
+            if not execution.launched:
+                self.release(execution)
+            elif execution.began_at is None:
+                queued_in_workers = True
+        if queued_in_workers:
+            self.recall()
+
+    def disown(self, owner: ActorRef) -> None:
+        """Forget the executions of an actor that is gone for good."""
+        self.withdraw(owner)
+        self._by_owner.pop(owner, None)
+
+    def fence_off(self, executions: Iterable[Execution], *, kill: bool) -> None:
+        """Make sure that these steps write nothing more, and tell them or end them."""
+        for execution in list(executions):
+            token = execution.task.token
+            if token in self._live:
+                self._fences.tell(Revoke(execution, token))
+                if kill:
+                    self._kill(execution, INTERRUPTED)
+                else:
+                    self.notify(execution, tasks.Cancelled(token))
+
+    def notify(self, execution: Execution, notice: tasks.Notice) -> None:
+        if notice.token in self._live:
+            self._executors[execution.executor].notify(notice)
+
+    def answer(self, execution: Execution, asked: tasks.Asked, value: object) -> None:
+        """Answer a step's request, once what that request changed has committed."""
+        answer = tasks.Answer(asked.token, asked.request, value)
+        self._work.after_prompt_commit(partial(self.notify, execution, answer))
+
+    def refuse(self, execution: Execution, asked: tasks.Asked) -> None:
+        self.notify(execution, tasks.Answer(asked.token, asked.request, refused=True))
+
+    # For those who look on.
+
+    def live(self) -> Collection[Execution]:
+        """The executions that an executor holds."""
+        return self._live.values()
+
+    def count_waiting(self) -> int:
+        return max(sum(map(len, self._by_owner.values())) - len(self._live), 0)
+
+    def delays(self, owner: ActorRef) -> dict[int, str]:
+        """By node, the reason that an executor gives for taking no step at all."""
+        return {
+            execution.node: storable(reason)
+            for execution in self.owned_by(owner).values()
+            if execution.began_at is None
+            and (reason := getattr(self._executors[execution.executor], "delay", None))
+        }
+
+    def executors_are_fed(self) -> bool:
+        """True if every affected executor still has committed work queued, so a commit can wait."""
+        lanes = self._best_uncommitted.items()
+        return bool(lanes) and all(starmap(self._admission.has_step_ahead, lanes))
+
+    # For the supervisor, as its `CrashWatcher`.
+
+    def actor_discarded(self, ref: ActorRef) -> None:
+        self.withdraw(ref)
+        self.fence_off(self.owned_by(ref).values(), kill=True)
+
+    def message_lost(self, ref: ActorRef, message: object) -> bool:
+        """A step that has ended runs again if a crash lost its outcome, or output before it."""
+        if not isinstance(message, Reported):
+            return False
+        execution, token = message.execution, message.report.token
+        is_owned = self.owned_by(execution.owner).get(execution.node) is execution
+        if is_owned and token not in self._live:
+            if ref is execution.owner:  # it is rebuilt as if the step had never been there
+                self.release(execution)
+            else:
+                execution.owner.tell(Reported(execution, tasks.Ended(token, INTERRUPTED)))
+        return True
+
+    # For the fence actor and the engine's turn.
+
+    def launch(self, execution: Execution, token: int) -> bool:
+        """Hand a task to its executor. False if that has no room."""
+        execution.task.token = token
+        if not self._executors[execution.executor].submit(execution.task):
+            return False
+        execution.launched = True
+        self._live[token] = execution
+        if execution.lease is not None:
+            self._renew_lease(execution, execution.lease + TIME_TO_BEGIN)
+        return True
+
+    def flush(self) -> None:
+        for executor in self._executors.values():
+            executor.flush()
+
+    def recall(self) -> None:
+        """Take back from the executors every task that has not begun."""
+        for executor in self._executors.values():
+            executor.recall()
+
+    def note_commit(self) -> None:
+        self._best_uncommitted.clear()
+
+    def begin_closing(self, timeout: float) -> None:
+        """Take back what has not begun, and kill what still runs after `timeout`."""
+
+        def kill() -> None:
+            self.fence_off(self.live(), kill=True)
+            self._timers.call_later(TIME_TO_DIE, lose_patience)
+
+        def lose_patience() -> None:
+            self._is_out_of_patience = True
+
+        self.is_closing = True
+        self.recall()
+        self._timers.call_later(timeout, kill)
+
+    @property
+    def has_closed(self) -> bool:
+        return self.is_closing and (self._is_out_of_patience or not self._live)
+
+    def receive_reports(self) -> None:
+        """Take in what the executors have reported, and pass it on to the fence actor."""
+        tell = self._fences.tell
+        begun = []
+        for _ in range(len(self._reports)):
+            report = self._reports.popleft()
+            execution = self._live.get(report.token)
+            if execution is None:
+                continue
+            if isinstance(report, tasks.Ended):
+                self._end(execution, report)
+            elif isinstance(report, tasks.Began):
+                if execution.began_at is None:
+                    self._begin(execution, report)
+                    begun.append(Reported(execution, report))
+            else:
+                if isinstance(report, tasks.Progressed) and execution.lease is not None:
+                    self._renew_lease(execution, execution.lease)
+                tell(Reported(execution, report))
+        for reported in begun:
+            if reported.report.token in self._live:  # else its outcome brings the news
+                tell(reported)
+
+    def _begin(self, execution: Execution, began: tasks.Began) -> None:
+        execution.began_at = self._clock.now()
+        execution.worker = storable(began.worker)
+        if execution.limits:
+            self._admission.note_start(execution)
+        if execution.lease is not None:
+            self._renew_lease(execution, execution.lease)
+        if execution.timeout is not None:
+            error = ErrorInfo("StepTimeout", f"it ran past its timeout of {execution.timeout:g} s")
+            execution.timeout_timer = self._kill_later(
+                execution, execution.timeout, tasks.Raised(error)
+            )
+
+    def _end(self, execution: Execution, ended: tasks.Ended) -> None:
+        del self._live[ended.token]
+        self._best_uncommitted.setdefault(execution.lane, LOWEST)
+        if execution.timeout_timer is not None:
+            execution.timeout_timer.cancel()
+        if execution.lease_timer is not None:
+            execution.lease_timer.cancel()
+        if execution.limits:
+            self._admission.release(execution)
+        outcome = ended.outcome
+        if isinstance(outcome, tasks.Recalled) and execution.wanted and not execution.killed_as:
+            execution.launched = False
+            self._fences.tell(Revoke(execution, ended.token))
+            self._admission.add(execution)
+            return
+        execution.refused_to_stop = isinstance(outcome, tasks.Killed) and outcome.alone
+        if isinstance(outcome, tasks.Lost) and not outcome.counted:
+            pass  # even if it was late, another step had frozen its event loop
+        elif execution.killed_as or isinstance(outcome, tasks.Killed | tasks.Recalled):
+            ended = tasks.Ended(ended.token, execution.killed_as or INTERRUPTED)
+        self._fences.tell(Reported(execution, ended))
+
+    def _renew_lease(self, execution: Execution, seconds: float) -> None:
+        if execution.lease_timer is not None:
+            execution.lease_timer.cancel()
+        loss = tasks.Lost(f"its lease of {execution.lease:g} s ran out")
+        execution.lease_timer = self._kill_later(execution, seconds, loss)
+
+    def _kill_later(self, execution: Execution, delay: float, outcome: tasks.Outcome) -> Timer:
+        kill: Callable[[], None] = partial(self._kill, execution, outcome)
+        return self._timers.call_later(delay, kill)
+
+    def _kill(self, execution: Execution, outcome: tasks.Outcome) -> None:
+        if execution.killed_as is None:
+            execution.killed_as = outcome
+            self._executors[execution.executor].kill(execution.task.token)

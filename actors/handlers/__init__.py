@@ -1,0 +1,1 @@
+"""Where a host's calls arrive: commands are routed, and queries answered."""

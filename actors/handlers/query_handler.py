@@ -1,0 +1,264 @@
+"""Answers queries from what has committed, so that nothing is shown before it is durable."""
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+
+from msgspec.structs import replace
+
+from perdure.actors.accounts import kv_page, unlocked_space
+from perdure.actors.core.replies import answer
+from perdure.actors.core.waiters import Waiters
+from perdure.actors.handlers.lookups import require_run, step_of
+from perdure.actors.protocol import queries, views
+from perdure.actors.protocol.calls import Call, Reply
+from perdure.actors.protocol.errors import BadArgument, RunNotFound
+from perdure.actors.purge.job import Job
+from perdure.actors.run import views as run_views
+from perdure.actors.run.catalog import Catalog
+from perdure.actors.run.log import RunLog
+from perdure.actors.run.machine import inheritance
+from perdure.actors.run.machine.state import RunState
+from perdure.storage import run_index
+from perdure.storage.errors import CorruptStore
+from perdure.storage.schema.events import RunStatus, StepCompleted
+from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.values import Value
+from perdure.storage.store import Store
+from perdure.storage.table import last_number, u64
+
+RUNS_PER_PAGE = 256
+EMISSIONS_PER_PAGE = 256
+
+
+class QueryHandler:
+    """`committed` is a view of the store with nothing staged. No query goes to an actor."""
+
+    def __init__(
+        self,
+        committed: Store,
+        catalog: Catalog,
+        waiters: Waiters,
+        delays: Callable[[int], dict[int, str]],
+        stats: Callable[[], views.Stats],
+    ) -> None:
+        """`delays` says, for a run's number, why executors hold up its steps."""
+        self._store, self._catalog, self._waiters = committed, catalog, waiters
+        self._delays, self._stats = delays, stats
+        self._last_awaited = -1
+        self._closed_runs: dict[int, RunRecord] = {}  # read ahead; good until the next commit
+
+    def receive(self, query: queries.Query[object], reply: Reply) -> None:
+        try:
+            self._answer(query, reply)
+        except Exception as error:
+            answer(reply, error)
+
+    def answer_at_once(self, query: Call[object]) -> RunRecord | None:
+        """The answer to a wait for a run that was read ahead. Any thread may ask."""
+        if type(query) is not queries.AwaitRun:
+            return None
+        record = self._closed_runs.pop(query.run.number, None)
+        return record if record is not None and record.id == query.run.id else None
+
+    def forget_read_ahead(self) -> None:
+        self._closed_runs.clear()
+
+    def _answer(self, query: queries.Query[object], reply: Reply) -> None:
+        wait = self._waiters.wait
+        match query:
+            case queries.AwaitRun():
+                self._read_ahead(query.run.number)
+                wait(query.run.number, partial(self._awaited_run, query), reply, query.timeout)
+            case queries.AwaitStep():
+                wait(query.run.number, self._watch_step(query), reply, query.timeout)
+            case queries.ReadStream():
+                wait(query.run.number, partial(self._stream, query), reply, query.timeout)
+            case queries.AwaitPurge(job_id):
+                wait(("purge", job_id), partial(self._ended_purge, job_id), reply, query.timeout)
+            case queries.RunQuery():
+                answer(reply, self._of_run(query, require_run(self._store, query.run)))
+            case _:
+                answer(reply, self._of_store(query))
+
+    def _of_run(self, query: queries.RunQuery[object], record: RunRecord) -> object:
+        fetch = partial(self._store.fetch, u64(record.number))
+        match query:
+            case queries.ReadRecord():
+                return record
+            case queries.ReadValue():
+                return fetch(query.value)
+            case queries.ReadInfo() if record.quarantined or not query.steps:
+                return run_views.bare_info(record)
+        state = self._replay(record)
+        match query:
+            case queries.ReadInfo():
+                return run_views.info(record, state, self._delays(record.number))
+            case queries.ReadFailures():
+                return run_views.failures(state)
+            case queries.ReadHistory():
+                return run_views.history(state, RunLog(self._store, record.number).events())
+            case queries.ReadCheckpoint():
+                steps = inheritance.for_checkpoint(state, fetch)
+                return queries.Checkpoint(record.workflow, fetch(state.life.start.input), steps)
+            case queries.ReadLastInput():
+                return state.nodes[step_of(state, query.step)].last_input
+        raise BadArgument(f"{type(query).__name__} is not a call that this release knows")
+
+    def _of_store(self, query: queries.Query[object]) -> object:
+        store = self._store
+        match query:
+            case queries.FindRun():
+                return self._find(query)
+            case queries.ListRuns():
+                return self._list(query)
+            case queries.KvGet():
+                space = unlocked_space(store, query.account)
+                return None if space is None else store.kv.get(u64(space) + query.key)
+            case queries.KvScan():
+                space = unlocked_space(store, query.account)
+                return [] if space is None else kv_page(store, space, query.prefix, query.after)
+            case queries.ReadStats():
+                return self._stats()
+            case queries.ReadHolders():
+                account = store.accounts.get(query.account.encode())
+                return {} if account is None else account.holders
+            case queries.ListGates():
+                names = store.gated.stored_keys()
+                return {name.decode(): store.accounts.require(name).holders for name in names}
+            case queries.FindPurge():
+                return store.last_purge.get(query.account.encode())
+            case queries.ReadPurge():
+                return self._purge(query.job_id)
+            case queries.ListPurges():
+                before = None if query.before is None else u64(query.before)
+                logs = store.purge_log.scan(after=before, reverse=True)
+                return [last_number(key) for key, _ in islice(logs, RUNS_PER_PAGE)]
+            case queries.ListSchedules():
+                return self._schedules()
+        raise BadArgument(f"{type(query).__name__} is not a call that this release knows")
+
+    def _find(self, find: queries.FindRun) -> RunRecord:
+        record = run_index.find_run(self._store, find.id)
+        if record is None or not (find.any_account or record.account == find.account):
+            raise RunNotFound.of(find.id)
+        unlocked_space(self._store, record.account)
+        return record
+
+    def _list(self, query: queries.ListRuns) -> queries.RunPage:
+        """Looks at a bounded number of runs, so a page may be empty without being the last."""
+        store, before = self._store, query.before
+        if query.account is not None:
+            if (space := unlocked_space(store, query.account)) is None:
+                return queries.RunPage([], None)
+            listed = run_index.numbers_under(store.by_space, u64(space), before=before)
+        elif query.workflow is not None and query.status is None:
+            prefix = run_index.workflow_prefix(query.workflow)
+            listed = run_index.numbers_under(store.by_workflow, prefix, before=before)
+        else:
+            statuses = list(RunStatus) if query.status is None else [query.status]
+            listed = run_index.numbers_with_status(store, statuses, before=before)
+        numbers = list(islice(listed, RUNS_PER_PAGE))
+        records = [
+            record
+            for record in (store.runs.require(u64(number)) for number in numbers)
+            if query.status in (None, record.status)
+            and query.workflow in (None, record.workflow)
+            and self._is_shown(record.account, record.space)
+        ]
+        return queries.RunPage(records, numbers[-1] if len(numbers) == RUNS_PER_PAGE else None)
+
+    def _is_shown(self, name: str | None, space: int) -> bool:
+        account = None if name is None else self._store.accounts.require(name.encode())
+        return account is None or (account.space == space and not account.holders)
+
+    def _read_ahead(self, number: int) -> None:
+        """A caller who collects results in order is spared a turn of the dispatcher for each."""
+        in_order, self._last_awaited = number == self._last_awaited + 1, number
+        if in_order:
+            with contextlib.suppress(CorruptStore):  # that is for whoever asks for the damaged run
+                shown: tuple[str | None, int] | None = None
+                for _, record in islice(self._store.runs.scan(after=u64(number)), RUNS_PER_PAGE):
+                    home = record.account, record.space
+                    if record.closed_at is None or not (home == shown or self._is_shown(*home)):
+                        break
+                    self._closed_runs[record.number], shown = record, home
+                    self._last_awaited = record.number
+
+    def _awaited_run(self, wait: queries.AwaitRun) -> RunRecord | None:
+        record = require_run(self._store, wait.run)
+        if wait.until_idle:
+            return record if record.closed_at is not None or record.stalled else None
+        verdict = record.verdict
+        if verdict is None:
+            return None
+        if not isinstance(verdict.result, int):
+            return record
+        return replace(record, verdict=replace(verdict, result=self._whole(record, verdict.result)))
+
+    def _watch_step(self, wait: queries.AwaitStep) -> Callable[[], queries.StepResult | None]:
+        """The check of a wait for a step. It replays once, and then reads only the new events."""
+        log = RunLog(self._store, require_run(self._store, wait.run).number)
+        state = log.replay(self._catalog)
+        step = step_of(state, wait.step)
+        value = state.nodes[step].result
+
+        def check() -> queries.StepResult | None:
+            nonlocal value
+            record = require_run(self._store, wait.run)
+            for event in log.events():
+                if isinstance(event, StepCompleted) and event.node == step:
+                    value = event.value
+            if value is not None:
+                return queries.StepResult(self._whole(record, value), record.verdict)
+            return None if record.verdict is None else queries.StepResult(None, record.verdict)
+
+        return check
+
+    def _whole(self, record: RunRecord, value: Value) -> bytes:
+        """A result goes with the answer to a wait, as the run may expire before another call."""
+        return self._store.fetch(u64(record.number), value)
+
+    def _replay(self, record: RunRecord) -> RunState:
+        return RunLog(self._store, record.number).replay(self._catalog)
+
+    def _stream(self, query: queries.ReadStream) -> queries.StreamPage | None:
+        record = require_run(self._store, query.run)
+        key = u64(record.number)
+        found = islice(
+            self._store.streams.scan(key, after=key + u64(query.after)), EMISSIONS_PER_PAGE
+        )
+        items = [(last_number(place), emission) for place, emission in found]
+        ended = record.verdict is not None and len(items) < EMISSIONS_PER_PAGE
+        return queries.StreamPage(items, ended) if items or ended else None
+
+    def _purge(self, job_id: int) -> views.PurgeReport:
+        job = self._job(job_id)
+        if job.ended_at is not None:
+            return job.report(None)
+        ahead = self._store.purge_queue.scan(after=u64(job.queued.place), reverse=True)
+        return job.report(sum(1 for _ in ahead))
+
+    def _ended_purge(self, job_id: int) -> views.PurgeReport | None:
+        job = self._job(job_id)  # not its report, whose position takes a walk along the queue
+        return None if job.ended_at is None else job.report(None)
+
+    def _job(self, job_id: int) -> Job:
+        return Job.fold(self._store.purge_log.require(u64(job_id)))
+
+    def _schedules(self) -> list[views.ScheduleInfo]:
+        return [
+            views.ScheduleInfo(
+                s.id,
+                s.workflow,
+                s.cron,
+                s.tz,
+                s.account,
+                s.missed,
+                s.overlap,
+                views.moment(s.next_at),
+            )
+            for _, s in self._store.schedules.scan()
+            if self._is_shown(s.account, s.space)
+        ]

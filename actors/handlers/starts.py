@@ -1,0 +1,95 @@
+"""The commands that create runs: a start, and the retry of a closed run."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from perdure.actors.accounts import Accounts
+from perdure.actors.handlers.lookups import require_closed, require_run, step_of
+from perdure.actors.protocol import commands
+from perdure.actors.protocol.errors import RunConflict
+from perdure.actors.run.catalog import Catalog
+from perdure.actors.run.log import RunLog, start_of
+from perdure.actors.run.machine import inheritance
+from perdure.actors.run.messages import NewRun
+from perdure.actors.run.registry import RunRegistry
+from perdure.storage.schema.records import RunRecord
+from perdure.storage.store import Store
+from perdure.storage.table import u64
+
+
+class Starter:
+    """Each command names its runs' ids, so one that comes again finds them and starts nothing."""
+
+    def __init__(
+        self,
+        store: Store,
+        catalog: Catalog,
+        accounts: Accounts,
+        runs: RunRegistry,
+        salts: Iterator[int],
+    ) -> None:
+        """`salts` never repeats, even across openings."""
+        self._store, self._catalog, self._accounts, self._runs = store, catalog, accounts, runs
+        self._salts = salts
+
+    def start(self, start: commands.Start) -> commands.Started:
+        """Start all of the runs, or none."""
+        runs = self._runs
+        graph = start.graph or self._catalog.resolve(start.workflow)
+        space = self._accounts.space_to_write(start.account)
+        numbers: dict[str, int] = {}
+        inputs: dict[str, bytes] = {}
+        for run_id, encoded in zip(start.ids, start.inputs, strict=True):
+            if (record := runs.find(run_id)) is not None:
+                _check_same(record, start.workflow, start.account)
+                numbers[run_id] = record.number
+                encoded = self._store.fetch(u64(record.number), start_of(self._store, record).input)
+            inputs.setdefault(run_id, encoded)
+        pairs = enumerate(zip(start.ids, start.inputs, strict=True))
+        differing = {i: inputs[run_id] for i, (run_id, sent) in pairs if inputs[run_id] != sent}
+        if differing:
+            return commands.Started([], differing)
+        for run_id, encoded in inputs.items():
+            if run_id not in numbers:
+                run = NewRun(run_id, graph, encoded, start.account, space, start.priority)
+                run.trace, run.carried = start.trace, start.carried
+                run.serial_key, run.delay = start.serial_key, start.delay
+                numbers[run_id] = runs.create(run).number
+        return commands.Started([numbers[run_id] for run_id in start.ids], {})
+
+    def retry(self, retry: commands.Retry) -> RunRecord:
+        store = self._store
+        old = require_closed(require_run(store, retry.run), "retried")
+        if (existing := self._runs.find(retry.id)) is not None:
+            _check_same(existing, old.workflow, old.account)
+            is_related = start_of(store, existing).nonce == start_of(store, old).nonce
+            if existing.number <= old.number or not is_related:
+                raise RunConflict(f"run {retry.id!r} is not a retry of {old.id!r}; use another id")
+            return existing
+        state = RunLog(store, old.number).replay(self._catalog)
+        start, fetch = state.life.start, partial(store.fetch, u64(old.number))
+        rewind = None if retry.from_step is None else step_of(state, retry.from_step)
+        return self._runs.create(
+            NewRun(
+                retry.id,
+                self._catalog.resolve(old.workflow),
+                fetch(start.input),
+                old.account,
+                old.space,
+                priority=start.priority,
+                trace=start.trace,
+                serial_key=old.serial_key,
+                carried=inheritance.for_retry(state, rewind, next(self._salts), fetch),
+                nonce=start.nonce,
+                scheduled_at=start.scheduled_at,
+            )
+        )
+
+
+def _check_same(record: RunRecord, workflow: str, account: str | None) -> None:
+    if record.account != account:
+        raise RunConflict(f"the id {record.id!r} is taken by another account's run; use another")
+    if record.workflow != workflow:
+        raise RunConflict(
+            f"the id {record.id!r} is taken by a run of {record.workflow!r}; use another"
+        )

@@ -1,0 +1,1 @@
+"""Background work on the store: deleting, expiring, compacting and backing up."""

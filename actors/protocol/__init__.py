@@ -1,0 +1,1 @@
+"""All that crosses into or out of the engine: calls, tasks, views and errors."""

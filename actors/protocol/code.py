@@ -1,0 +1,34 @@
+"""A workflow's code, as the engine knows it: which functions there are, and where each runs."""
+
+from typing import Any
+
+from msgspec import Struct
+
+# Users' names cannot hold a NUL, so these never collide with them.
+ON_FINISH = "\0on_finish"
+UNDO = "\0undo:"
+# The host's purge hooks are registered as the functions of this workflow.
+HOOKS, RUNNER, RELEASE = "\0purge", "purge_runner", "gate_release"
+
+
+class QueueSpec(Struct, frozen=True, array_like=True):
+    name: str
+    concurrency: int | None
+    rate: int | None
+    per: float
+
+
+class FunctionSpec(Struct, frozen=True, array_like=True):
+    executor: str
+    is_async: bool
+    pace: str
+    queue: QueueSpec | None = None
+
+
+class Code(Struct, array_like=True):
+    """How to run a workflow's functions. The engine never looks inside the last two fields."""
+
+    workflow: str
+    functions: dict[str, FunctionSpec]
+    shipment: bytes  # for executors in other processes
+    live: Any = None  # for executors in this one

@@ -1,0 +1,83 @@
+"""The errors with which the engine answers a call."""
+
+from perdure.storage.errors import PerdureError
+from perdure.storage.exports import public
+
+
+class Refusal(PerdureError):
+    """A call that was turned down and changed nothing. An actor that raises one has not crashed."""
+
+
+class BadArgument(Refusal, ValueError):
+    """An argument that only the store's contents could show to be wrong."""
+
+
+@public
+class RunNotFound(Refusal, LookupError):
+    """No such run: it never existed, belongs to another account, or was deleted or purged."""
+
+    @classmethod
+    def of(cls, run_id: str) -> "RunNotFound":
+        return cls(f"there is no run {run_id!r}; it may have been deleted, expired or purged")
+
+
+@public
+class RunConflict(Refusal):
+    """The id belongs to a run with another workflow, account or input."""
+
+
+@public
+class RunEnded(Refusal):
+    """The run's outcome is decided, so it takes no more input."""
+
+
+@public
+class RunNotClosed(Refusal):
+    """The run must be closed before it can be retried or deleted."""
+
+
+@public
+class NotWaiting(Refusal):
+    """The step is not waiting for that input now."""
+
+
+@public
+class InvalidWorkflow(Refusal, ValueError):
+    """The workflow cannot run as it is defined."""
+
+
+@public
+class InvalidCheckpoint(Refusal, ValueError):
+    """The text is not a checkpoint of this workflow."""
+
+
+@public
+class AccountLocked(Refusal):
+    """The account's gate is held, by a purge or an operator."""
+
+
+@public
+class PurgeConflict(Refusal):
+    """The order contradicts a purge job that already exists."""
+
+
+@public
+class CompletionRejected(Refusal):
+    """A token was not the current one. `reason` says why."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"the completion was rejected ({self.reason}); only the newest token counts, once"
+
+
+@public
+class ActorCrashed(PerdureError):
+    """The actor that had the call crashed. The call changed nothing and can be repeated."""
+
+
+@public
+class SystemClosed(PerdureError):
+    """The system is closed. Open the directory again to go on."""

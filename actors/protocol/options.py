@@ -1,0 +1,13 @@
+"""The settings that an engine is opened with."""
+
+from msgspec import Struct
+
+
+class Options(Struct, frozen=True):
+    """All but `passive` are the arguments of `ActorSystem` of the same names."""
+
+    flush_threshold: int = 256
+    flush_interval: float = 0.05
+    retention: float | None = None
+    purge_timeout: float = 300.0
+    passive: bool = False  # it answers calls, but runs no step and starts no scheduled run

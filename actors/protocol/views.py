@@ -1,0 +1,167 @@
+"""What callers are shown of runs, purges and the system."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, overload
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from perdure.actors.protocol import metrics
+from perdure.storage.exports import public
+from perdure.storage.schema.events import RunStatus
+from perdure.storage.schema.values import ErrorInfo, Value
+
+
+@overload
+def moment(at: float) -> datetime: ...
+@overload
+def moment(at: float | None) -> datetime | None: ...
+def moment(at: float | None) -> datetime | None:
+    return None if at is None else datetime.fromtimestamp(at, UTC)
+
+
+@public
+class StepStatus(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    WAITING = "waiting"
+    RETRYING = "retrying"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    CANCELLED = "cancelled"
+
+
+@public
+class Progress(Struct, frozen=True):
+    done: int | float | None
+    total: int | float | None
+    note: str | None
+
+
+@public
+class StepInfo(Struct, frozen=True):
+    name: str
+    status: StepStatus
+    after: tuple[str, ...]
+    attempt: int
+    round: int
+    losses: int
+    started_at: datetime | None
+    ended_at: datetime | None
+    worker: str | None
+    progress: Progress | None
+    error: ErrorInfo | None
+    reason: str | None  # why it was skipped, was last lost, or is held up by its executor
+    waiting_for: str | None  # the name of an input
+    child: str | None  # the id of the run that it waits for
+    wake_at: datetime | None
+    items: dict[StepStatus, int] | None  # for a map, how many items have each status
+
+
+@public
+class RunInfo(Struct, frozen=True):
+    id: str
+    workflow: str
+    account: str | None
+    status: RunStatus
+    reason: str | None
+    is_paused: bool
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    closed_at: datetime | None
+    steps: dict[str, StepInfo]
+    cleanup: dict[str, StepInfo]  # "undo:<step>" and "on_finish"
+
+
+@public
+class Failure(Struct, frozen=True):
+    """A step, a map's item or a clean-up step that failed for good."""
+
+    step: str
+    error: ErrorInfo
+    item: int | None = None
+    undo: bool = False
+
+
+class EventView(Struct, frozen=True):
+    kind: str
+    at: datetime
+    step: str | None
+    item: int | None
+    details: dict[str, Any]
+    value: Value | None
+
+
+@public
+class PurgeState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+
+
+@public
+class PurgeReport(Struct, frozen=True):
+    """A purge job's record, which stays as the audit trail."""
+
+    job_id: int
+    account: str
+    state: PurgeState
+    position: int | None  # how many jobs are ahead of it; None once it has ended
+    reason: str
+    principal: str
+    details: Any
+    queued_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    runs_erased: int
+    error: ErrorInfo | None
+    gate_released: bool
+
+
+@public
+class ScheduleInfo(Struct, frozen=True):
+    id: str
+    workflow: str
+    cron: str
+    tz: str
+    account: str | None
+    missed: str
+    overlap: str
+    next_at: datetime | None
+
+
+@public
+class WorkerInfo(Struct, frozen=True):
+    executor: str
+    name: str
+    steps: int  # how many it holds now
+
+
+@public
+class Stats(Struct, frozen=True):
+    """`runs` covers the whole store; the counters start at zero when an owner opens it."""
+
+    hosted: bool  # whether a host runs steps; False while only `connect` has the store open
+    runs: dict[RunStatus, int]
+    steps_ready: int
+    steps_running: int
+    steps_completed: int
+    steps_failed: int
+    steps_retried: int
+    steps_lost: int
+    actors: int
+    actor_restarts: int
+    commits: int
+    failed_commits: int
+    buffered_updates: int
+    purge_runner_calls: int
+    purges_peak_in_flight: int
+    workers: list[WorkerInfo]
+
+    def prometheus(self) -> str:
+        """These figures in Prometheus's text format."""
+        return metrics.prometheus(asdict(self))

@@ -1,0 +1,90 @@
+"""A loaded run: its state, and the one way in which that changes."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from perdure.actors.core.actor import ActorRef
+from perdure.actors.protocol import commands
+from perdure.actors.protocol.calls import RunRef
+from perdure.actors.run.failure_log import FAILURES
+from perdure.actors.run.log import RunLog
+from perdure.actors.run.machine import decide
+from perdure.actors.run.machine.state import RunState
+from perdure.actors.run.services import Peers, RunServices
+from perdure.storage.schema import events
+from perdure.storage.schema.events import RunEvent, RunStatus
+from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.values import Value
+from perdure.storage.table import u64
+
+
+class RunInstance:
+    """The private state of a run's actor. `emit` stages an event and folds it, in one go."""
+
+    __slots__ = ("key", "last_cursor", "log", "now", "peers", "record", "ref", "services", "state")
+
+    def __init__(
+        self,
+        services: RunServices,
+        peers: Peers,
+        ref: ActorRef,
+        record: RunRecord,
+        log: RunLog,
+        state: RunState,
+    ) -> None:
+        self.services, self.peers, self.ref = services, peers, ref
+        self.record, self.log, self.state = record, log, state
+        self.key = u64(record.number)
+        self.now = 0.0  # when the message at hand arrived
+        self.last_cursor: int | None = None  # of its stream, once that is known
+
+    def emit(self, event: RunEvent) -> None:
+        """Record an event that must be durable before anything acts on it."""
+        kind = type(event)
+        self.log.append(event)
+        if kind in FAILURES:
+            self.services.failure_log.note(self.record, self.state, event)
+        self.state.apply(event)
+        self.services.event_counts[kind] += 1
+        if isinstance(event, events.RunDecided):
+            verdict = event.verdict
+            timed_out = verdict.status is RunStatus.FAILED and verdict.step is None
+            self.stop_work(kill=timed_out)
+
+    def emit_all(self, decided: Iterable[RunEvent]) -> None:
+        for event in decided:
+            self.emit(event)
+
+    def emit_status(self, event: events.StepStarted | events.StepProgressed) -> None:
+        """Record an event that needs no commit of its own, and that a crash may lose."""
+        self.log.append(event)
+        self.services.work.buffer_update()
+        self.state.apply(event)
+
+    def block(self, index: int | None, reason: str, traceback: str = "") -> None:
+        """Block the run, for want of something that the node at `index` needs."""
+        step = None if index is None else decide.label(self.state, self.state.nodes[index])
+        self.services.failure_log.blocked(self.record, step, reason, traceback)
+        self.emit(events.RunBlocked(self.now, reason))
+
+    def stop_work(self, *, kill: bool) -> None:
+        """Stop the steps and cancel the children of a run that is decided."""
+        tracker = self.services.tracker
+        if tracker.owned_by(self.ref):
+            tracker.withdraw(self.ref)
+            # Until the decision is durable, the steps' outcomes are dropped but they are not told.
+            executions = list(tracker.owned_by(self.ref).values())
+            self.services.work.after_prompt_commit(
+                partial(tracker.fence_off, executions, kill=kill)
+            )
+        for child in self.state.children:
+            if (record := self.peers.find(child)) is not None:
+                reason = f"its parent run {self.record.id!r} ended"
+                cancel = commands.Cancel(RunRef(record.number, child), reason, kill, b"parent")
+                self.peers.tell(record.number, cancel)
+
+    def stow(self, encoded: bytes) -> Value:
+        return self.services.store.stow(self.key, encoded)
+
+    def fetch(self, value: Value) -> bytes:
+        return self.services.store.fetch(self.key, value)

@@ -1,0 +1,193 @@
+"""A run's decisions: state and message in, events out. No clock, randomness or I/O.
+
+A decision that depends on its own earlier events is a generator; the caller folds each event
+before it asks for the next.
+"""
+
+import zlib
+from collections.abc import Callable, Iterator
+
+from perdure.actors.protocol import tasks
+from perdure.actors.protocol.errors import NotWaiting
+from perdure.actors.run.machine.node import Node, Phase, Role, is_answered
+from perdure.actors.run.machine.state import RunState
+from perdure.storage.schema import events, values
+from perdure.storage.schema.events import Entry, RunEvent, RunStatus, Verdict
+from perdure.storage.schema.graph import RetryPolicy
+from perdure.storage.schema.values import MAX_VALUE_SIZE, ErrorInfo, Value
+
+Events = Iterator[RunEvent]
+
+
+def on_return(
+    state: RunState,
+    index: int,
+    returned: tasks.Returned,
+    value: Value,
+    in_flight: tuple[int, ...],
+    now: float,
+) -> Events:
+    ending = returned.ending
+    if ending is tasks.Ending.CONTINUE:
+        until = now + returned.delay if returned.delay else None
+        yield events.StepContinued(now, index, value, until)
+    elif ending is tasks.Ending.SKIP:
+        yield events.StepSkipped(now, index, returned.reason)
+    elif ending is tasks.Ending.FAIL:
+        yield events.StepFailed(now, index, ErrorInfo("Fail", returned.reason))
+    else:
+        yield events.StepCompleted(now, index, value)
+        if state.life.verdict is not None:
+            return  # clean-up cannot decide the run again
+        if ending is tasks.Ending.CANCEL:
+            verdict = Verdict(RunStatus.CANCELLED, reason=returned.reason)
+            yield events.RunDecided(now, verdict, by=index)
+        elif ending is tasks.Ending.SUCCEED and state.life.chosen is None:
+            yield events.ResultChosen(now, value, in_flight, index)
+
+
+def on_raise(state: RunState, index: int, raised: tasks.Raised, now: float) -> RunEvent:
+    node = state.nodes[index]
+    policy = state.graph.spec(node).retry
+    if raised.retry_after is not None:
+        return events.StepRetrying(now, index, raised.error, now + raised.retry_after, False)
+    if not raised.retryable or node.attempt >= policy.attempts:
+        return events.StepFailed(now, index, raised.error)
+    seed = state.life.start.nonce + f"{index}/{node.round}/{node.attempt}".encode()
+    until = now + backoff(policy, node.attempt, zlib.crc32(seed) / 2**32)
+    return events.StepRetrying(now, index, raised.error, until, True)
+
+
+def backoff(policy: RetryPolicy, attempt: int, chance: float) -> float:
+    """The delay after a failed attempt. `chance`, from 0 to 1, places it within the jitter."""
+    try:
+        delay = min(policy.delay * policy.factor ** (attempt - 1), policy.max_delay)
+    except OverflowError:
+        delay = policy.max_delay if policy.delay else 0.0
+    return min(delay * (1 + policy.jitter * (2 * chance - 1)), policy.max_delay)
+
+
+def on_loss(state: RunState, index: int, lost: tasks.Lost, now: float) -> Events:
+    node = state.nodes[index]
+    # A second loss on a shared loop may be its own doing, even if nothing pointed to it.
+    alone = lost.alone or (lost.counted and node.losses > 0)
+    crashes = state.graph.spec(node).retry.crashes
+    if lost.counted and node.losses + 1 >= crashes:
+        message = f"it was lost {crashes} times; the last time, {lost.reason}"
+        yield events.StepFailed(now, index, ErrorInfo("StepLost", message))
+    else:
+        yield events.StepLost(now, index, lost.reason, lost.counted, alone)
+
+
+def on_suspend(state: RunState, index: int, wait: events.Wait, now: float) -> Events:
+    """`wait.until` arrives as a duration, since only the engine's clock counts."""
+    node = state.nodes[index]
+    until = None if wait.until is None else now + wait.until
+    yield events.StepWaiting(now, index, events.Wait(wait.key, wait.input, until))
+    if node.phase is not Phase.WAITING:
+        return
+    # The answer may have come while the step was on its way out.
+    if is_answered((node.journal or {}).get(wait.key)):
+        yield events.StepWoke(now, index)
+    elif wait.input is not None and wait.input in state.inbox:
+        yield events.InputReceived(now, index, wait.key, wait.input)
+
+
+def listener_for(state: RunState, name: str, step: str | None) -> int | None:
+    """The node that gets input sent under `name` now."""
+    for index in state.graph.listeners.get(name, ()):
+        if step is None or state.graph.spec(state.nodes[index]).name == step:
+            return index
+    if step is not None:
+        raise NotWaiting(
+            f"step {step!r} is not waiting for {name!r} now; send it without `step` to have it kept"
+        )
+    return None
+
+
+def on_input(state: RunState, name: str, value: Value, listener: int | None, now: float) -> Events:
+    yield events.InputSent(now, name, value)
+    if listener is not None and (wait := state.nodes[listener].wait) is not None:
+        yield events.InputReceived(now, listener, wait.key, name)
+
+
+def on_time(state: RunState, now: float) -> Events:
+    while (alarm := state.graph.next_alarm()) is not None and alarm[0] <= now:
+        wait = state.nodes[alarm[1]].wait
+        if wait is None:
+            yield events.StepWoke(now, alarm[1])
+        else:
+            yield events.EntryRecorded(now, alarm[1], wait.key, Entry())
+
+
+def on_deadline(state: RunState, gated_for: float, gated: bool, now: float) -> Events:
+    """Time behind a gate is given back only now, so that closing a gate touches no run."""
+    life = state.life
+    if life.wake_at is not None and (gated or gated_for > life.gated_for):
+        # While the gate stays closed, look again ever more rarely, since each look is an event.
+        rest = max(1.0, (gated_for - life.start.gated_for) / 100)
+        by = max(gated_for - life.gated_for, now - life.wake_at + rest if gated else 0.0)
+        yield events.DeadlineMoved(now, by, life.gated_for + by)
+    if life.wake_at is not None and life.wake_at <= now:
+        error = ErrorInfo("WorkflowTimeout", f"the run outlasted its timeout of {life.timeout:g} s")
+        yield events.RunDecided(now, Verdict(RunStatus.FAILED, reason=str(error), error=error))
+
+
+def on_gathered(
+    state: RunState,
+    index: int,
+    fetch: Callable[[Value], bytes],
+    stow: Callable[[bytes], Value],
+    now: float,
+) -> RunEvent:
+    """Settle a map whose items have all settled."""
+    node = state.nodes[index]
+    encoded, size = [], 0
+    for item in state.graph.items_of(node):
+        if item.phase is not Phase.FAILED or item.error is None:
+            encoded.append(values.NONE if item.result is None else fetch(item.result))
+        elif state.graph.spec(node).collect:
+            encoded.append(values.encode_error(item.error))
+        else:
+            return events.StepFailed(now, index, item.error)
+        size += len(encoded[-1])
+        if size > MAX_VALUE_SIZE:
+            message = (
+                f"the map's results come to {size} bytes or more; the limit is {MAX_VALUE_SIZE}"
+            )
+            return events.StepFailed(now, index, ErrorInfo("ValueTooLarge", message))
+    return events.StepCompleted(now, index, stow(values.encode_list(encoded)))
+
+
+def next_in_life(state: RunState, *, executing: bool, now: float) -> RunEvent | None:
+    """The next step of the life cycle that follows from the state alone."""
+    life, graph = state.life, state.graph
+    if life.verdict is None:
+        if graph.unsettled and not (state.first_failure is not None and state.plan.graph.fail_fast):
+            return None
+        return events.RunDecided(now, _verdict(state))
+    if executing or graph.unsettled or life.closed_at is not None:
+        return None
+    if has_cleanup(state) and not life.cleaning_up:
+        return events.CleanupBegan(now)
+    return events.RunClosed(now)
+
+
+def has_cleanup(state: RunState) -> bool:
+    return state.needs_undo or state.plan.graph.on_finish is not None
+
+
+def label(state: RunState, node: Node) -> str:
+    name = state.graph.spec(node).name
+    return f"undo:{name}" if node.role is Role.UNDO else name
+
+
+def _verdict(state: RunState) -> Verdict:
+    if state.first_failure is not None:
+        failed = state.nodes[state.first_failure]
+        step = label(state, failed)
+        where = f"step {step!r}" if failed.item is None else f"item {failed.item} of step {step!r}"
+        reason = values.storable(f"{where} failed: {failed.error}")
+        return Verdict(RunStatus.FAILED, None, reason, step, failed.error)
+    result = state.life.chosen or state.nodes[state.plan.graph.result].result
+    return Verdict(RunStatus.COMPLETED, result or values.NONE)

@@ -1,0 +1,134 @@
+"""The state machine of one node: a step, a map's item, an undo or `on_finish`. It is pure.
+
+    PENDING -> READY                 all that it comes after has settled
+    READY -> WAITING -> READY        suspended, or between two rounds
+    READY -> RETRYING -> READY       a backoff
+    READY -> EXPANDED                a map, until its items have settled
+    any -> a settled phase           final
+
+A node stays READY while it executes, and when that execution is lost.
+"""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from perdure.storage.schema import events
+from perdure.storage.schema.events import Entry, Wait
+from perdure.storage.schema.values import ErrorInfo, Value
+
+
+class Role(IntEnum):
+    STEP = 0
+    UNDO = 1
+    FINISH = 2
+
+
+class Phase(IntEnum):
+    PENDING = 0
+    READY = 1
+    WAITING = 2
+    RETRYING = 3
+    EXPANDED = 4
+    # Settled, from here on.
+    COMPLETED = 5
+    SKIPPED = 6  # it returned Skip
+    FAILED = 7
+    PASSED_OVER = 8  # it never got its turn
+    CANCELLED = 9
+
+
+FIRST_SETTLED = Phase.COMPLETED
+
+
+class Node(Struct, array_like=True, gc=False):
+    step: int
+    unmet: int  # parents, or once expanded items, that have yet to settle
+    role: Role = Role.STEP
+    phase: Phase = Phase.PENDING
+
+    # A map's items are nodes of their own.
+    items: tuple[int, int] | None = None  # their range
+    map: int | None = None
+    item: int | None = None
+    argument: Value | None = None
+
+    running: bool = False
+    executions: int = 0
+    attempt: int = 1
+    losses: int = 0
+    alone: bool = False
+    round: int = 0
+    state: Value | None = None
+    journal: dict[str, Entry] | None = None
+    last_input: Value | None = None
+    wait: Wait | None = None
+    wait_order: int = 0
+    wake_at: float | None = None
+
+    result: Value | None = None
+    error: ErrorInfo | None = None
+    reason: str | None = None
+    worker: str | None = None
+    progress: tuple[int | float | None, int | float | None, str | None] | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    kept_as: Phase | None = None  # an earlier run settled it so; it does the same in its turn
+
+
+def apply(node: Node, event: events.NodeEvent) -> Phase | None:
+    """Fold an event into a node, and return the phase that it must now enter, if any."""
+    match event:
+        case events.StepStarted():
+            node.running, node.worker = True, event.worker
+            node.executions += 1
+            if node.started_at is None:
+                node.started_at = event.at
+            return None
+        case events.StepCompleted():
+            node.result, node.error = event.value, None
+            return Phase.COMPLETED
+        case events.StepProgressed():
+            node.progress = event.done, event.total, event.note
+            return None
+        case events.StepSkipped():
+            node.reason, node.error = event.reason, None
+            return Phase.SKIPPED
+        case events.StepFailed():
+            node.error = event.error
+            return Phase.FAILED
+        case events.StepRetrying():
+            node.error, node.wake_at = event.error, event.until
+            node.attempt += event.spends_attempt
+            return Phase.RETRYING
+        case events.StepLost():
+            node.reason = event.reason
+            node.losses += event.counted
+            node.alone |= event.alone
+            return Phase.READY
+        case events.StepContinued():
+            node.state, node.wake_at = event.value, event.until
+            node.round += 1
+            node.attempt, node.losses, node.journal, node.error = 1, 0, None, None
+            return Phase.READY if event.until is None else Phase.WAITING
+        case events.StepWaiting():
+            node.wait, node.wake_at = event.wait, event.wait.until
+            return Phase.WAITING
+        case events.StepWoke():
+            return Phase.READY
+    raise TypeError(f"a node cannot apply {event!r}")
+
+
+def is_answered(entry: Entry | None) -> bool:
+    return entry is not None and (entry.child is None or entry.verdict is not None)
+
+
+def remember(node: Node, key: str, entry: Entry) -> Phase | None:
+    """Add to the journal. A node that was waiting for this entry becomes ready."""
+    if node.phase >= FIRST_SETTLED:
+        return None
+    if node.journal is None:
+        node.journal = {}
+    node.journal[key] = entry
+    awaited = node.wait is not None and node.wait.key == key
+    return Phase.READY if awaited and is_answered(entry) else None

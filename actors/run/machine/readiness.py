@@ -1,0 +1,212 @@
+"""The state machine of a run's graph: which nodes are ready, and what the others wait for.
+
+It is pure. Readiness is counted per edge and nothing recurses, so any graph costs linear time.
+The first nodes are the graph's steps; items and clean-up are appended as they come to exist.
+"""
+
+import heapq
+from collections.abc import Collection, Iterable, Sequence
+
+from perdure.actors.run.machine.node import FIRST_SETTLED, Node, Phase, Role
+from perdure.actors.run.machine.plan import Plan
+from perdure.storage.schema.graph import StepSpec
+from perdure.storage.schema.values import NONE, Value
+
+READY, WAITING, RETRYING = Phase.READY, Phase.WAITING, Phase.RETRYING
+
+
+class Readiness:
+    def __init__(self, plan: Plan, nodes: list[Node]) -> None:
+        self.plan = plan
+        self.nodes = nodes
+        # The rest is derived from the nodes. Dicts serve as ordered sets.
+        self.unsettled = 0
+        self.ready: dict[int, None] = {}
+        self.newly_ready: list[int] = []
+        self.gathered: dict[int, None] = {}  # maps whose items have all settled
+        self.listeners: dict[str, dict[int, None]] = {}  # by input name, longest waiting first
+        self.asleep = 0  # nodes that wait for a timer or a child, and not for input
+        self._alarms: list[tuple[float, int]] = []
+        self._last_wait = 0
+        self._first_undo = self._finish = -1
+
+    @classmethod
+    def begin(cls, plan: Plan, settled: dict[int, Phase], at: float) -> "Readiness":
+        """A new run's graph, in which the `settled` steps of a checkpoint will not run."""
+        self = cls(plan, [Node(i, len(step.after)) for i, step in enumerate(plan.steps)])
+        self.unsettled = len(self.nodes)
+        for index, phase in settled.items():
+            self.nodes[index].kept_as = phase
+        for index in plan.roots:
+            self.move(index, READY, at)
+        return self
+
+    @classmethod
+    def restore(cls, plan: Plan, nodes: list[Node]) -> "Readiness":
+        self = cls(plan, nodes)
+        self._last_wait = max(node.wait_order for node in nodes)
+        self._find_cleanup()
+        for index in sorted(range(len(nodes)), key=lambda index: nodes[index].wait_order):
+            self.unsettled += nodes[index].phase < FIRST_SETTLED
+            self._index(index, nodes[index])
+        return self
+
+    def spec(self, node: Node) -> StepSpec:
+        finish = self.plan.graph.on_finish
+        return finish if finish and node.role is Role.FINISH else self.plan.steps[node.step]
+
+    def items_of(self, node: Node) -> list[Node]:
+        return [] if node.items is None else self.nodes[slice(*node.items)]
+
+    def undo_of(self, step: int) -> Node | None:
+        return None if self._first_undo < 0 else self.nodes[self._first_undo + step]
+
+    def next_alarm(self) -> tuple[float, int] | None:
+        alarms = self._alarms
+        while alarms and self.nodes[alarms[0][1]].wake_at != alarms[0][0]:
+            heapq.heappop(alarms)
+        return alarms[0] if alarms else None
+
+    def move(self, index: int, phase: Phase, at: float) -> None:
+        """Put a node in a phase. If that settles it, pass the news on to what depends on it."""
+        moves = [(index, phase)]
+        while moves:
+            index, phase = moves.pop()
+            node = self.nodes[index]
+            if node.phase < FIRST_SETTLED:
+                if phase is READY and node.kept_as is not None:
+                    phase = node.kept_as
+                self._enter(index, node, phase, at)
+                if phase >= FIRST_SETTLED:
+                    self._release_dependents(node, moves)
+
+    def settle_rest(self, phase: Phase, at: float, keep: Collection[int] = ()) -> None:
+        for index, node in enumerate(self.nodes):
+            if node.phase < FIRST_SETTLED and index not in keep:
+                self._enter(index, node, phase, at)
+
+    def expand(self, index: int, items: Sequence[Value], done: dict[int, Value], at: float) -> None:
+        first = self._append_items(index, enumerate(items))
+        self._enter(index, self.nodes[index], Phase.EXPANDED, at)
+        for item in range(len(items)):
+            if item in done:
+                self.nodes[first + item].result = done[item]
+            self.move(first + item, Phase.COMPLETED if item in done else READY, at)
+
+    def keep_items(self, index: int, items: Sequence[Value], at: float) -> None:
+        """Give a map that an earlier run completed its items, so that each can be undone."""
+        unmet = self.nodes[index].unmet
+        for item in range(self._append_items(index, enumerate(items)), len(self.nodes)):
+            self.nodes[item].result = NONE
+            self._enter(item, self.nodes[item], Phase.COMPLETED, at)
+        self.nodes[index].unmet = unmet  # it waits for its parents, if for anything
+
+    def begin_cleanup(self, *, undo: bool, at: float) -> None:
+        """Append the graph's mirror image, so that undo runs in reverse; then `on_finish`."""
+        added = []
+        if undo:
+            added = [Node(i, len(below), Role.UNDO) for i, below in enumerate(self.plan.children)]
+        if self.plan.graph.on_finish is not None:
+            added.append(Node(0, len(added), Role.FINISH))
+        first = len(self.nodes)
+        self.nodes += added
+        self.unsettled += len(added)
+        self._find_cleanup()
+        for index in [first + i for i, node in enumerate(added) if node.unmet == 0]:
+            for move in self._open(index):
+                self.move(*move, at)
+
+    def _enter(self, index: int, node: Node, phase: Phase, at: float) -> None:
+        if node.phase is READY:
+            del self.ready[index]
+        elif node.phase is not Phase.PENDING:
+            self._unindex(index, node)
+        node.phase, node.running = phase, False
+        if phase is WAITING or phase is RETRYING:
+            node.wait_order = self._last_wait = self._last_wait + 1
+        else:
+            node.wait = node.wake_at = None
+        if phase >= FIRST_SETTLED:
+            node.ended_at, node.journal, node.state = at, None, None
+            self.unsettled -= 1
+        else:
+            self._index(index, node)
+
+    def _index(self, index: int, node: Node) -> None:
+        if node.phase is READY:
+            self.ready[index] = None
+            self.newly_ready.append(index)
+        elif node.phase is WAITING or node.phase is RETRYING:
+            if node.wait is not None and node.wait.input is not None:
+                self.listeners.setdefault(node.wait.input, {})[index] = None
+            else:
+                self.asleep += 1
+            if node.wake_at is not None:
+                heapq.heappush(self._alarms, (node.wake_at, index))
+        elif node.phase is Phase.EXPANDED and node.unmet == 0 and node.role is Role.STEP:
+            self.gathered[index] = None
+
+    def _unindex(self, index: int, node: Node) -> None:
+        if node.phase is Phase.EXPANDED:
+            self.gathered.pop(index, None)
+        elif node.wait is not None and node.wait.input is not None:
+            del self.listeners[node.wait.input][index]
+            if not self.listeners[node.wait.input]:
+                del self.listeners[node.wait.input]
+        else:
+            self.asleep -= 1
+
+    def _release_dependents(self, node: Node, moves: list[tuple[int, Phase]]) -> None:
+        dependents: list[int] = []
+        if node.map is not None:
+            dependents = [node.map]
+        elif node.role is Role.STEP:
+            dependents = self.plan.children[node.step]
+            if node.phase >= Phase.FAILED:
+                moves += [(index, Phase.PASSED_OVER) for index in dependents]
+                return
+        elif node.role is Role.UNDO:
+            dependents = [self._first_undo + parent for parent in self.plan.steps[node.step].after]
+            if self._finish >= 0:
+                dependents.append(self._finish)
+        for index in reversed(dependents):  # `moves` is a stack
+            dependent = self.nodes[index]
+            dependent.unmet -= 1
+            if dependent.unmet == 0 and dependent.phase < FIRST_SETTLED:
+                moves += self._open(index)
+
+    def _open(self, index: int) -> list[tuple[int, Phase]]:
+        """The moves, first to last, that follow when a node has nothing left to wait for."""
+        node = self.nodes[index]
+        if node.phase is Phase.EXPANDED:
+            return [(index, Phase.EXPANDED if node.role is Role.STEP else Phase.COMPLETED)]
+        if node.role is not Role.UNDO:
+            return [(index, READY)]
+        spec, done = self.plan.steps[node.step], self.nodes[node.step]
+        if spec.undoable and spec.over is None and _was_dispatched(done):
+            return [(index, READY)]
+        items = [item for item in self.items_of(done) if spec.undoable and _was_dispatched(item)]
+        if not items:
+            return [(index, Phase.PASSED_OVER)]
+        first = self._append_items(index, ((item.item, item.argument) for item in items))
+        return [(index, Phase.EXPANDED)] + [(first + i, READY) for i in range(len(items))]
+
+    def _append_items(self, index: int, items: Iterable[tuple[int | None, Value | None]]) -> int:
+        owner, first = self.nodes[index], len(self.nodes)
+        self.nodes += [
+            Node(owner.step, 0, owner.role, map=index, item=item, argument=argument)
+            for item, argument in items
+        ]
+        owner.items, owner.unmet = (first, len(self.nodes)), len(self.nodes) - first
+        self.unsettled += owner.unmet
+        return first
+
+    def _find_cleanup(self) -> None:
+        roles = [node.role for node in self.nodes]
+        self._first_undo = roles.index(Role.UNDO) if Role.UNDO in roles else -1
+        self._finish = roles.index(Role.FINISH) if Role.FINISH in roles else -1
+
+
+def _was_dispatched(node: Node) -> bool:
+    """A result that came from a checkpoint counts: its step ran, in an earlier run."""
+    return node.executions > 0 or node.result is not None

@@ -1,0 +1,33 @@
+"""The messages that runs get from inside the engine, and the description of a new run."""
+
+from msgspec import Struct
+
+from perdure.storage.schema.events import Carried
+
+
+class Refresh:
+    """Code was registered or the store was opened: a blocked run gets another chance."""
+
+
+class ChildEnded(Struct):
+    """A run that this one called has its final outcome, or was deleted."""
+
+    id: str
+
+
+class NewRun(Struct, gc=False):
+    """All that a run is created with."""
+
+    id: str
+    graph: bytes  # its digest
+    input: bytes
+    account: str | None
+    space: int
+    priority: int = 0
+    trace: dict[str, str] | None = None
+    serial_key: str | None = None
+    delay: float | None = None
+    carried: dict[str, Carried] | None = None  # from a checkpoint, or the run that it retries
+    caller: int | None = None  # the run that awaits it
+    nonce: bytes | None = None  # a retry keeps its original's, and with it the idempotency keys
+    scheduled_at: float | None = None

@@ -1,0 +1,228 @@
+"""The registry of runs: it creates them, finds their actors, and lets idle ones go."""
+
+import random
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from perdure.actors.core import logs
+from perdure.actors.core.actor import WAKE, ActorRef, ActorSpec, Mailbox
+from perdure.actors.core.durable_timers import DurableTimers
+from perdure.actors.core.supervisor import Supervisor
+from perdure.actors.core.waiters import Waiters
+from perdure.actors.protocol.calls import Reply
+from perdure.actors.protocol.errors import RunNotFound
+from perdure.actors.run.actor import RunActor
+from perdure.actors.run.log import RunLog
+from perdure.actors.run.machine.inheritance import place
+from perdure.actors.run.machine.state import RunState
+from perdure.actors.run.messages import ChildEnded, NewRun, Refresh
+from perdure.actors.run.services import RunServices
+from perdure.storage import run_index
+from perdure.storage.schema.events import DECIDED, RunStarted, RunStatus
+from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.values import storable
+from perdure.storage.store import Counter
+from perdure.storage.table import last_number, u64
+
+# Rebuilding a large run after each of its short waits would be quadratic, so a few stay loaded.
+LARGE_RUN, LARGE_RUNS_KEPT = 100, 8
+
+
+class RunRegistry:
+    """Knows which runs have an actor, and keeps the indexes in step with every run's record.
+
+    `closed` is told the time at which each run closes.
+    """
+
+    def __init__(
+        self,
+        services: RunServices,
+        supervisor: Supervisor,
+        waiters: Waiters,
+        closed: Callable[[float], None],
+    ) -> None:
+        self._services, self._store = services, services.store
+        self._supervisor, self._waiters, self._closed = supervisor, waiters, closed
+        self._spec = ActorSpec(self._rebuild, self._quarantine)
+        self._refs: dict[int, ActorRef] = {}  # of the loaded runs, by number
+        self._spaces: dict[int, int] = {}  # of the loaded runs that have an account
+        self._touched: dict[int, int] = {}  # since they were last retired: how many steps each has
+        self._lingering: dict[int, None] = {}
+        self._erasing: set[int] = set()  # spaces whose erasure may be staged
+        self.timers = DurableTimers(self._store.timers, services.clock, self._timer_fired)
+        self.new_nonce: Callable[[], bytes] = partial(random.Random().randbytes, 12)
+
+    def count_loaded(self) -> int:
+        return len(self._refs)
+
+    def find(self, run_id: str) -> RunRecord | None:
+        return run_index.find_run(self._store, run_id)
+
+    def tell(self, number: int, message: object, reply: Reply | None = None) -> None:
+        """Send a message to a run, which is loaded if need be."""
+        (self._refs.get(number) or self._spawn(number)).tell(message, reply)
+
+    def delays(self, number: int) -> dict[int, str]:
+        """By node, why an executor holds up a step of this run."""
+        ref = self._refs.get(number)
+        return {} if ref is None else self._services.tracker.delays(ref)
+
+    def create(self, run: NewRun) -> RunRecord:
+        """Stage a new run, whose id must be free."""
+        services, store = self._services, self._store
+        now, plan = services.clock.now(), services.catalog.plan(run.graph)
+        number = store.allocate(Counter.RUN)
+        key = u64(number)
+        queued = run.serial_key is not None or bool(run.delay)
+        start = RunStarted(
+            now,
+            run.graph,
+            store.stow(key, run.input),
+            run.nonce or self.new_nonce(),
+            run.priority,
+            services.accounts.gate_time(run.account)[0],
+            now + (run.delay or 0.0) if queued else None,
+            run.scheduled_at,
+            None if run.carried is None else place(run.carried, plan, partial(store.stow, key)),
+            run.trace,
+        )
+        record = RunRecord(
+            number,
+            run.id,
+            plan.graph.workflow,
+            run.account,
+            run.space,
+            now,
+            RunStatus.QUEUED if queued else RunStatus.RUNNING,
+            not queued,
+            run.serial_key,
+            run.caller,
+        )
+        run_index.add_run(store, record)
+        log, state = RunLog(store, number), RunState.begin(plan, start)
+        log.append(start)
+        if number in self._refs:  # a start that was rolled back had this number
+            self._evict(number)
+        self._spawn(number, lambda mailbox: self._actor(mailbox, record, log, state)).tell(WAKE)
+        return record
+
+    def update(self, old: RunRecord, new: RunRecord) -> None:
+        """Stage a run's new record, and tell those whom the change concerns."""
+        run_index.update_run(self._store, old, new)
+        if new.wake_at is not None:
+            self.timers.expect(new.wake_at)
+        if new.caller is not None and new.verdict is not None and old.verdict is None:
+            self.tell(new.caller, ChildEnded(new.id))
+        if new.closed_at is not None and old.closed_at is None:
+            self._closed(new.closed_at)
+            self._pass_turn(new)
+
+    def remove(self, record: RunRecord) -> None:
+        """Make unreachable a run that has no more work to do. Its records are then garbage."""
+        run_index.remove_run(self._store, record)
+        self._waiters.touch(record.number)
+        if record.closed_at is None:  # it was quarantined
+            self._pass_turn(record)
+            if record.caller is not None:
+                self.tell(record.caller, ChildEnded(record.id))
+        self._evict(record.number)
+
+    def touch(self, number: int, steps: int) -> None:
+        """Note that a run has acted. `steps` says how costly it would be to load again."""
+        self._touched[number] = steps
+        self._waiters.touch(number)
+
+    def note_erasure(self, space: int) -> None:
+        """A space's erasure is staged, so its runs take no more messages, and are let go."""
+        self._erasing.add(space)
+        self._services.work.after_prompt_commit(self.evict_erased)
+
+    def is_erased(self, record: RunRecord) -> bool:
+        return record.space in self._erasing and run_index.is_erased(self._store, record)
+
+    def evict_erased(self) -> None:
+        erased = {space for space in self._erasing if self._store.erased.get(u64(space))}
+        self._erasing.clear()
+        for number in [number for number, space in self._spaces.items() if space in erased]:
+            self._evict(number)
+
+    def retire_idle(self) -> None:
+        """Let go of the actors that have nothing to do. All that they did must have committed."""
+        if not self._touched:
+            return
+        touched, self._touched = self._touched, {}
+        owned_by = self._services.tracker.owned_by
+        for number, steps in touched.items():
+            if self._lingering:
+                self._lingering.pop(number, None)
+            if (ref := self._refs.get(number)) is None or owned_by(ref):
+                pass
+            elif steps >= LARGE_RUN:
+                self._lingering[number] = None
+            else:
+                self._stop(number)
+        while len(self._lingering) > LARGE_RUNS_KEPT:
+            self._evict(next(iter(self._lingering)))
+
+    def rebuild_touched(self) -> None:
+        """Rebuild from its log each run that has acted since the last commit."""
+        for ref in filter(None, map(self._refs.get, self._touched)):
+            self._supervisor.discard(ref)
+            ref.tell(Refresh())
+
+    def _spawn(self, number: int, new: Callable[[Mailbox], RunActor] | None = None) -> ActorRef:
+        ref = self._refs[number] = self._supervisor.spawn(number, self._spec, new)
+        self._touched[number] = 0
+        return ref
+
+    def _rebuild(self, mailbox: Mailbox) -> RunActor:
+        number = int(mailbox.ref.name)
+        record = self._store.runs.get(u64(number))
+        if record is None or run_index.is_erased(self._store, record):
+            raise RunNotFound("the run was deleted, expired or purged")
+        if record.account is not None:
+            self._services.accounts.sync_gate(record.account)
+        log = RunLog(self._store, number)
+        return self._actor(mailbox, record, log, log.replay(self._services.catalog))
+
+    def _actor(self, mailbox: Mailbox, record: RunRecord, log: RunLog, state: RunState) -> RunActor:
+        if record.account is not None:
+            self._spaces[record.number] = record.space
+        return RunActor(mailbox, self._services, self, record, log, state)
+
+    def _quarantine(self, ref: ActorRef, error: Exception) -> None:
+        """Show as blocked, without its actor's help, a run that cannot be rebuilt."""
+
+        def block() -> None:
+            old = self._store.runs.require(u64(int(ref.name)))
+            if old.closed_at is None:
+                new = replace(old, active=False, stalled=True, wake_at=None, quarantined=True)
+                status = old.status if old.status in DECIDED else RunStatus.BLOCKED
+                reason = storable(f"it cannot be rebuilt from its log: {error}")
+                self.update(old, replace(new, status=status, reason=reason))
+                self._services.failure_log.blocked(old, None, reason)
+
+        self.touch(int(ref.name), 0)
+        if (failure := self._services.work.attempt(block)) is not None:
+            logs.error("run %s cannot even be marked as blocked", ref.name, exc_info=failure)
+
+    def _evict(self, number: int) -> None:
+        """Stop a run's actor, if it has one, whatever it is doing."""
+        self._touched.pop(number, None)
+        self._lingering.pop(number, None)
+        if number in self._refs:
+            self._services.tracker.disown(self._refs[number])
+            self._stop(number)
+
+    def _stop(self, number: int) -> None:
+        self._spaces.pop(number, None)
+        self._supervisor.stop(self._refs.pop(number))
+
+    def _pass_turn(self, record: RunRecord) -> None:
+        if (number := run_index.first_in_line(self._store, record)) is not None:
+            self.tell(number, WAKE)
+
+    def _timer_fired(self, key: bytes) -> None:
+        self.tell(last_number(key), WAKE)

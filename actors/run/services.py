@@ -1,0 +1,49 @@
+"""What all run actors share: the parts of the engine that they may use."""
+
+from collections import Counter
+from typing import Protocol
+
+from msgspec import Struct
+
+from perdure.actors.accounts import Accounts
+from perdure.actors.core.clock import Clock
+from perdure.actors.core.unit_of_work import UnitOfWork
+from perdure.actors.dispatch.tracker import TaskTracker
+from perdure.actors.run.catalog import Catalog
+from perdure.actors.run.failure_log import FailureLog
+from perdure.actors.run.messages import NewRun
+from perdure.actors.run.task_builder import TaskBuilder
+from perdure.storage.schema.records import RunRecord
+from perdure.storage.store import Store
+
+
+class Peers(Protocol):
+    """What a run may ask of the registry of runs, where each method is described."""
+
+    def find(self, run_id: str) -> RunRecord | None: ...
+
+    def tell(self, number: int, message: object) -> None: ...
+
+    def create(self, run: NewRun) -> RunRecord: ...
+
+    def update(self, old: RunRecord, new: RunRecord) -> None: ...
+
+    def touch(self, number: int, steps: int) -> None: ...
+
+    def is_erased(self, record: RunRecord) -> bool: ...
+
+
+class RunServices(Struct, frozen=True):
+    """One object for all runs, so that a run's actor stays small."""
+
+    store: Store
+    committed: Store  # a view of what is durable, for what steps read
+    clock: Clock
+    work: UnitOfWork
+    catalog: Catalog
+    accounts: Accounts
+    tracker: TaskTracker
+    task_builder: TaskBuilder
+    failure_log: FailureLog
+    event_counts: Counter[type]  # by class, since the store was opened
+    runs_steps: bool  # False in a process that only answers calls

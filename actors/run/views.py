@@ -1,0 +1,158 @@
+"""Turns a run's state and log into what callers are shown. It is pure."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from perdure.actors.protocol.views import (
+    EventView,
+    Failure,
+    Progress,
+    RunInfo,
+    StepInfo,
+    StepStatus,
+    moment,
+)
+from perdure.actors.run.machine.decide import label
+from perdure.actors.run.machine.node import Node, Phase, Role
+from perdure.actors.run.machine.state import RunState
+from perdure.storage.schema import events
+from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.values import Value
+
+STATUS_OF_PHASE = {
+    Phase.PENDING: StepStatus.PENDING,
+    Phase.READY: StepStatus.PENDING,
+    Phase.WAITING: StepStatus.WAITING,
+    Phase.RETRYING: StepStatus.RETRYING,
+    Phase.EXPANDED: StepStatus.RUNNING,
+    Phase.COMPLETED: StepStatus.COMPLETED,
+    Phase.SKIPPED: StepStatus.SKIPPED,
+    Phase.FAILED: StepStatus.FAILED,
+    Phase.PASSED_OVER: StepStatus.SKIPPED,
+    Phase.CANCELLED: StepStatus.CANCELLED,
+}
+
+# The fields of events that are shown as they are. All others are the engine's own.
+DETAILS = {"priority", "reason", "name", "worker", "done", "total", "note", "error", "counted"}
+
+
+def bare_info(record: RunRecord) -> RunInfo:
+    """All that is known of a run without its log."""
+    return RunInfo(
+        id=record.id,
+        workflow=record.workflow,
+        account=record.account,
+        status=record.status,
+        reason=record.reason,
+        is_paused=record.status is events.RunStatus.PAUSED,
+        created_at=moment(record.created_at),
+        started_at=None,
+        ended_at=None,
+        closed_at=moment(record.closed_at),
+        steps={},
+        cleanup={},
+    )
+
+
+def info(record: RunRecord, state: RunState, delays: Mapping[int, str] = {}) -> RunInfo:
+    """`delays` says, by node, why an executor holds it up."""
+    steps: dict[str, StepInfo] = {}
+    cleanup: dict[str, StepInfo] = {}
+    for index, node in enumerate(state.nodes):
+        shown = steps if node.role is Role.STEP else cleanup
+        if node.map is None and (node.role is not Role.UNDO or state.graph.spec(node).undoable):
+            shown[label(state, node)] = _step_info(state, node)
+        if index in delays and node.phase is Phase.READY:  # a map comes before its items
+            shown[label(state, node)] = replace(shown[label(state, node)], reason=delays[index])
+    return replace(
+        bare_info(record),
+        is_paused=state.life.paused,
+        started_at=moment(state.life.began_at),
+        ended_at=moment(state.life.decided_at),
+        steps=steps,
+        cleanup=cleanup,
+    )
+
+
+def failures(state: RunState) -> list[Failure]:
+    """A map that failed is listed through its items, unless the failure was its own."""
+    return [
+        Failure(state.graph.spec(node).name, node.error, node.item, node.role is Role.UNDO)
+        for node in state.nodes
+        if node.phase is Phase.FAILED
+        and node.error is not None
+        and all(item.error != node.error for item in state.graph.items_of(node))
+    ]
+
+
+def history(state: RunState, log: Iterable[events.RunEvent]) -> list[EventView]:
+    shown = []
+    for event in log:
+        node = state.nodes[event.node] if isinstance(event, events.NodeEvent) else None
+        step, item = (None, None) if node is None else (label(state, node), node.item)
+        shown.append(EventView(_kind(type(event)), moment(event.at), step, item, *_content(event)))
+    return shown
+
+
+def _status(node: Node) -> StepStatus:
+    return StepStatus.RUNNING if node.running else STATUS_OF_PHASE[node.phase]
+
+
+def _step_info(state: RunState, node: Node) -> StepInfo:
+    spec, wait = state.graph.spec(node), node.wait
+    awaited = None if wait is None else (node.journal or {}).get(wait.key)
+    items = None if node.items is None else dict(Counter(map(_status, state.graph.items_of(node))))
+    after = spec.after if node.role is Role.STEP else ()
+    return StepInfo(
+        name=label(state, node),
+        status=_status(node),
+        after=tuple(state.plan.steps[parent].name for parent in after),
+        attempt=node.attempt,
+        round=node.round,
+        losses=node.losses,
+        started_at=moment(node.started_at),
+        ended_at=moment(node.ended_at),
+        worker=node.worker,
+        progress=None if node.progress is None else Progress(*node.progress),
+        error=node.error,
+        reason=node.reason,
+        waiting_for=None if wait is None else wait.input,
+        child=None if awaited is None else awaited.child,
+        wake_at=moment(node.wake_at),
+        items=items,
+    )
+
+
+@cache
+def _kind(event_class: type) -> str:
+    return re.sub(r"(?<=.)(?=[A-Z])", "_", event_class.__name__).lower()
+
+
+def _content(event: events.RunEvent) -> tuple[dict[str, Any], Value | None]:
+    """An event's details, as plain data, and the value that it carries."""
+    fields = asdict(event)
+    value, until = fields.get("value"), fields.get("until")
+    details = {name: field for name, field in fields.items() if name in DETAILS}
+    match event:
+        case events.RunStarted():
+            value, until = event.input, event.queued_until
+        case events.RunDecided(verdict=verdict):
+            value = verdict.result
+            details = {"status": str(verdict.status), "reason": verdict.reason}
+        case events.StepWaiting(wait=wait):
+            until, details = wait.until, {"name": wait.input}
+        case events.EntryRecorded(key=key, entry=entry):
+            _, kind, _, name = key.split("/", 3)
+            value, details = entry.value, {"call": kind, "name": name, "child": entry.child}
+        case events.MapExpanded():
+            details = {"items": len(event.items)}
+    if "error" in details:
+        details["error"] = asdict(details["error"])
+    if until is not None:
+        details["until"] = moment(until).isoformat()
+    return {name: detail for name, detail in details.items() if detail is not None}, value

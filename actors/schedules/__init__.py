@@ -1,0 +1,1 @@
+"""Starting runs at the ticks of cron lines."""

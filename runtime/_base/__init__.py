@@ -1,0 +1,1 @@
+"""What all of the runtime uses: errors, argument checks, values, and blocking and async forms."""

@@ -1,0 +1,162 @@
+"""Checks of arguments, made at the call so that nothing bad reaches the store."""
+
+import inspect
+import math
+import re
+import sys
+from collections.abc import Callable, Collection
+from datetime import timedelta
+from types import FunctionType
+from typing import Any, TypeAlias, TypeVar, cast
+
+from perdure._base.errors import ValueTooLarge
+from perdure.storage.schema.values import storable
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+Duration: TypeAlias = float | timedelta
+
+MAX_NAME_SIZE = 128
+MAX_KV_KEY_SIZE = 256
+MAX_KV_VALUE_SIZE = 256 * 2**10
+MAX_STEPS = 100_000
+LONGEST_DURATION = 1000 * 365 * 86400.0  # so that any deadline is still a date
+LARGEST_INTEGER = 2**62
+
+_RESERVED = re.compile("\0|^\1")  # these mark the engine's own names
+
+
+def typed(what: str, value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"{what} must be of type {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def name(what: str, value: object) -> str:
+    """An id, an account, or the name of anything."""
+    checked = typed(what, value, str)
+    if not as_bytes(what, checked, MAX_NAME_SIZE):
+        raise ValueError(f"{what} must not be empty")
+    if _RESERVED.search(checked):
+        raise ValueError(f"{what} must not hold a NUL or begin with U+0001, as {checked!r} does")
+    return str.__str__(checked)  # the text of a StrEnum or another subclass
+
+
+def optional_name(what: str, value: object) -> str | None:
+    return None if value is None else name(what, value)
+
+
+def text(what: str, value: object) -> str:
+    return storable(typed(what, value, str))
+
+
+def as_bytes(what: str, value: object, limit: int) -> bytes:
+    if isinstance(value, str):
+        try:
+            value = value.encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(f"{what} is not valid UTF-8 text: {error}") from None
+    if not isinstance(value, bytes | bytearray | memoryview):
+        raise TypeError(f"{what} must be bytes or str, not {type(value).__name__}; encode it first")
+    encoded = bytes(value)
+    if len(encoded) > limit:
+        raise ValueTooLarge.of(what, len(encoded), limit)
+    return encoded
+
+
+def kv_key(value: object) -> bytes:
+    if not (key := as_bytes("the key", value, MAX_KV_KEY_SIZE)):
+        raise ValueError("the key must not be empty")
+    return key
+
+
+def number(what: str, value: object, least: float = 0.0, most: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{what} must be a number, not {type(value).__name__}")
+    if not (least <= value <= most and abs(value) < 1e300):
+        bounds = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        raise ValueError(f"{what} must be finite and {bounds}, not {value!r}")
+    return float(value)
+
+
+def integer(what: str, value: object, least: int = -LARGEST_INTEGER) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{what} must be an integer, not {type(value).__name__}")
+    if not least <= value <= LARGEST_INTEGER:
+        raise ValueError(f"{what} must be from {least} to 2**62, not {value}")
+    return int(value)
+
+
+def optional_count(what: str, value: object) -> int | None:
+    return None if value is None else integer(what, value, 1)
+
+
+def duration(what: str, value: object) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    return number(f"{what}, in seconds,", seconds, 0.0, LONGEST_DURATION)
+
+
+def time_left(what: str, value: object) -> float:
+    """A duration that may be `deadline - now`, so negative once the deadline has passed."""
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    is_past = isinstance(seconds, int | float) and -math.inf < seconds < 0
+    return cast(float, seconds) if is_past else duration(what, seconds)
+
+
+def optional_duration(what: str, value: object) -> float | None:
+    return None if value is None else duration(what, value)
+
+
+def time_limit(what: str, value: object) -> float | None:
+    if (seconds := optional_duration(what, value)) == 0:
+        raise ValueError(f"{what} must be more than 0; pass None to have no limit")
+    return seconds
+
+
+def one_of(what: str, value: str, choices: Collection[str]) -> str:
+    if value not in choices:
+        raise ValueError(f"{what} must be one of {', '.join(choices)}, not {value!r}")
+    return str.__str__(value)
+
+
+def function(what: str, value: T) -> T:
+    if not callable(value):
+        raise TypeError(f"{what} must be callable, not {type(value).__name__}")
+    return value
+
+
+def optional_function(what: str, value: T | None) -> T | None:
+    return None if value is None else function(what, value)
+
+
+def signature(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """A signature, with no lazy annotation evaluated: it may name what only type checkers see."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(
+            function, follow_wrapped=follow_wrapped, annotation_format=Format.STRING
+        )
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
+
+
+def taking(what: str, value: F, *parameters: str) -> F:
+    """A function that is called later and elsewhere, with one argument for each of `parameters`."""
+    function(what, value)
+    if isinstance(value, FunctionType):  # a signature costs more than the rest of defining a step
+        code = value.__code__
+        if (code.co_argcount, code.co_kwonlyargcount) == (len(parameters), 0):
+            return value
+    try:
+        # A decorator may supply arguments of its own, so what it wraps is no guide.
+        accepted = signature(value, follow_wrapped=False)
+    except ValueError:  # some built-ins have none
+        return value
+    try:
+        accepted.bind(*parameters)
+    except TypeError:
+        given = getattr(value, "__name__", type(value).__name__)
+        raise TypeError(
+            f"{what} must take ({', '.join(parameters)}), but {given} takes {accepted}"
+        ) from None
+    return value

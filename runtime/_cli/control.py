@@ -1,0 +1,161 @@
+"""The commands that start runs and change their course."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from perdure import InvalidWorkflow, RunEnded, RunStatus
+from perdure._cli import output, run_views
+from perdure._cli.exits import Exit, Problem, as_problem
+from perdure._cli.invocation import Command, Invocation, pass_invocation
+from perdure._cli.json_input import file_option, read_json
+from perdure._inspect import why
+from perdure.actors.protocol.errors import Refusal
+
+if TYPE_CHECKING:
+    from perdure import Client, Run
+
+runs_argument = click.argument("run_ids", metavar="RUN...", nargs=-1, required=True)
+
+
+@click.command(cls=Command)
+@click.argument("workflow")
+@click.argument("inline", metavar="[JSON]", required=False)
+@file_option
+@click.option("--id", metavar="ID", help="The run's id. The same id again gives the same run.")
+@click.option("--account", metavar="NAME", help="The account that the run belongs to.")
+@click.option("--priority", default=0, metavar="N", help="Higher goes first.  [default: 0]")
+@click.option("--serial-key", metavar="KEY", help="Runs with one key go one at a time.")
+@click.option("--delay", type=float, metavar="SECONDS", help="Begin only after this long.")
+@pass_invocation
+def start(
+    invocation: Invocation,
+    /,
+    workflow: str,
+    inline: str | None,
+    file: BinaryIO | None,
+    **options: Any,
+) -> None:
+    """Start a run with JSON as its input, and print its id."""
+    input = read_json(inline, file)
+    with invocation.connect() as client:
+        try:
+            run: Run[Any] = client.start(workflow, input, **options)
+        except InvalidWorkflow:
+            message = f"no host has registered a workflow named {workflow!r} in this store"
+            raise Problem(Exit.NOT_FOUND, message) from None
+        _report_new(invocation, client, run)
+
+
+@click.command(cls=Command)
+@click.argument("run_id", metavar="RUN")
+@click.option("--from-step", metavar="STEP", help="Also redo this step and all that follow it.")
+@click.option("--id", metavar="ID", help="The new run's id, which makes this safe to repeat.")
+@pass_invocation
+def retry(invocation: Invocation, run_id: str, from_step: str | None, id: str | None) -> None:
+    """Redo what RUN did not complete in a new run, and print its id."""
+    with invocation.connect() as client:
+        _report_new(invocation, client, client.run(run_id).retry(from_step, id=id))
+
+
+@click.command(cls=Command)
+@click.argument("run_id", metavar="RUN")
+@click.argument("name")
+@click.argument("inline", metavar="[JSON]", required=False)
+@file_option
+@click.option("--id", metavar="ID", help="A second send with this id does nothing.")
+@click.option("--step", metavar="STEP", help="Refuse unless this step waits for NAME now.")
+@pass_invocation
+def send(
+    invocation: Invocation,
+    /,
+    run_id: str,
+    name: str,
+    inline: str | None,
+    file: BinaryIO | None,
+    **options: Any,
+) -> None:
+    """Send JSON to a run as the input called NAME."""
+    value = read_json(inline, file)
+    with invocation.connect() as client:
+        run = client.run(run_id)
+        awaited = {step.waiting_for for step in run_views.all_steps(run.info()) if step.waiting_for}
+        run.send(name, value, **options)
+        invocation.report({"id": run.id, "name": name}, f"sent '{name}' to {run.id}")
+        if awaited and name not in awaited:  # most likely a slip, which would otherwise not show
+            others = output.shortened(", ".join(f"'{other}'" for other in sorted(awaited)))
+            output.note(f"the run waits for {others}; '{name}' is kept until a step asks for it")
+
+
+@click.command(cls=Command)
+@runs_argument
+@pass_invocation
+def pause(invocation: Invocation, run_ids: tuple[str, ...]) -> Exit:
+    """Pause runs. Their steps in flight finish."""
+
+    def act(run: "Run[Any]") -> None:
+        run.pause()
+        if not run.is_paused:
+            raise _has_ended(run)
+
+    return _for_each(invocation, run_ids, act)
+
+
+@click.command(cls=Command)
+@runs_argument
+@pass_invocation
+def resume(invocation: Invocation, run_ids: tuple[str, ...]) -> Exit:
+    """Resume paused runs, and give blocked ones another chance."""
+
+    def act(run: "Run[Any]") -> None:
+        if run.info(steps=False).closed_at is not None:
+            raise _has_ended(run)
+        run.resume()
+
+    return _for_each(invocation, run_ids, act)
+
+
+@click.command(cls=Command)
+@runs_argument
+@click.option("--reason", default="", metavar="TEXT", help="Kept with the run.")
+@click.option("--kill", is_flag=True, help="Also end the processes of the steps in flight.")
+@pass_invocation
+def cancel(invocation: Invocation, run_ids: tuple[str, ...], reason: str, kill: bool) -> Exit:
+    """Cancel runs, for good."""
+
+    def act(run: "Run[Any]") -> None:
+        if not run.cancel(reason, kill=kill) and run.status is not RunStatus.CANCELLED:
+            raise _has_ended(run)
+
+    return _for_each(invocation, run_ids, act)
+
+
+def _for_each(
+    invocation: Invocation, run_ids: tuple[str, ...], act: Callable[["Run[Any]"], None]
+) -> Exit:
+    """A run that refuses does not hold up the others. The first refusal is the exit code."""
+    code = Exit.OK
+    with invocation.connect() as client:
+        for run_id in run_ids:
+            try:
+                act(run := client.run(run_id))
+                info = run.info(steps=False)
+            except Refusal as refusal:
+                output.note(str(refusal))
+                code = code or as_problem(refusal).code
+                continue
+            blocked = f": {info.reason}" if info.status is RunStatus.BLOCKED else ""
+            data = {"id": run.id, "status": info.status}
+            invocation.report(data, f"{run.id} is {info.status}{blocked}")
+    return code
+
+
+def _has_ended(run: "Run[Any]") -> RunEnded:
+    return RunEnded(f"run {run.id!r} has already ended, as {run.status}")
+
+
+def _report_new(invocation: Invocation, client: "Client", run: "Run[Any]") -> None:
+    invocation.report({"id": run.id}, run.id)
+    if not client.stats().hosted:
+        output.note(f"{why.NO_HOST}; the run is stored, and goes on when one starts")

@@ -1,0 +1,1 @@
+"""What users define: workflows, policies and endings."""

@@ -1,0 +1,67 @@
+"""A purge's order, and the host's hooks that receive it."""
+
+import json
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import msgspec
+
+from perdure._base import checks as check
+from perdure._step.context import Context
+from perdure._step.runner import run_to_end
+from perdure.storage.exports import public
+from perdure.storage.schema.purge_events import OrderRecord
+from perdure.storage.schema.values import MAX_ERROR_TEXT
+
+
+@public
+@dataclass(frozen=True)
+class PurgeOrder:
+    """`details` is JSON data for the host's own runner. It stays in the audit record."""
+
+    account: str
+    job_id: int
+    _: KW_ONLY
+    reason: str = ""
+    principal: str = ""
+    expect_empty: bool = False
+    details: Any = None
+    compact: bool = False
+
+    def __post_init__(self) -> None:
+        record = self._record()
+        # The order reads as it will be stored, and does not keep a huge text alive.
+        object.__setattr__(self, "reason", record.reason)
+        object.__setattr__(self, "principal", record.principal)
+
+    def _record(self) -> OrderRecord:
+        return OrderRecord(
+            check.name("account", self.account),
+            check.integer("job_id", self.job_id, 1),
+            check.text("reason", self.reason),
+            check.text("principal", self.principal),
+            check.typed("expect_empty", self.expect_empty, bool),
+            _as_json_data(self.details),
+            check.typed("compact", self.compact, bool),
+        )
+
+
+def _as_json_data(details: Any) -> Any:
+    try:
+        text = json.dumps(details, allow_nan=False)
+        msgspec.msgpack.encode(data := json.loads(text))  # a huge integer would fail its commit
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise TypeError(f"details must be plain JSON data: {error}") from None
+    check.as_bytes("details", text, MAX_ERROR_TEXT)
+    return data
+
+
+def call_runner(purge_runner: Callable[[PurgeOrder], object], context: Context) -> None:
+    record = msgspec.convert(context.input, OrderRecord)
+    run_to_end(purge_runner(PurgeOrder(**msgspec.structs.asdict(record))))
+
+
+def call_release(gate_release: Callable[[str, int], object], context: Context) -> None:
+    record = msgspec.convert(context.input, OrderRecord)
+    run_to_end(gate_release(record.account, record.job_id))

@@ -1,0 +1,79 @@
+"""A follower's calls that have no answer yet, kept so that the next owner can be asked too."""
+
+import contextlib
+import itertools
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from perdure.actors.protocol import calls, commands, queries
+from perdure.storage.backends.lmdb.directory import Directory
+
+WAITS = (queries.AwaitRun, queries.AwaitStep, queries.AwaitPurge, queries.ReadStream)
+
+
+class Pending:
+    __slots__ = ("_began", "_had_room", "call", "reply")
+
+    def __init__(self, call: calls.Call[Any], reply: calls.Reply) -> None:
+        self.call, self.reply = call, reply
+        self._began = time.monotonic()
+        self._had_room = False
+
+    def what_is_left(self) -> calls.Call[Any]:
+        """The call as it must be sent now, when an earlier owner may have done part of it."""
+        call = self.call
+        if isinstance(call, WAITS):
+            return replace(call, timeout=max(call.timeout - (time.monotonic() - self._began), 0.0))
+        if isinstance(call, commands.CopyStore) and call.destination is not None:
+            with contextlib.suppress(OSError):  # the owner will say what is wrong with it
+                return self._rest_of_backup(Directory(call.destination))
+        return call
+
+    def _rest_of_backup(self, target: Directory) -> calls.Call[Any]:
+        if not self._had_room:
+            self._had_room = not (target.path.exists() and target.names())
+        elif target.holds_store():
+            target.in_doubt = True  # the owner may have died before its last sync
+            target.settle()
+            return commands.Flush()  # only the answer was lost, and this one's is the same
+        else:
+            target.draft.unlink()
+        return self.call
+
+
+class Unanswered:
+    """Any thread may `add`, or `drain` what has arrived. All else is for the follower's thread."""
+
+    def __init__(self) -> None:
+        self._arrived: deque[Pending] = deque()
+        self.sent: dict[int, Pending] = {}
+        self._numbers = itertools.count(1)
+
+    def __bool__(self) -> bool:
+        return bool(self._arrived or self.sent)
+
+    def add(self, call: calls.Call[Any], reply: calls.Reply) -> None:
+        self._arrived.append(Pending(call, reply))
+
+    def drain(self) -> Iterator[Pending]:
+        with contextlib.suppress(IndexError):
+            while True:
+                yield self._arrived.popleft()
+
+    def number(self, pending: Pending) -> int:
+        self.sent[number := next(self._numbers)] = pending
+        return number
+
+    def take_back(self) -> None:
+        """Count nothing as sent any more. The order of the calls is kept."""
+        self._arrived.extendleft(reversed(self.sent.values()))
+        self.sent.clear()
+
+    def fail(self, error: Exception) -> None:
+        self.take_back()
+        for pending in self.drain():
+            pending.reply.set_exception(type(error)(*error.args))

@@ -1,0 +1,91 @@
+"""The system that a host opens."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from perdure._base import checks as check
+from perdure._base.checks import Duration
+from perdure._client.client import Client
+from perdure._define.purge_order import PurgeOrder
+from perdure._define.workflow import Workflow
+from perdure._executors.processes import ProcessExecutor
+from perdure._executors.protocol import TaskExecutor
+from perdure._executors.threads import ThreadExecutor
+from perdure._host.member import Member
+from perdure._host.owner import Terms
+from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup, optional_hook
+from perdure._step.runner import AroundStep
+from perdure._worker.shipping import Packer, dumps
+from perdure.actors.protocol.options import Options
+from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.exports import public
+
+
+@public
+class ActorSystem(Client):
+    """Durable workflows in the directory `path`, which is created if need be.
+
+    It is open on return, and every unfinished run is under way again. Any number of systems may
+    open one directory: one of them runs the steps, and another takes over when that one goes.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        workflows: Iterable[Workflow[Any, Any]] = (),
+        *,
+        workers: int | None = None,
+        worker_init: Callable[[], object] | None = None,
+        around_step: AroundStep | None = None,
+        executors: Mapping[str, TaskExecutor] | None = None,
+        flush_threshold: int = 256,
+        flush_interval: Duration = 0.05,
+        retention: Duration | None = None,
+        purge_runner: Callable[[PurgeOrder], object] | None = None,
+        gate_release: Callable[[str, int], object] | None = None,
+        purge_timeout: Duration = 300,
+    ) -> None:
+        check.time_limit("purge_timeout", purge_timeout)
+        options = Options(
+            check.integer("flush_threshold", flush_threshold, 1),
+            check.duration("flush_interval", flush_interval),
+            check.optional_duration("retention", retention),
+            check.duration("purge_timeout", purge_timeout),
+        )
+        named = _all_executors(workers, {} if executors is None else executors)
+        packer = Packer(
+            lambda name: getattr(named.get(name), "runs_in_host", False),
+            optional_hook("worker_init", worker_init),
+            optional_hook("around_step", around_step, "ctx"),
+        )
+        setup = Setup(packer, workflows, purge_runner, gate_release)
+        terms = Terms(options, named, _pickled(worker_init))
+        link = Member(Directory(path), terms, setup.registrations)
+        super().__init__(link, setup.registry, setup.hooks)
+
+
+def _pickled(worker_init: Callable[[], object] | None) -> bytes:
+    """For code that other processes lend. One that will not pickle is reported by `register`."""
+    try:
+        return dumps(worker_init)
+    except Exception:
+        return dumps(None)
+
+
+def _all_executors(
+    workers: int | None, added: Mapping[str, TaskExecutor]
+) -> dict[str, TaskExecutor]:
+    if not isinstance(added, Mapping):
+        raise TypeError(f"executors must map names to executors, not be a {type(added).__name__}")
+    executors: dict[str, TaskExecutor] = {
+        "processes": ProcessExecutor(workers),
+        "threads": ThreadExecutor(),
+        RUNNER_EXECUTOR: ProcessExecutor(1),
+        RELEASE_EXECUTOR: ThreadExecutor(1),
+    }
+    for name, executor in added.items():
+        if isinstance(executor, type) or not hasattr(executor, "submit"):
+            raise TypeError(f"executor {name!r} must be a TaskExecutor, not {executor!r}")
+        executors[check.name("an executor's name", name)] = executor
+    return executors

@@ -1,0 +1,1 @@
+"""The operating system's plumbing: forks, wake-ups and framed streams."""

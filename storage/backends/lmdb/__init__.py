@@ -1,0 +1,1 @@
+"""The backend in a directory: LMDB behind a write-ahead log."""

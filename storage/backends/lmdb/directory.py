@@ -1,0 +1,206 @@
+"""The files of a store's directory, and the checks that come before LMDB may read them."""
+
+import contextlib
+import errno
+import itertools
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from perdure.storage.backends.lmdb.reserve import Reserve
+from perdure.storage.backends.lmdb.syncs import sync, sync_parents
+from perdure.storage.descriptors import occupy_standard_streams, open_file
+from perdure.storage.errors import CorruptStore, StorageError
+
+FORMAT_VERSION = 1
+FILES = (
+    *("format", "format.new", "data.mdb", "journal", "seal", "reserve", "draft.mdb", "blank.mdb"),
+    *("owner.lock", "owner.sock"),
+)
+COARSEST_TIMESTAMP = 2 * 10**9  # of any file system, in nanoseconds
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        problem = f"cannot write to {path}: {error.strerror or error}"
+        if isinstance(error, PermissionError):
+            problem += f"; {permission_advice()}"
+        elif error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            problem += "; check the disk's free space"
+        elif error.errno == errno.EROFS:
+            problem += "; mount the volume for writing, which even reading a store needs"
+        raise StorageError(problem) from error
+
+
+def permission_advice() -> str:
+    user = os.geteuid()
+    return (
+        f"give user {user} the directory and its files (`chown -R {user}`, or `fsGroup` in "
+        "Kubernetes), or open it as the user who has them"
+    )
+
+
+def is_same_file(path: Path, identity: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(path.stat(), identity)
+    except OSError:
+        return False
+
+
+class Directory:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not os.fspath(path):  # as from a variable that is not set
+            raise ValueError("the path must not be empty; name the store's directory")
+        # Absolute, because the host may change its working directory.
+        self.path = Path(os.path.expanduser(path)).absolute()
+        self.data = self.path / "data.mdb"
+        self.journal = self.path / "journal"
+        self.draft = self.path / "draft.mdb"  # a copy that is not yet complete
+        self.blank = self.path / "blank.mdb"  # a new store that is not yet complete
+        self.reserve = Reserve(self.path / "reserve", (self.data, self.journal))
+        self._format = self.path / "format"
+        self._seal = self.path / "seal"
+        self.in_doubt = False  # the disk may hold other entries than those we see
+        self._last_change: tuple[int, int, int] | None = None
+
+    def create(self) -> None:
+        """Make the directory if need be, and see that a power cut cannot undo that."""
+        with writing(self.path):
+            occupy_standard_streams()
+            if self.holds_store():
+                return
+            upwards = (self.path, *self.path.parents)
+            missing = list(itertools.takewhile(lambda path: not path.exists(), upwards))
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not any(self.path.iterdir()):
+                with contextlib.suppress(PermissionError):  # a volume that root made
+                    self.path.chmod(0o700)
+            try:
+                sync_parents(self.path)
+            except OSError:
+                with contextlib.suppress(OSError):  # so that the next try writes them again
+                    for path in missing:
+                        path.rmdir()
+                raise
+
+    def names(self) -> set[str]:
+        """What is in the directory, apart from what even an empty one may come with."""
+        return set(os.listdir(self.path)) - {"lost+found", ".gitignore"}
+
+    def may_have_changed(self) -> bool:
+        """False if no entry was added, removed or renamed since the last call. Costs one stat."""
+        before, self._last_change = self._last_change, None
+        now = time.time_ns()
+        try:
+            status = os.stat(self.path)
+        except OSError:
+            return True
+        change = status.st_dev, status.st_ino, status.st_ctime_ns
+        if now - status.st_ctime_ns > COARSEST_TIMESTAMP:  # else the next could get the same time
+            self._last_change = change
+        return change != before
+
+    def hide_from_packers(self) -> None:
+        """Write a .gitignore, if there is none. It names our files, so it hides no others."""
+        ignore = self.path / ".gitignore"
+        with contextlib.suppress(OSError):
+            if not os.path.lexists(ignore):
+                names = [*FILES, ignore.name] if self.names() <= set(FILES) else FILES
+                try:
+                    lines = ["# The files of a Perdure store.", *(f"/{name}" for name in names)]
+                    _write_private(ignore, "\n".join(lines) + "\n")
+                    sync(ignore)
+                except OSError:
+                    ignore.unlink()  # an empty one would never be mended
+
+    def sync(self) -> None:
+        """Make the directory's entries durable."""
+        if self.in_doubt:  # a sync writes only what has changed since the last one, failed or not
+            with contextlib.suppress(OSError):  # a full disk may refuse even an empty file
+                _write_private(self._seal, "")
+                self._seal.unlink()
+        self.in_doubt = True
+        sync(self.path)
+        self.in_doubt = False
+
+    def settle(self) -> None:
+        """Sync the entries if an earlier sync failed, or its process may not have got to it."""
+        if self.in_doubt:
+            self.sync()
+
+    def holds_store(self) -> bool:
+        return self._format.exists() or self.data.exists()
+
+    def damaged(self, problem: str) -> CorruptStore:
+        return CorruptStore(f"the store in {self.path} is damaged: {problem}; restore a backup")
+
+    def displaced(self) -> StorageError:
+        return StorageError(
+            f"{self.path} or a file in it was deleted or moved while the store was open, so "
+            "nothing more is written; close this system, put the directory back or restore a "
+            "backup, and open it again"
+        )
+
+    def check_format(self) -> None:
+        """Refuse a store of another format, and one whose data is gone."""
+        if not self._format.exists():
+            return  # its creation was cut short between two renames
+        found = self._format.read_bytes().strip()
+        if not found.isdigit():
+            raise self.damaged("its format file does not hold a version")
+        if int(found) != FORMAT_VERSION:
+            raise CorruptStore(
+                f"the store in {self.path} has format {int(found)} and this release reads format "
+                f"{FORMAT_VERSION}; upgrade perdure"
+            )
+        # LMDB would take either for a new store.
+        if not self.data.exists() or self.data.stat().st_size == 0:
+            raise self.damaged(f"{self.data.name} is missing or empty")
+
+    def adopt(self, file: Path) -> None:
+        """Make `file` the data file. A kill at any point leaves the old one or the new."""
+        self._install(file, self.data)
+        self.write_format()
+
+    def write_format(self) -> None:
+        if not self._format.exists():
+            unfinished = self._format.with_suffix(".new")
+            _write_private(unfinished, f"{FORMAT_VERSION}\n")
+            self._install(unfinished, self._format)
+
+    def seal(self, last_commit: int) -> None:
+        """Record the data file's state at a clean close, so that a later change shows."""
+        with contextlib.suppress(OSError):  # without a seal the next open merely checks more
+            _write_private(self._seal, f"{last_commit} {self._fingerprint()}")
+
+    def read_seal(self) -> tuple[int, bool] | None:
+        """The last commit before a clean close, and whether the file is untouched since."""
+        try:
+            last_commit, fingerprint = self._seal.read_text().split()
+            return int(last_commit), fingerprint == self._fingerprint()
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def break_seal(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._seal.unlink()
+            self.sync()  # one that came back after a power cut would condemn a sound store
+
+    def _fingerprint(self) -> str:
+        stat = self.data.stat()
+        return f"{stat.st_ino}:{stat.st_size}:{stat.st_ctime_ns}"
+
+    def _install(self, source: Path, target: Path) -> None:
+        sync(source)
+        self.settle()
+        source.replace(target)
+        self.sync()
+
+
+def _write_private(path: Path, text: str) -> None:
+    with open(open_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "w") as file:
+        file.write(text)

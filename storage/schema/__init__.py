@@ -1,0 +1,1 @@
+"""The stored format: events, records, graphs and values, and nothing else."""

@@ -1,0 +1,83 @@
+"""The stored records that are not events. As with events, a new field goes last."""
+
+from msgspec import Struct
+
+from perdure.storage.schema.events import RunStatus, Verdict
+from perdure.storage.schema.values import Value
+
+SHARED_SPACE = 0  # where runs with no account live
+
+
+class RunRecord(Struct, frozen=True, array_like=True, gc=False):
+    """A run's summary. It answers most reads, and decides which indexes list the run."""
+
+    number: int  # never reused, unlike the id
+    id: str
+    workflow: str
+    account: str | None
+    space: int
+    created_at: float
+    status: RunStatus
+    active: bool  # it has work to do now, so opening the store must revive it
+    serial_key: str | None = None
+    caller: int | None = None  # the run that awaits this one
+    stalled: bool = False  # it cannot go on unaided
+    reason: str | None = None
+    wake_at: float | None = None
+    verdict: Verdict | None = None  # set once no clean-up step is left
+    closed_at: float | None = None
+    quarantined: bool = False  # its log could not be replayed
+
+
+class Account(Struct, frozen=True, array_like=True):
+    """An account's gate, and the space that holds its data. A purge gives it a new space."""
+
+    space: int
+    holders: dict[str, str] = {}
+    gated_since: float | None = None
+    gated_before: float = 0.0
+    last_release: bytes | None = None  # lets a repeated call learn that it was the one
+
+    def gated_for(self, now: float) -> float:
+        """All the time that the gate has been closed."""
+        ongoing = 0.0 if self.gated_since is None else max(0.0, now - self.gated_since)
+        return self.gated_before + ongoing
+
+
+class Emission(Struct, frozen=True, array_like=True):
+    step: str
+    item: int | None
+    round: int
+    attempt: int
+    execution: int
+    value: Value
+
+
+class ScheduleRecord(Struct, frozen=True, array_like=True):
+    id: str
+    workflow: str
+    cron: str
+    tz: str
+    input: bytes
+    account: str | None
+    missed: str
+    overlap: str
+    space: int = SHARED_SPACE
+    seen_until: float = 0.0  # no tick up to here can start a run any more
+    next_at: float | None = None
+    last_run: int | None = None
+
+
+class Snapshot(Struct, frozen=True, array_like=True):
+    """A cache of the fold of a log's first `records` records. Another version's is ignored."""
+
+    version: int
+    records: int
+    state: bytes
+
+
+class Hooks(Struct, frozen=True, array_like=True):
+    """Which purge hooks a host has."""
+
+    runner: bool = False
+    release: bool = False

@@ -1,0 +1,54 @@
+"""Users' values and errors, as stored. Nothing here unpickles."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from perdure.storage.exports import public
+
+MAX_VALUE_SIZE = 64 * 2**20
+MAX_ERROR_TEXT = 64 * 2**10
+MAX_INLINE_SIZE = 2**10
+
+# Encoded bytes, or for a value over MAX_INLINE_SIZE the number of a blob that its run owns.
+Value: TypeAlias = bytes | int
+
+# The first byte of an encoded value names its codec. All but PICKLE can be written by the
+# dispatcher, which must never run a pickle.
+NONE = b"n"
+PICKLE = b"p"
+PLAIN = b"m"  # msgpack
+LIST = b"l"  # a msgpack array of encoded values
+ERROR = b"e"  # an ErrorInfo
+
+
+@public
+class ErrorInfo(Struct, frozen=True, array_like=True):
+    """An error as it is stored: text only, so that reading it runs no code."""
+
+    type: str
+    message: str
+    traceback: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}"
+
+
+def storable(text: str) -> str:
+    """Cut `text` to the stored limit, and escape what UTF-8 cannot hold."""
+    head = text[:MAX_ERROR_TEXT]  # so that a huge text is never copied whole
+    return head.encode(errors="backslashreplace")[:MAX_ERROR_TEXT].decode(errors="ignore")
+
+
+def encode_plain(value: object) -> bytes:
+    return PLAIN + msgspec.msgpack.encode(value)
+
+
+def encode_list(items: Iterable[bytes]) -> bytes:
+    return LIST + msgspec.msgpack.encode(list(items))
+
+
+def encode_error(error: ErrorInfo) -> bytes:
+    return ERROR + msgspec.msgpack.encode(error)
