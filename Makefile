@@ -4,10 +4,10 @@ BIN := .venv/bin
 OLDEST := 3.11
 NEWEST := 3.14
 BUILT = $$(echo dist/perdure-*.whl)
-SHORT_SUITE := tests/core tests/workers tests/cli tests/durable/test_schedules.py \
-	tests/durable/test_cron.py tests/dashboard/test_access.py tests/dashboard/test_pages.py \
-	tests/test_telemetry.py --ignore tests/core/test_limits.py --ignore tests/core/test_graphs.py \
-	--ignore tests/core/test_random_graphs.py --ignore tests/workers/test_failures.py
+SHORT_SUITE := tests/end_to_end/core tests/runtime/worker tests/runtime/cli tests/end_to_end/durable/test_schedules.py \
+	tests/end_to_end/durable/test_cron.py tests/runtime/ui/test_access.py tests/runtime/ui/test_pages.py \
+	tests/end_to_end/test_telemetry.py --ignore tests/end_to_end/core/test_limits.py --ignore tests/end_to_end/core/test_graphs.py \
+	--ignore tests/end_to_end/core/test_random_graphs.py --ignore tests/runtime/worker/test_failures.py
 
 .PHONY: demo demo-conda wheel test test-newest test-lowest test-ray soak lint bench bench-ray
 

@@ -14,7 +14,7 @@ from perdure import Continue, Fail, Retry, Skip, Succeed, Workflow
 from perdure._cli.exits import Exit
 from perdure._cli.main import main
 from perdure.testing import SimulatedSystem, crash_actor
-from tests.core.tools import ask, fail, single
+from tests.end_to_end.core.tools import ask, fail, single
 from tests.support import DEADLINE, eventually
 
 RUN_INFO = """id workflow account status reason is_paused created_at started_at ended_at closed_at

@@ -10,7 +10,7 @@ import pytest
 
 import perdure
 from perdure import CorruptStore, StorageError
-from tests.core.tools import ask, echo, result, settled, single
+from tests.end_to_end.core.tools import ask, echo, result, settled, single
 from tests.fixtures import format_1
 from tests.support import DEADLINE
 

@@ -11,7 +11,7 @@ import pytest
 
 from perdure import StorageError
 from perdure.storage.backends.lmdb import wal
-from tests.core.tools import echo, result, single
+from tests.end_to_end.core.tools import echo, result, single
 from tests.support import DEADLINE, eventually
 
 PROGRAM = [sys.executable, "-m", "tests.faults.full_disk"]

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from perdure import CorruptStore, Retry
-from tests.core.tools import result, single
+from tests.end_to_end.core.tools import result, single
 from tests.faults import bank
 from tests.faults.kills import Siege
 from tests.support import DEADLINE, is_alive

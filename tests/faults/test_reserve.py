@@ -11,7 +11,7 @@ import pytest
 
 from perdure.storage.backends.lmdb.backend import JournaledBackend
 from perdure.storage.backends.lmdb.directory import Directory
-from tests.core.tools import ask, single
+from tests.end_to_end.core.tools import ask, single
 from tests.support import DEADLINE
 
 MOUNT = 'mount -t tmpfs -o size=8m,nr_inodes=64 tmpfs disk && exec "$@"'

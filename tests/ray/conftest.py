@@ -1,7 +1,7 @@
 import pytest
 
-from tests.executors.support import leaks_forbidden
 from tests.ray.cluster import Cluster, require_private_network
+from tests.runtime.executors.support import leaks_forbidden
 
 
 def pytest_collection_modifyitems(items):

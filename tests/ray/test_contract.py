@@ -1,7 +1,7 @@
 import pytest
 
-from tests.executors.contract import Contract
 from tests.ray.cluster import Cluster
+from tests.runtime.executors.contract import Contract
 
 
 @pytest.mark.usefixtures("cluster")

@@ -4,7 +4,15 @@ import psutil
 import pytest
 
 from perdure import RayExecutor, Retry
-from tests.executors.support import PATIENCE, RAY_EXAMPLE, flow, hang, is_present, result, step_of
+from tests.runtime.executors.support import (
+    PATIENCE,
+    RAY_EXAMPLE,
+    flow,
+    hang,
+    is_present,
+    result,
+    step_of,
+)
 from tests.support import eventually
 
 

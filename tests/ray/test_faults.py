@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from perdure import RayExecutor, Retry, Workflow
-from tests.executors.support import PATIENCE, flow, hang, is_present, result, step_of
+from tests.runtime.executors.support import PATIENCE, flow, hang, is_present, result, step_of
 from tests.support import Signals, eventually
 
 RUNS = 60
