@@ -46,6 +46,7 @@ class Task(Message):
     trace: dict[str, str] | None = None
     is_async: bool = False
     run_number: int = 0  # never reused, unlike the id
+    resumes: int = 0  # the token of an earlier task whose function is parked in its worker
 
 
 class Answer(Message):
@@ -111,6 +112,7 @@ class Raised(Message):
 
 class Suspended(Message):
     wait: Wait
+    parked: bool = False  # its worker keeps the function, for a later task to resume
 
 
 class Missing(Message):

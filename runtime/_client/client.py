@@ -20,7 +20,7 @@ from perdure._client.purges import AsyncPurgeQueue, PurgeJob, PurgeQueue, _Queue
 from perdure._client.registry import Registry
 from perdure._client.run import Run
 from perdure._client.starts import start_all
-from perdure._client.transport import Link
+from perdure._client.transport import Transport
 from perdure._define.purge_order import PurgeOrder
 from perdure._define.workflow import Workflow
 from perdure._step.tracing import start_span
@@ -38,7 +38,7 @@ ANY_ACCOUNT: Any = object()
 
 
 class _SystemCalls:
-    def __init__(self, link: Link, registry: Registry, hooks: Hooks) -> None:
+    def __init__(self, link: Transport, registry: Registry, hooks: Hooks) -> None:
         self._port = link
         self._registry = registry
         self._hooks = hooks
@@ -220,7 +220,7 @@ class AsyncClient(_SystemCalls):
     schedules = awaitable(_SystemCalls._schedules)
     unschedule = awaitable(_SystemCalls._unschedule)
 
-    def __init__(self, link: Link, registry: Registry, hooks: Hooks) -> None:
+    def __init__(self, link: Transport, registry: Registry, hooks: Hooks) -> None:
         super().__init__(link, registry, hooks)
         self.kv = AsyncKv(link)
         self.fences = AsyncCompletionFences(link)
@@ -251,7 +251,7 @@ class Client(_SystemCalls):
     schedules = blocking(_SystemCalls._schedules)
     unschedule = blocking(_SystemCalls._unschedule)
 
-    def __init__(self, link: Link, registry: Registry, hooks: Hooks) -> None:
+    def __init__(self, link: Transport, registry: Registry, hooks: Hooks) -> None:
         super().__init__(link, registry, hooks)
         self.kv = Kv(link)
         self.fences = CompletionFences(link)

@@ -4,13 +4,13 @@ from typing import cast
 
 from perdure._base import checks as check
 from perdure._base.ops import Op, awaitable, blocking
-from perdure._client.transport import Link
+from perdure._client.transport import Transport
 from perdure.actors.protocol import commands
 from perdure.storage.exports import public
 
 
 class _FenceCalls:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Transport) -> None:
         self._port = link
 
     def _issue(self, workflow_id: str, activity_id: str) -> Op[int]:

@@ -5,12 +5,12 @@ from typing import cast
 from perdure._base import checks as check
 from perdure._base.ops import Op, awaitable, blocking
 from perdure._client.ids import new_call_id
-from perdure._client.transport import Link
+from perdure._client.transport import Transport
 from perdure.actors.protocol import commands, queries
 
 
 class _GateCalls:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Transport) -> None:
         self._port = link
 
     def _holders(self, account: str) -> Op[dict[str, str]]:

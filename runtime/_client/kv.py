@@ -5,14 +5,14 @@ from typing import cast
 from perdure._base import checks as check
 from perdure._base.checks import MAX_KV_KEY_SIZE
 from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, iterating
-from perdure._client.transport import Link
+from perdure._client.transport import Transport
 from perdure.actors.protocol import queries
 
 Pair = tuple[bytes, bytes]
 
 
 class _KvCalls:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Transport) -> None:
         self._port = link
 
     def _get(self, key: bytes | str, *, account: str | None = None) -> Op[bytes | None]:

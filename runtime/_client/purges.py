@@ -7,7 +7,7 @@ from perdure._base import checks as check
 from perdure._base.checks import Duration
 from perdure._base.errors import PurgeFailed
 from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, drive, iterating
-from perdure._client.transport import Link
+from perdure._client.transport import Transport
 from perdure._client.waiting import wait_for
 from perdure._define.purge_order import PurgeOrder
 from perdure.actors.protocol import commands, queries
@@ -18,7 +18,7 @@ from perdure.storage.schema.values import ErrorInfo
 
 
 class _JobCalls:
-    def __init__(self, link: Link, job_id: int) -> None:
+    def __init__(self, link: Transport, job_id: int) -> None:
         self._port = link
         self.id = job_id
 
@@ -82,7 +82,7 @@ class PurgeJob(_JobCalls):
 
 
 class _QueueCalls:
-    def __init__(self, link: Link, hooks: Hooks) -> None:
+    def __init__(self, link: Transport, hooks: Hooks) -> None:
         self._port = link
         self._hooks = hooks
 

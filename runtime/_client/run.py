@@ -12,7 +12,7 @@ from perdure._base.values import decode, encode
 from perdure._client import checkpoints
 from perdure._client.ids import new_call_id, new_ids
 from perdure._client.records import Event, Output, StoredValue
-from perdure._client.transport import Link
+from perdure._client.transport import Transport
 from perdure._client.waiting import wait_for
 from perdure._define.graph import StepNames, StepRef
 from perdure.actors.protocol import calls, commands, queries
@@ -24,7 +24,7 @@ from perdure.storage.schema.values import Value
 
 
 class _RunCalls(Generic[Out]):
-    def __init__(self, link: Link, ref: calls.RunRef, names: StepNames | None = None) -> None:
+    def __init__(self, link: Transport, ref: calls.RunRef, names: StepNames | None = None) -> None:
         self._port = link
         self._ref = ref
         self._names = names

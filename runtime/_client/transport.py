@@ -1,4 +1,4 @@
-"""The way from a host's handles to an engine, wherever that is."""
+"""The interface through which a client's calls reach an engine, in this process or another."""
 
 import time
 from abc import ABC, abstractmethod
@@ -10,10 +10,13 @@ from perdure.actors.protocol.errors import SystemClosed
 
 
 def closed() -> SystemClosed:
+    """The error for a call that comes after `close`."""
     return SystemClosed("the system is closed; open the directory again to go on")
 
 
-class Link(ABC):
+class Transport(ABC):
+    """Carries calls to an engine. `perform` and `perform_async` also wait for the answer."""
+
     longest_wait = 20.0  # a longer wait is made of several calls
 
     @abstractmethod

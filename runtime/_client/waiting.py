@@ -6,14 +6,14 @@ from typing import TypeVar
 from perdure._base import checks as check
 from perdure._base.checks import Duration
 from perdure._base.ops import Op
-from perdure._client.transport import Link
+from perdure._client.transport import Transport
 from perdure.actors.protocol.calls import Call
 
 T = TypeVar("T")
 
 
 def wait_for(
-    link: Link,
+    link: Transport,
     ask: Callable[[float], Call[T | None]],
     timeout: Duration | None,
     what: str,

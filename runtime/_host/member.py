@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from perdure._base.replies import BlockingReply
-from perdure._client.transport import Link, closed
+from perdure._client.transport import Transport, closed
 from perdure._host import lock
 from perdure._host.follower import Follower
 from perdure._host.owner import Owner, Terms
@@ -20,7 +20,7 @@ from perdure.storage.backends.lmdb.directory import Directory
 _inherited: list[object] = []
 
 
-class Member(Link):
+class Member(Transport):
     def __init__(self, directory: Directory, terms: Terms, code: Iterable[Register] = ()) -> None:
         self._directory, self._terms = directory, terms
         self._code = {registration.graph.workflow: registration for registration in code}

@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeAlias
 
-from perdure._client.transport import Link
+from perdure._client.transport import Transport
 from perdure._step.runner import current_task
 from perdure._testing.clock import SkippingClock
 from perdure._testing.deadlock import EndlessWait, obstacle
@@ -35,7 +35,7 @@ STEPS_PER_SECOND = 10_000
 MOST_IDLE_SKIPS, MOST_SKIPS = 500, 100_000
 
 
-class SimulatedLink(Link):
+class SimulatedLink(Transport):
     longest_wait = math.inf
 
     def __init__(

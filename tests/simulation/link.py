@@ -1,7 +1,7 @@
 """Callers, as coroutines on the public API, and a link that repeats a call until it is answered."""
 
 from perdure import ActorCrashed, StorageError, SystemClosed
-from perdure._client.transport import Link
+from perdure._client.transport import Transport
 from tests.simulation.violation import Violation
 from tests.simulation.workers import pause
 
@@ -21,7 +21,7 @@ class Delivery:
         self._link.answered(self, self.caller.throw, error)
 
 
-class PatientLink(Link):
+class PatientLink(Transport):
     def __init__(self, world):
         self._world = world
         self._sent = {}
