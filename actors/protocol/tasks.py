@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from perdure.storage.schema.events import Entry, Verdict, Wait
 from perdure.storage.schema.graph import PackedGraph
-from perdure.storage.schema.values import ErrorInfo, Value, storable
+from perdure.storage.schema.values import ErrorInfo, Value
 
 
 class Message(Struct, array_like=True, tag=True, gc=False):
@@ -128,9 +128,6 @@ class Lost(Message):
     reason: str
     counted: bool = True
     alone: bool = False
-
-    def __post_init__(self) -> None:
-        self.reason = storable(self.reason)  # it may quote a remote worker, or a user's executor
 
 
 class Killed(Message):

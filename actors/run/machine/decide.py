@@ -74,9 +74,9 @@ def on_loss(state: RunState, index: int, lost: tasks.Lost, now: float) -> Events
     crashes = state.graph.spec(node).retry.crashes
     if lost.counted and node.losses + 1 >= crashes:
         message = f"it was lost {crashes} times; the last time, {lost.reason}"
-        yield events.StepFailed(now, index, ErrorInfo("StepLost", message))
+        yield events.StepFailed(now, index, ErrorInfo("StepLost", values.storable(message)))
     else:
-        yield events.StepLost(now, index, lost.reason, lost.counted, alone)
+        yield events.StepLost(now, index, values.storable(lost.reason), lost.counted, alone)
 
 
 def on_suspend(state: RunState, index: int, wait: events.Wait, now: float) -> Events:

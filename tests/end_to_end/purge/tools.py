@@ -44,4 +44,6 @@ def files_holding(directory, text):
 
 
 def size(directory):
-    return sum(path.stat().st_size for path in directory.iterdir() if path.is_file())
+    """Of the files that hold data. The reserve is empty room, which follows their size."""
+    files = [path for path in directory.iterdir() if path.is_file() and path.name != "reserve"]
+    return sum(path.stat().st_size for path in files)
