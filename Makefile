@@ -58,6 +58,7 @@ soak: .venv/.dev
 lint: .venv/.dev .typing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	.ci/lint-imports $(BIN)
 	$(BIN)/mypy
 
 bench: .venv-bench/.peers

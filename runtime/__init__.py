@@ -50,7 +50,6 @@ if TYPE_CHECKING:
     from perdure._client.purges import PurgeJob, PurgeQueue
     from perdure._client.records import Event, Output, StoredValue
     from perdure._client.run import Run
-    from perdure._dashboard import dashboard
     from perdure._executors.processes import ProcessExecutor
     from perdure._executors.protocol import ExecutorHost, TaskExecutor
     from perdure._executors.ray.executor import RayExecutor
@@ -58,6 +57,7 @@ if TYPE_CHECKING:
     from perdure._executors.threads import ThreadExecutor
     from perdure._host.connect import connect
     from perdure._host.system import ActorSystem
+    from perdure._ui.dashboard import dashboard
     from perdure.actors.protocol.views import (
         Failure,
         Progress,
@@ -152,7 +152,7 @@ _LAZY = {
     "_client.records": ("Event", "Output", "StoredValue"),
     "_client.run": ("Run",),
     "_host.connect": ("connect",),
-    "_dashboard": ("dashboard",),
+    "_ui.dashboard": ("dashboard",),
     "_executors.processes": ("ProcessExecutor",),
     "_executors.protocol": ("ExecutorHost", "TaskExecutor"),
     "_executors.threads": ("ThreadExecutor",),

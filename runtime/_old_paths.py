@@ -11,6 +11,7 @@ from types import ModuleType
 # Under `perdure.`: an old module, and the one that holds its definitions now.
 MOVED = {
     "_connect": "_host.connect",
+    "_dashboard": "_ui.dashboard",
     "_endings": "_define.endings",
     "_errors": "_base.errors",
     "_graph": "_define.graph",

@@ -1,8 +1,8 @@
-import ast
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -22,27 +22,30 @@ EXPORTS = """
     UnstorableValue ValueTooLarge WaitTimeout WorkerInfo Workflow connect dashboard
 """
 
-MAY_IMPORT = {"storage": {"storage"}, "actors": {"storage", "actors"}}
+# A module, an import that it must not make, and the contract that says so.
+BAD_IMPORTS = [
+    ("storage/table.py", "perdure.actors.protocol.calls", "Layers of runtime"),
+    ("actors/engine.py", "perdure._base.generics", "Layers of runtime"),
+    ("runtime/_os/forks.py", "perdure._inspect.outline", "Layers of runtime"),
+    ("actors/core/clock.py", "perdure.actors.schedules.timetable", "Layers of actors"),
+    ("storage/schema/graph.py", "perdure.storage.table", "Layers of storage"),
+    ("actors/run/machine/plan.py", "time", "The state machines"),
+    ("storage/schema/values.py", "os", "The state machines"),
+    ("runtime/_base/errors.py", "perdure._base.checks", "No import cycles"),
+    ("runtime/_ui/wording.py", "perdure", "No import cycles"),
+]
 
 
-def imports_in(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-@pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_imports_never_go_up_the_layers(layer):
-    ours = {
-        (name + ".").split(".")[1]
-        for path in (ROOT / layer).rglob("*.py")
-        for name in imports_in(path)
-        if name.split(".")[0] == "perdure"
-    }
-    assert ours == MAY_IMPORT[layer]
+@pytest.mark.parametrize(("module", "imported", "contract"), BAD_IMPORTS)
+def test_the_lint_refuses_an_import_that_breaks_a_contract(tmp_path, module, imported, contract):
+    for layer in ("runtime", "actors", "storage"):
+        shutil.copytree(ROOT / layer, tmp_path / layer, ignore=shutil.ignore_patterns("*.pyc"))
+    with (tmp_path / module).open("a") as source:
+        source.write(f"def hidden():\n    if TYPE_CHECKING:\n        import {imported}\n")
+    lint = [ROOT / ".ci/lint-imports", Path(sys.executable).parent]
+    result = subprocess.run(lint, cwd=tmp_path, capture_output=True, text=True)
+    verdicts = [line for line in result.stdout.splitlines() if line.startswith(contract)]
+    assert result.returncode == 1 and "BROKEN" in verdicts[0], result.stdout + result.stderr
 
 
 def test_the_public_names_are_just_these():

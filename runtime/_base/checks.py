@@ -1,15 +1,17 @@
 """Checks of arguments, made at the call so that nothing bad reaches the store."""
 
 import inspect
-import math
 import re
 import sys
 from collections.abc import Callable, Collection
 from datetime import timedelta
 from types import FunctionType
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 from perdure._base.errors import ValueTooLarge
+from perdure._base.numbers import duration as duration
+from perdure._base.numbers import number as number
+from perdure._base.numbers import time_left as time_left
 from perdure.storage.schema.values import storable
 
 T = TypeVar("T")
@@ -20,7 +22,6 @@ MAX_NAME_SIZE = 128
 MAX_KV_KEY_SIZE = 256
 MAX_KV_VALUE_SIZE = 256 * 2**10
 MAX_STEPS = 100_000
-LONGEST_DURATION = 1000 * 365 * 86400.0  # so that any deadline is still a date
 LARGEST_INTEGER = 2**62
 
 _RESERVED = re.compile("\0|^\1")  # these mark the engine's own names
@@ -70,15 +71,6 @@ def kv_key(value: object) -> bytes:
     return key
 
 
-def number(what: str, value: object, least: float = 0.0, most: float = math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        raise TypeError(f"{what} must be a number, not {type(value).__name__}")
-    if not (least <= value <= most and abs(value) < 1e300):
-        bounds = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
-        raise ValueError(f"{what} must be finite and {bounds}, not {value!r}")
-    return float(value)
-
-
 def integer(what: str, value: object, least: int = -LARGEST_INTEGER) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{what} must be an integer, not {type(value).__name__}")
@@ -89,18 +81,6 @@ def integer(what: str, value: object, least: int = -LARGEST_INTEGER) -> int:
 
 def optional_count(what: str, value: object) -> int | None:
     return None if value is None else integer(what, value, 1)
-
-
-def duration(what: str, value: object) -> float:
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    return number(f"{what}, in seconds,", seconds, 0.0, LONGEST_DURATION)
-
-
-def time_left(what: str, value: object) -> float:
-    """A duration that may be `deadline - now`, so negative once the deadline has passed."""
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    is_past = isinstance(seconds, int | float) and -math.inf < seconds < 0
-    return cast(float, seconds) if is_past else duration(what, seconds)
 
 
 def optional_duration(what: str, value: object) -> float | None:

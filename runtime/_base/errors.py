@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from perdure._base.numbers import time_left
 from perdure.storage.errors import PerdureError
 from perdure.storage.exports import public
 from perdure.storage.schema.events import RunStatus, Verdict
@@ -18,8 +19,6 @@ class RetryAfter(PerdureError):
     """Runs the step again after `seconds`, and spends no attempt."""
 
     def __init__(self, seconds: float | timedelta) -> None:
-        from perdure._base.checks import time_left  # which imports this module
-
         self.seconds = max(time_left("seconds", seconds), 0.0)
         super().__init__(self.seconds)
 

@@ -8,11 +8,10 @@ import click
 
 from perdure import PurgeOrder
 from perdure._base import checks as check
-from perdure._cli import output
+from perdure._cli import output, why
 from perdure._cli.exits import Exit, Problem
 from perdure._cli.invocation import Command, Group, Invocation, pass_invocation
 from perdure._cli.json_input import read_json
-from perdure._inspect import why
 
 holder_option = click.option(
     "--holder", default="operator", metavar="NAME", help="Whose hold.  [default: operator]"

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from perdure import InvalidWorkflow, RunEnded, RunStatus
-from perdure._cli import output, run_views
+from perdure._cli import output, run_views, why
 from perdure._cli.exits import Exit, Problem, as_problem
 from perdure._cli.invocation import Command, Invocation, pass_invocation
 from perdure._cli.json_input import file_option, read_json
-from perdure._inspect import why
 from perdure.actors.protocol.errors import Refusal
 
 if TYPE_CHECKING:

@@ -10,10 +10,9 @@ import click
 from msgspec.structs import asdict
 
 from perdure import AccountLocked, CorruptStore, RunNotFound, RunStatus
-from perdure._cli import output, run_views
+from perdure._cli import output, run_views, why
 from perdure._cli.invocation import Command, Invocation, pass_invocation
 from perdure._cli.output import Row, Status, counted, shortened, when
-from perdure._inspect import why
 from perdure.storage.schema.events import DECIDED
 
 if TYPE_CHECKING:

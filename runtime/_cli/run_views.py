@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import asdict
 
 from perdure import ErrorInfo
+from perdure._cli import why
 from perdure._cli.output import Row, Status, inert, now, shortened, span, table, when
-from perdure._inspect import why
 
 if TYPE_CHECKING:
     from perdure import Event, Failure, RunInfo, StepInfo, StoredValue

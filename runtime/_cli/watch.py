@@ -10,10 +10,9 @@ import click
 
 from perdure import RunStatus
 from perdure._base import checks as check
-from perdure._cli import output, run_views
+from perdure._cli import output, run_views, why
 from perdure._cli.exits import Exit, Problem
 from perdure._cli.invocation import Command, Invocation, pass_invocation
-from perdure._inspect import why
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

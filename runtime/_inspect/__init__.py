@@ -1,1 +1,1 @@
-"""Showing stored values and explaining stuck runs, for the command line and the dashboard."""
+"""Shows stored values without unpickling them, for the command line and the dashboard."""

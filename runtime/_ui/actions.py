@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from perdure import Client
+from perdure._client.client import Client
 
 LARGEST_BODY = 2**20
 OPERATOR = "dashboard"  # the holder of its gates, and the principal of its purges

@@ -14,19 +14,12 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from perdure import (
-    AccountLocked,
-    ActorCrashed,
-    Client,
-    CorruptStore,
-    PerdureError,
-    RunNotFound,
-    StorageError,
-    SystemClosed,
-)
+from perdure._client.client import Client
 from perdure._ui import actions, pages, run_page
 from perdure._ui.guard import Authorize, Guard
 from perdure._ui.render import problem
+from perdure.actors.protocol.errors import AccountLocked, ActorCrashed, RunNotFound, SystemClosed
+from perdure.storage.errors import CorruptStore, PerdureError, StorageError
 
 PAGES = {
     "/": pages.runs,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from itertools import groupby
 
-from perdure import StepInfo
+from perdure.actors.protocol.views import StepInfo
 
 MOST_ROWS = 6
 MOST_COLUMNS = 12

@@ -6,10 +6,14 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from perdure import AccountLocked, Client, Run, RunInfo, RunNotFound, RunStatus
+from perdure._client.client import Client
+from perdure._client.run import Run
 from perdure._ui.paging import PAGE_SIZE, Page, number_in, take
 from perdure._ui.render import render
+from perdure.actors.protocol.errors import AccountLocked, RunNotFound
+from perdure.actors.protocol.views import RunInfo
 from perdure.actors.purge.job import HOLDER_PREFIX
+from perdure.storage.schema.events import RunStatus
 
 # As an operator scans them: what moves, what is stuck, what has ended.
 STATUSES = ("running", "waiting", "queued", "paused", "blocked", "failed", "cancelled", "completed")

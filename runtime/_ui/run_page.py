@@ -11,12 +11,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from perdure import Client, Event, Run, RunInfo, Stats, StepInfo
+from perdure._client.client import Client
+from perdure._client.records import Event
+from perdure._client.run import Run
 from perdure._ui.drawing import draw
 from perdure._ui.folding import RANK, fold, tally
 from perdure._ui.paging import Page, number_in
 from perdure._ui.render import render
 from perdure._ui.timeline import Axis, Track, Tracks, tracks_of
+from perdure.actors.protocol.views import RunInfo, Stats, StepInfo
 
 LARGE_RUN = 5_000  # beyond this size, its history is read only when it is asked for
 LONGEST_VALUE = 100_000  # characters, on an event's own page

@@ -10,7 +10,7 @@ import uvicorn
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from perdure import Client
+from perdure._client.client import Client
 from perdure._ui.app import build
 from perdure._ui.render import problem, root_of
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from perdure import Event
+from perdure._client.records import Event
 
 MOST_SPANS = 60
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from perdure import StepInfo, StepStatus
+from perdure.actors.protocol.views import StepInfo, StepStatus
 
 UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
