@@ -1,6 +1,6 @@
 """Copying a store while it is in use, for compaction and backups."""
 
-from perdure.storage.backends.protocol import Backend, Batch
+from perdure.storage.backends.protocol import END_OF_KEYS, FIRST_KEY, Backend, Batch, Draft
 from perdure.storage.errors import StorageError
 
 RECORDS_PER_BATCH = 2_000
@@ -10,13 +10,12 @@ BYTES_PER_BATCH = 4 * 2**20
 class LiveCopy:
     """Copies records in key order, and repeats each commit on the part already copied.
 
-    It goes record by record because LMDB's own compacting copy keeps some deleted keys.
+    `target` may be any backend's draft. Only live records reach it, so no deleted byte does.
     """
 
-    def __init__(self, source: Backend, destination: str | None) -> None:
-        self._source = source
-        self._target = source.begin_copy(destination)
-        self._next_key = b"\x00"
+    def __init__(self, source: Backend, target: Draft) -> None:
+        self._source, self._target = source, target
+        self._next_key = FIRST_KEY
         self._failure: StorageError | None = None
 
     def advance(self) -> bool:
@@ -24,22 +23,24 @@ class LiveCopy:
         if self._failure is not None:
             raise self._failure
         batch, size = {}, 0
-        for key, value in self._source.scan(self._next_key, b"\xff"):
+        for key, value in self._source.scan(self._next_key, END_OF_KEYS, limit=RECORDS_PER_BATCH):
             batch[key] = value
             size += len(value)
             self._next_key = key + b"\x00"
-            if len(batch) == RECORDS_PER_BATCH or size >= BYTES_PER_BATCH:
-                self._target.commit(batch)
-                return False
+            if size >= BYTES_PER_BATCH:
+                break
         self._target.commit(batch)
-        self._source.finish_copy(self._target)
+        if len(batch) == RECORDS_PER_BATCH or size >= BYTES_PER_BATCH:
+            return False
+        self._target.finish(self._source.format_version)  # which may have risen meanwhile
         return True
 
     def mirror(self, batch: Batch) -> None:
+        """Repeat a batch that the source has committed. Later keys will be read in their turn."""
         try:
             self._target.commit({k: v for k, v in batch.items() if k < self._next_key})
         except StorageError as error:
             self._failure = error  # the copy fails, not the commit that it repeats
 
     def abandon(self) -> None:
-        self._source.abandon_copy(self._target)
+        self._target.abandon()

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from perdure.storage.schema.events import RunStatus
 from perdure.storage.schema.records import SHARED_SPACE, RunRecord
@@ -19,23 +20,25 @@ _STATUS_PREFIX = {
 
 
 def add_run(store: Store, record: RunRecord) -> None:
+    """Store a new run's record, and enter it in the indexes and counts."""
     key = u64(record.number)
     store.ids.put(record.id.encode(), record.number)
     if record.space != SHARED_SPACE:
         store.by_space.put(u64(record.space) + key, True)
     store.by_workflow.put(workflow_prefix(record.workflow) + key, True)
     store.runs.put(key, record)
-    _list(store, key, record, True)
-    _recount(store, record.space, None, _heading(record))
+    _set_entries(store, key, record, True)
+    _recount(store, record.space, None, _count_name(record))
 
 
 def update_run(store: Store, old: RunRecord, new: RunRecord) -> None:
+    """Replace a run's record, and move its entries in the indexes and counts to match."""
     key = u64(new.number)
     store.runs.put(key, new)
-    _list(store, key, old, None)
-    _list(store, key, new, True)
+    _set_entries(store, key, old, None)
+    _set_entries(store, key, new, True)
     if old.status is not new.status or old.closed_at != new.closed_at:
-        _recount(store, new.space, _heading(old), _heading(new))
+        _recount(store, new.space, _count_name(old), _count_name(new))
 
 
 def remove_run(store: Store, record: RunRecord, *, counted: bool = True) -> None:
@@ -46,9 +49,9 @@ def remove_run(store: Store, record: RunRecord, *, counted: bool = True) -> None
     store.by_space.delete(u64(record.space) + key)
     store.by_workflow.delete(workflow_prefix(record.workflow) + key)
     store.runs.delete(key)
-    _list(store, key, record, None)
+    _set_entries(store, key, record, None)
     if counted:
-        _recount(store, record.space, _heading(record), None)
+        _recount(store, record.space, _count_name(record), None)
     store.trash.put(key, True)
 
 
@@ -67,6 +70,7 @@ def count_by_status(store: Store) -> dict[RunStatus, int]:
 
 
 def count_unclosed(store: Store, space: int) -> int:
+    """How many of a space's runs have not closed."""
     counts = store.counts.get(u64(space)) or {}
     return sum(counts.get(status, 0) for status in RunStatus)
 
@@ -81,15 +85,23 @@ def first_in_line(store: Store, record: RunRecord) -> int | None:
     """The oldest unclosed run that shares this one's serial key."""
     if record.serial_key is None:
         return None
-    return next((last_number(key) for key, _ in store.serial.scan(_line(record))), None)
+    return next(
+        (last_number(key) for key, _ in store.serial.scan(_serial_prefix(record), limit=1)), None
+    )
 
 
 def is_erased(store: Store, record: RunRecord) -> bool:
+    """Whether a purge has erased the run's account, so that its records only await deletion."""
     return record.space != SHARED_SPACE and store.erased.get(u64(record.space)) is not None
 
 
 def numbers_with_status(
-    store: Store, statuses: Iterable[RunStatus], *, before: int | None, only_active: bool = False
+    store: Store,
+    statuses: Iterable[RunStatus],
+    *,
+    before: int | None,
+    only_active: bool = False,
+    limit: int | None = None,
 ) -> Iterator[int]:
     """The runs with one of `statuses`, newest first."""
     prefixes = [
@@ -97,40 +109,48 @@ def numbers_with_status(
         for status in statuses
         for active in ((True,) if only_active else (True, False))
     ]
-    scans = (numbers_under(store.by_status, prefix, before=before) for prefix in prefixes)
-    return heapq.merge(*scans, reverse=True)
+    scans = (
+        numbers_under(store.by_status, prefix, before=before, limit=limit) for prefix in prefixes
+    )
+    return islice(heapq.merge(*scans, reverse=True), limit)
 
 
-def numbers_under(index: Table[bool], prefix: bytes, *, before: int | None) -> Iterator[int]:
+def numbers_under(
+    index: Table[bool], prefix: bytes, *, before: int | None, limit: int | None
+) -> Iterator[int]:
     """The runs that an index lists under `prefix`, newest first."""
     after = None if before is None else prefix + u64(before)
-    return (last_number(key) for key, _ in index.scan(prefix, after=after, reverse=True))
+    entries = index.scan(prefix, after=after, reverse=True, limit=limit)
+    return (last_number(key) for key, _ in entries)
 
 
 def workflow_prefix(name: str) -> bytes:
     return f"{name}\0".encode()
 
 
-def _line(record: RunRecord) -> bytes:
+def _serial_prefix(record: RunRecord) -> bytes:
+    """The prefix in the table `serial` of the runs that share this one's serial key."""
     return u64(record.space) + f"{record.serial_key}\0".encode()
 
 
-def _list(store: Store, key: bytes, record: RunRecord, entry: bool | None) -> None:
+def _set_entries(store: Store, key: bytes, record: RunRecord, entry: bool | None) -> None:
+    """Write the index entries that depend on a run's state or, with None, delete them."""
     store.by_status.put(_STATUS_PREFIX[record.status, record.active] + key, entry)
     if record.wake_at is not None:
         store.timers.put(instant(record.wake_at) + key, entry)
     if record.closed_at is not None:
         store.closed.put(instant(record.closed_at) + key, entry)
     elif record.serial_key is not None:
-        store.serial.put(_line(record) + key, entry)
+        store.serial.put(_serial_prefix(record) + key, entry)
 
 
-def _heading(record: RunRecord) -> str:
+def _count_name(record: RunRecord) -> str:
     """What a run is counted under: its status, with a mark once it is closed."""
     return record.status if record.closed_at is None else record.status + CLOSED
 
 
 def _recount(store: Store, space: int, old: str | None, new: str | None) -> None:
+    """Move one run from the count `old` to the count `new`, for its space and in the totals."""
     for key in (ALL_SPACES,) if space == SHARED_SPACE else (ALL_SPACES, u64(space)):
         counts = dict(store.counts.get(key) or ())
         if old is not None:

@@ -32,11 +32,14 @@ class Counter(Enum):
 
 
 class Store:
-    """A second `Store` on the same backend, never written to, is a view of what is committed."""
+    """The tables over one backend. Writes to them are staged, and committed as one batch.
+
+    A second `Store` on the same backend, never written to, is a view of what is committed.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self.copy: LiveCopy | None = None
+        self.copy: LiveCopy | None = None  # in progress, so it must see every commit
         self._undo: UndoLog = []
         self._tables: list[Table[Any]] = []
         table = self._table
@@ -108,6 +111,7 @@ class Store:
             self.copy.mirror(batch)
 
     def allocate(self, counter: Counter) -> int:
+        """The counter's next number, from 1."""
         number = (self.counters.get(counter.value) or 0) + 1
         self.counters.put(counter.value, number)
         return number
@@ -121,6 +125,7 @@ class Store:
         return blob
 
     def fetch(self, run_key: bytes, value: Value) -> bytes:
+        """The bytes for which `stow` gave `value`."""
         if isinstance(value, bytes):
             return value
         return self.blobs.require(run_key + value.to_bytes(8))

@@ -1,12 +1,14 @@
 """A typed range of keys, whose writes are staged in memory until the store commits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from operator import itemgetter
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import msgspec
 
-from perdure.storage.backends.protocol import Backend, overlay
+from perdure.storage.backends.memtable import overlay
+from perdure.storage.backends.protocol import Backend
 from perdure.storage.errors import CorruptStore
 
 V = TypeVar("V")
@@ -29,6 +31,7 @@ def instant(at: float) -> bytes:
 
 
 def last_number(key: bytes) -> int:
+    """The number that a key ends with."""
     return int.from_bytes(key[-8:])
 
 
@@ -39,9 +42,10 @@ def _successor(prefix: bytes) -> bytes:
 
 
 class Table(Generic[V]):
-    """Reads see staged writes, so a value must not be mutated once it has been put.
+    """The records whose keys begin with `tag`, as values of the type `schema`.
 
-    It is encoded as it is put, so one that cannot be stored fails its writer and not the commit.
+    Reads see staged writes, so a value must not be mutated once it has been put. It is encoded as
+    it is put, so one that cannot be stored fails its writer and not the commit.
     """
 
     def __init__(self, backend: Backend, undo: UndoLog, tag: bytes, schema: Any) -> None:
@@ -61,10 +65,24 @@ class Table(Generic[V]):
         """The value of a key that another record refers to."""
         value = self.get(key)
         if value is None:
-            raise CorruptStore(f"a record is missing from table {self._tag!r}; restore a backup")
+            raise self._missing()
         return value
 
+    def require_many(self, keys: Sequence[bytes]) -> list[V]:
+        """What `require` gives for each of `keys`, with one read of the backend."""
+        stored = self._backend.get_many([self._tag + key for key in keys]) if keys else []
+        values = []
+        for key, encoded in zip(keys, stored, strict=True):
+            if key in self.staged:
+                values.append(self.require(key))
+            elif encoded is None:
+                raise self._missing()
+            else:
+                values.append(self._decode(encoded))
+        return values
+
     def put(self, key: bytes, value: V | None) -> None:
+        """Stage a write for the next commit. None deletes the key."""
         entry = (None, None) if value is None else (value, encode(value))
         self._undo.append((self.staged, key, self.staged.get(key, UNSTAGED)))
         self.staged[key] = entry
@@ -73,31 +91,40 @@ class Table(Generic[V]):
         self.put(key, None)
 
     def scan(
-        self, prefix: bytes = b"", *, after: bytes | None = None, reverse: bool = False
+        self,
+        prefix: bytes = b"",
+        *,
+        after: bytes | None = None,
+        reverse: bool = False,
+        limit: int | None = None,
     ) -> Iterator[tuple[bytes, V]]:
-        """The records under `prefix`, from beyond the key `after`. Finish before a commit."""
+        """Up to `limit` records under `prefix`, from beyond `after`. Finish before a commit."""
         start, stop = self._tag + prefix, _successor(self._tag + prefix)
         if after is not None and reverse:
             stop = min(stop, self._tag + after)
         elif after is not None:
             start = max(start, self._tag + after + b"\x00")
         staged = [(k, v) for k, (v, _) in self.staged.items() if start <= self._tag + k < stop]
+        wanted = None if limit is None else limit + len(staged)  # each may hide a stored one
         stored = (
             (key[1:], self._decode(encoded))
-            for key, encoded in self._backend.scan(start, stop, reverse=reverse)
+            for key, encoded in self._backend.scan(start, stop, reverse=reverse, limit=wanted)
         )
         staged.sort(key=itemgetter(0), reverse=reverse)
-        return overlay(stored, staged, reverse=reverse) if staged else stored
+        return islice(overlay(stored, staged, reverse=reverse), limit) if staged else stored
 
-    def stored_keys(self, prefix: bytes = b"") -> Iterator[bytes]:
+    def stored_keys(self, prefix: bytes = b"", *, limit: int | None = None) -> Iterator[bytes]:
         """The committed keys under `prefix`, even those whose values do not decode."""
         start = self._tag + prefix
-        return (key[1:] for key, _ in self._backend.scan(start, _successor(start)))
+        return (key[1:] for key, _ in self._backend.scan(start, _successor(start), limit=limit))
 
     def add_staged_to(self, batch: dict[bytes, bytes | None]) -> None:
         tag = self._tag
         for key, (_, encoded) in self.staged.items():
             batch[tag + key] = encoded
+
+    def _missing(self) -> CorruptStore:
+        return CorruptStore(f"a record is missing from table {self._tag!r}; restore a backup")
 
     def _decode(self, encoded: bytes) -> V:
         try:

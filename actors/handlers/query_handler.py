@@ -1,9 +1,9 @@
 """Answers queries from what has committed, so that nothing is shown before it is durable."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import islice
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -23,13 +23,15 @@ from perdure.actors.run.machine.state import RunState
 from perdure.storage import run_index
 from perdure.storage.errors import CorruptStore
 from perdure.storage.schema.events import RunStatus, StepCompleted
-from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.records import RunRecord, ScheduleRecord
 from perdure.storage.schema.values import Value
 from perdure.storage.store import Store
 from perdure.storage.table import last_number, u64
 
 RUNS_PER_PAGE = 256
 EMISSIONS_PER_PAGE = 256
+
+Owned = TypeVar("Owned", RunRecord, ScheduleRecord)
 
 
 class QueryHandler:
@@ -125,16 +127,17 @@ class QueryHandler:
                 account = store.accounts.get(query.account.encode())
                 return {} if account is None else account.holders
             case queries.ListGates():
-                names = store.gated.stored_keys()
-                return {name.decode(): store.accounts.require(name).holders for name in names}
+                names = list(store.gated.stored_keys())
+                gated = zip(names, store.accounts.require_many(names), strict=True)
+                return {name.decode(): account.holders for name, account in gated}
             case queries.FindPurge():
                 return store.last_purge.get(query.account.encode())
             case queries.ReadPurge():
                 return self._purge(query.job_id)
             case queries.ListPurges():
                 before = None if query.before is None else u64(query.before)
-                logs = store.purge_log.scan(after=before, reverse=True)
-                return [last_number(key) for key, _ in islice(logs, RUNS_PER_PAGE)]
+                logs = store.purge_log.scan(after=before, reverse=True, limit=RUNS_PER_PAGE)
+                return [last_number(key) for key, _ in logs]
             case queries.ListSchedules():
                 return self._schedules()
         raise BadArgument(f"{type(query).__name__} is not a call that this release knows")
@@ -148,43 +151,45 @@ class QueryHandler:
 
     def _list(self, query: queries.ListRuns) -> queries.RunPage:
         """Looks at a bounded number of runs, so a page may be empty without being the last."""
-        store, before = self._store, query.before
+        store, before, limit = self._store, query.before, RUNS_PER_PAGE
         if query.account is not None:
             if (space := unlocked_space(store, query.account)) is None:
                 return queries.RunPage([], None)
-            listed = run_index.numbers_under(store.by_space, u64(space), before=before)
+            listed = run_index.numbers_under(store.by_space, u64(space), before=before, limit=limit)
         elif query.workflow is not None and query.status is None:
             prefix = run_index.workflow_prefix(query.workflow)
-            listed = run_index.numbers_under(store.by_workflow, prefix, before=before)
+            listed = run_index.numbers_under(store.by_workflow, prefix, before=before, limit=limit)
         else:
             statuses = list(RunStatus) if query.status is None else [query.status]
-            listed = run_index.numbers_with_status(store, statuses, before=before)
-        numbers = list(islice(listed, RUNS_PER_PAGE))
-        records = [
+            listed = run_index.numbers_with_status(store, statuses, before=before, limit=limit)
+        numbers = list(listed)
+        records = self._visible(
             record
-            for record in (store.runs.require(u64(number)) for number in numbers)
-            if query.status in (None, record.status)
-            and query.workflow in (None, record.workflow)
-            and self._is_shown(record.account, record.space)
-        ]
-        return queries.RunPage(records, numbers[-1] if len(numbers) == RUNS_PER_PAGE else None)
+            for record in store.runs.require_many([u64(number) for number in numbers])
+            if query.status in (None, record.status) and query.workflow in (None, record.workflow)
+        )
+        return queries.RunPage(records, numbers[-1] if len(numbers) == limit else None)
 
-    def _is_shown(self, name: str | None, space: int) -> bool:
-        account = None if name is None else self._store.accounts.require(name.encode())
-        return account is None or (account.space == space and not account.holders)
+    def _visible(self, records: Iterable[Owned]) -> list[Owned]:
+        """Leaves out those whose account is locked or has been purged since."""
+        found = list(records)
+        names = list({record.account for record in found if record.account is not None})
+        accounts = self._store.accounts.require_many([name.encode() for name in names])
+        spaces = {n: a.space for n, a in zip(names, accounts, strict=True) if not a.holders}
+        return [r for r in found if r.account is None or spaces.get(r.account) == r.space]
 
     def _read_ahead(self, number: int) -> None:
         """A caller who collects results in order is spared a turn of the dispatcher for each."""
         in_order, self._last_awaited = number == self._last_awaited + 1, number
         if in_order:
+            closed = []
             with contextlib.suppress(CorruptStore):  # that is for whoever asks for the damaged run
-                shown: tuple[str | None, int] | None = None
-                for _, record in islice(self._store.runs.scan(after=u64(number)), RUNS_PER_PAGE):
-                    home = record.account, record.space
-                    if record.closed_at is None or not (home == shown or self._is_shown(*home)):
+                for _, record in self._store.runs.scan(after=u64(number), limit=RUNS_PER_PAGE):
+                    if record.closed_at is None:
                         break
-                    self._closed_runs[record.number], shown = record, home
-                    self._last_awaited = record.number
+                    closed.append(record)
+                for record in self._visible(closed):
+                    self._closed_runs[record.number], self._last_awaited = record, record.number
 
     def _awaited_run(self, wait: queries.AwaitRun) -> RunRecord | None:
         record = require_run(self._store, wait.run)
@@ -226,8 +231,8 @@ class QueryHandler:
     def _stream(self, query: queries.ReadStream) -> queries.StreamPage | None:
         record = require_run(self._store, query.run)
         key = u64(record.number)
-        found = islice(
-            self._store.streams.scan(key, after=key + u64(query.after)), EMISSIONS_PER_PAGE
+        found = self._store.streams.scan(
+            key, after=key + u64(query.after), limit=EMISSIONS_PER_PAGE
         )
         items = [(last_number(place), emission) for place, emission in found]
         ended = record.verdict is not None and len(items) < EMISSIONS_PER_PAGE
@@ -259,6 +264,5 @@ class QueryHandler:
                 s.overlap,
                 views.moment(s.next_at),
             )
-            for _, s in self._store.schedules.scan()
-            if self._is_shown(s.account, s.space)
+            for s in self._visible(schedule for _, schedule in self._store.schedules.scan())
         ]

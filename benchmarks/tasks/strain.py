@@ -11,7 +11,7 @@ from benchmarks.tasks.throughput import bulk
 from benchmarks.trial import Metrics, Trial, check, timed
 from benchmarks.workflows import FIXED
 from perdure import ActorSystem
-from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import DirectoryBackend
 
 ADDITIONS_PER_STEP = 1_500_000  # about 50 ms
 SLEEP = 1.0
@@ -45,7 +45,7 @@ def async_sleeps(trial: Trial) -> Metrics:
 
 
 def slow_disk(trial: Trial) -> Metrics:
-    commit = JournaledBackend.commit
+    commit = DirectoryBackend.commit
     commits = 0
 
     def slow_commit(*arguments: Any) -> None:
@@ -54,7 +54,7 @@ def slow_disk(trial: Trial) -> Metrics:
         commit(*arguments)
         time.sleep(COMMIT_DELAY)
 
-    with mock.patch.object(JournaledBackend, "commit", slow_commit):
+    with mock.patch.object(DirectoryBackend, "commit", slow_commit):
         metrics = bulk(trial)
     check(commits > 0, True, "that commits were slowed")
     return metrics

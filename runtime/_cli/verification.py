@@ -20,7 +20,7 @@ from perdure.actors.run import views
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.log import RunLog
 from perdure.storage import run_index
-from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.errors import CorruptStore
 from perdure.storage.schema.records import RunRecord
@@ -45,7 +45,7 @@ def verify_store(directory: Directory) -> Findings:
         copy = Directory(scratch)
         try:
             _copy(directory, copy)
-            with contextlib.closing(JournaledBackend.open(copy)) as backend:
+            with contextlib.closing(DirectoryBackend.open(copy)) as backend:
                 findings.records = backend.verify()
                 _check_contents(Store(backend), findings)
         except CorruptStore as error:

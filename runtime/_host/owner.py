@@ -14,7 +14,7 @@ from perdure._os import forks
 from perdure.actors.protocol.commands import Register
 from perdure.actors.protocol.options import Options
 from perdure.storage import descriptors
-from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.errors import StorageError
 
@@ -86,7 +86,7 @@ def _start(
     with guard.in_use, contextlib.ExitStack() as on_failure:
         on_failure.callback(guard.dismiss)
         on_failure.callback(lock.release, held)
-        backend = JournaledBackend.open(directory)
+        backend = DirectoryBackend.open(directory)
         on_failure.callback(backend.close)
         guard.let_go, backend.holds_lock = backend.disown, held.renew
         door = Door(directory, terms.worker_init)

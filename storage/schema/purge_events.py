@@ -9,6 +9,8 @@ from perdure.storage.schema.values import ErrorInfo
 
 
 class OrderRecord(Struct, frozen=True, array_like=True):
+    """What a caller asked of a purge."""
+
     account: str
     job_id: int
     reason: str
@@ -19,6 +21,8 @@ class OrderRecord(Struct, frozen=True, array_like=True):
 
 
 class PurgeQueued(Event, tag=1):
+    """The job has joined the queue. This is the first event of its log."""
+
     order: OrderRecord
     place: int  # its key in the queue
     needs_runner: bool
@@ -26,18 +30,20 @@ class PurgeQueued(Event, tag=1):
 
 
 class PurgeStarted(Event, tag=2):
-    pass
+    """The job has reached the head of the queue."""
 
 
 class RunnerCalled(Event, tag=3):
-    pass
+    """The user's runner hook is about to be called."""
 
 
 class RunnerReturned(Event, tag=4):
-    pass
+    """The runner hook has returned without an error."""
 
 
 class AccountErased(Event, tag=5):
+    """The account has a new, empty space. What `space` holds is unreachable."""
+
     space: int
     runs: int
 
@@ -47,14 +53,18 @@ class AccountSwept(Event, tag=6):
 
 
 class PurgeAborted(Event, tag=7):
+    """The job has failed."""
+
     error: ErrorInfo
 
 
 class HoldReleased(Event, tag=8):
-    pass
+    """The job no longer holds the account's gate."""
 
 
 class PurgeEnded(Event, tag=9):
+    """The job is over. `release_error` is set if the release hook failed."""
+
     release_error: ErrorInfo | None
 
 

@@ -16,7 +16,7 @@ import perdure
 from perdure.actors.core.clock import SystemClock
 from tests.fixtures import format_1
 
-BLOCK = 4096  # of the journal, and of LMDB in this store
+BLOCK = 4096  # of the write-ahead log, and of LMDB in this store
 LMDB_HEADER = 152  # at the start of each of the first two blocks
 
 

@@ -1,8 +1,9 @@
 """Cuts the power under a store: `python -m tests.faults.power_loss LIVES [SEED [FAULT]]`.
 
-A life is a series of commits, compactions, backups, closes and kills on a new store, in which some
-syncs fail. At every sync and acknowledgement, a model of the disk gives files that a power cut
-could leave. They must open, and hold what was acknowledged. A FAULT breaks the store on purpose.
+A life is a series of commits, compactions, backups, upgrades, closes and kills on a new store, in
+which some syncs fail. At every sync and acknowledgement, a model of the disk gives files that a
+power cut could leave. They must open, and hold what was acknowledged. A FAULT breaks the store on
+purpose.
 
 It is a program of its own since it runs with `intercept.c` preloaded. It needs Linux and `cc`.
 """
@@ -23,7 +24,7 @@ from pathlib import Path
 from unittest import mock
 
 from perdure import CorruptStore, StorageError
-from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.copy import LiveCopy
 from tests.faults.disk_model import Disk
@@ -31,7 +32,7 @@ from tests.faults.disk_model import Disk
 STORE, ACTIONS_PER_LIFE = "new/parents/state", 25
 LIBRARY = "PERDURE_TEST_INTERCEPT"
 FAULTS = {  # each of these is made to do nothing
-    "journal_not_synced": "perdure.storage.backends.lmdb.wal.sync_data",
+    "log_not_synced": "perdure.storage.backends.lmdb.wal_file.sync_data",
     "parents_not_synced": "perdure.storage.backends.lmdb.directory.sync_parents",
     "directory_not_synced": "perdure.storage.backends.lmdb.directory.sync",
     "failed_header_trusted": "perdure.storage.backends.lmdb.file.LmdbFile.settle",
@@ -42,7 +43,7 @@ SyncHook = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)
 
 def open_store(path):
     Directory(path).create()
-    return JournaledBackend.open(Directory(path))
+    return DirectoryBackend.open(Directory(path))
 
 
 def contents(backend):
@@ -58,12 +59,20 @@ class Life:
         self.disk, self.cuts = Disk(root), []
         self._allowed = [{}]  # what was last acknowledged, then what was tried since
         self._staged = {}
+        self._format = 1  # the last that was acknowledged
         self._backend = None
 
     def live(self):
         self._open()
-        actions = [self._commit, self._compact, self._back_up, self._close, self._kill]
-        for action in self._chance.choices(actions, [16, 2, 1, 1, 2], k=ACTIONS_PER_LIFE):
+        actions = [
+            self._commit,
+            self._compact,
+            self._back_up,
+            self._close,
+            self._kill,
+            self._upgrade,
+        ]
+        for action in self._chance.choices(actions, [16, 2, 1, 1, 2, 1], k=ACTIONS_PER_LIFE):
             with contextlib.suppress(StorageError):
                 action()
             self._cut()
@@ -95,7 +104,7 @@ class Life:
         tree = self.disk.after_power_cut(self._chance)
         for name in path.split("/"):
             tree = tree.get(name, {})
-        self.cuts.append((tree, list(allowed or self._allowed)))
+        self.cuts.append((tree, list(allowed or self._allowed), self._format))
 
     def _open(self):
         self._backend, self._staged = None, {}
@@ -116,8 +125,8 @@ class Life:
         self._state, self._allowed, self._staged = state, [state], {}
         self._tally["commits"] += 1
 
-    def _copy(self, destination):
-        copy = LiveCopy(self._backend, destination)
+    def _copy(self, draft):
+        copy = LiveCopy(self._backend, draft)
         try:
             while not copy.advance():
                 pass
@@ -126,12 +135,16 @@ class Life:
             raise
 
     def _compact(self):
-        self._copy(None)
+        self._copy(self._backend.begin_rewrite())
 
     def _back_up(self):
         path = f"backups {len(self.cuts)}/monday"
-        self._copy(str(self._root / path))
+        self._copy(self._backend.begin_backup(Directory(self._root / path)))
         self._cut(path, [contents(self._backend)])
+
+    def _upgrade(self):
+        self._backend.upgrade_format(2)
+        self._format = 2
 
     def _close(self):
         self._backend.close()
@@ -143,12 +156,13 @@ class Life:
         self._open()
 
 
-def check(files, allowed, folder):
+def check(files, allowed, least_format, folder):
+    assert int(files.get("format", b"1")) >= least_format, "a power cut undid an upgrade"
     folder.mkdir()
     for name, content in files.items():
         (folder / name).write_bytes(content)
     try:
-        backend = JournaledBackend.open(Directory(folder))
+        backend = DirectoryBackend.open(Directory(folder))
     except CorruptStore as error:
         raise AssertionError(f"a power cut left a store that is refused: {error}") from None
     assert contents(backend) in allowed, "a power cut lost an acknowledged commit"
@@ -192,7 +206,7 @@ def main(lives, seed="0", fault=None):
             environment = os.environ | {LIBRARY: library, "LD_PRELOAD": library}
             sys.exit(subprocess.call([sys.executable, *sys.orig_argv[1:]], env=environment))
         faulthandler.enable()
-        mock.patch("perdure.storage.backends.lmdb.backend.MOST_RECENT_KEYS", 5).start()
+        mock.patch("perdure.storage.backends.lmdb.wal.MOST_RECENT_KEYS", 5).start()
         mock.patch("perdure.storage.backends.lmdb.reserve.LARGEST", 0).start()
         if fault is not None:
             mock.patch(FAULTS[fault], lambda _: None).start()

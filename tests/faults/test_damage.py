@@ -61,7 +61,7 @@ def test_a_file_that_is_cut_short_emptied_or_wiped_is_refused(new_store, hosts):
 
 
 @pytest.mark.parametrize(
-    ("version", "words"), [("2\n", "has format 2.*upgrade perdure"), ("", "not hold a version")]
+    ("version", "words"), [("3\n", "has format 3.*upgrade perdure"), ("", "not hold a version")]
 )
 def test_a_store_of_another_format_is_refused_and_left_alone(
     new_store, open_system, version, words
@@ -143,15 +143,15 @@ def test_looking_up_an_absent_key_does_not_copy_a_large_neighbour(system):
     assert most_in_use < 2**20
 
 
-@pytest.mark.parametrize("has_a_journal", [True, False])
+@pytest.mark.parametrize("has_a_log", [True, False])
 def test_a_system_whose_directory_was_made_anew_leaves_the_new_store_alone(
-    open_system, directory, has_a_journal
+    open_system, directory, has_a_log
 ):
     def files():
         return {file.name: file.is_file() and file.read_bytes() for file in directory.iterdir()}
 
     stale = open_system()
-    if not has_a_journal:
+    if not has_a_log:
         stale.compact()
     shutil.rmtree(directory)
     open_system().gates.take("acme", "operator")

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from perdure import StorageError
-from perdure.storage.backends.lmdb import wal
+from perdure.storage.backends.lmdb import wal_file
 from tests.end_to_end.core.tools import echo, result, single
 from tests.support import DEADLINE, eventually
 
@@ -51,7 +51,7 @@ def test_backup_cancel_delete_and_purge_work_on_a_full_disk(hosts, small_disk, c
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")
 def test_work_goes_on_after_the_very_last_write_of_a_commit_failed(system, directory):
     """A file system that copies on write can refuse even to overwrite LMDB's header."""
-    workflow, large = single(echo), bytes(wal.SIZE)
+    workflow, large = single(echo), bytes(wal_file.SIZE)
     earlier = system.start(workflow, large)
     result(earlier)
     [for_the_header] = [

@@ -9,7 +9,7 @@ import textwrap
 
 import pytest
 
-from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.backends.lmdb.directory import Directory
 from tests.end_to_end.core.tools import ask, single
 from tests.support import DEADLINE
@@ -22,13 +22,13 @@ from pathlib import Path
 import perdure, pytest
 from perdure.storage.copy import LiveCopy
 from perdure.storage.backends.lmdb.directory import Directory
-from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import DirectoryBackend
 
 MIB = 2**20
 
 def open_backend(path="disk/state"):
     Directory(path).create()
-    return JournaledBackend.open(Directory(path))
+    return DirectoryBackend.open(Directory(path))
 
 def free():
     return shutil.disk_usage("disk").free
@@ -76,7 +76,7 @@ def test_the_reserve_grows_with_the_store_outlasts_a_close_and_is_not_backed_up(
 def test_a_file_of_the_users_with_that_name_is_left_alone(directory):
     directory.mkdir()
     (directory / "reserve").write_text("a table for two")
-    with contextlib.closing(JournaledBackend.open(Directory(directory))) as backend:
+    with contextlib.closing(DirectoryBackend.open(Directory(directory))) as backend:
         backend.spend_reserve()
         assert backend.has_room()
     assert (directory / "reserve").read_text() == "a table for two"
@@ -117,13 +117,27 @@ def test_a_store_opens_and_is_copied_to_another_disk_with_no_room_at_all(on_a_sm
     on_a_small_disk(f"""
         backend = open_backend()
         backend.commit({{b"first": b"in LMDB"}})
-        backend.commit({{b"second": b"in the journal"}})
+        backend.commit({{b"second": b"in the log"}})
         backend.spend_reserve()
         fill()
         {ending}
         fill()
         backend = open_backend()
         fill()
-        assert LiveCopy(backend, "backup").advance()
-        assert open_backend("backup").get(b"second") == b"in the journal"
+        assert LiveCopy(backend, backend.begin_backup(Directory("backup"))).advance()
+        assert open_backend("backup").get(b"second") == b"in the log"
+    """)
+
+
+def test_an_upgrade_on_a_full_disk_fails_and_can_be_tried_again(on_a_small_disk):
+    on_a_small_disk("""
+        backend = open_backend()
+        backend.commit({b"key": b"value"})
+        fill()
+        with pytest.raises(perdure.StorageError, match="free space"):
+            backend.upgrade_format(2)
+        assert Path("disk/state/format").read_text() == "1\\n"
+        os.unlink("disk/ballast")
+        backend.upgrade_format(2)
+        assert Path("disk/state/format").read_text() == "2\\n"
     """)

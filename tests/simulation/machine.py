@@ -4,7 +4,7 @@ import math
 from enum import Enum
 
 from perdure import StorageError
-from perdure.storage.backends.memory import MemoryBackend
+from perdure.storage.backends.memory import MemoryBackend, MemoryDraft
 from tests.simulation.violation import require
 
 MIDNIGHT = 1_900_022_400.0
@@ -65,7 +65,7 @@ class Disk(MemoryBackend):
             self._landed(news)
 
         self.failing = True
-        self._risk(write)
+        self.risk(write)
         self.failing = False
 
     def spend_reserve(self):
@@ -76,17 +76,21 @@ class Disk(MemoryBackend):
         self.looks_until_room -= self.reserve_spent
         return not self.reserve_spent
 
-    def begin_copy(self, destination):
-        return Disk(self._next_mishap, lambda batch: None)
+    def upgrade_format(self, version):
+        if version > self.format_version:
+            self.risk(lambda: MemoryBackend.upgrade_format(self, version))
 
-    def finish_copy(self, copy):
-        require(copy.contents() == self.contents(), "G1", "a compaction changed the records")
-        self._risk(lambda: MemoryBackend.finish_copy(self, copy))
+    def begin_rewrite(self):
+        return DraftOnDisk(self)
+
+    def replace_records(self, records):
+        require(records == dict(self.contents()), "G1", "a compaction changed the records")
+        self.risk(lambda: MemoryBackend.replace_records(self, records))
 
     def contents(self):
         return list(self.scan(b"\x00", b"\xff"))
 
-    def _risk(self, write):
+    def risk(self, write):
         mishap = self._next_mishap()
         if mishap not in (Mishap.FAIL_BEFORE, Mishap.DIE_BEFORE):
             write()
@@ -94,3 +98,10 @@ class Disk(MemoryBackend):
             raise HostDied
         if mishap is not None:
             raise StorageError("the simulated disk is full")
+
+
+class DraftOnDisk(MemoryDraft):
+    """Its writes meet the disk's mishaps too."""
+
+    def commit(self, batch):
+        self._target.risk(lambda: MemoryDraft.commit(self, batch))

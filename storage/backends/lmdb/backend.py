@@ -1,137 +1,182 @@
-"""LMDB behind a journal, since a commit to LMDB takes two syncs and many scattered pages.
-
-Batches go to the journal and are kept in memory. One that does not fit takes them all along into
-LMDB, in a transaction that also names the journal's next lap and so drops the last one.
-"""
+"""The backend in a directory, put together from the parts in this package."""
 
 import contextlib
 import os
-from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from perdure.storage.backends.lmdb.database import LmdbBackend
+from perdure.storage.backends.lmdb import formats, integrity, seal
+from perdure.storage.backends.lmdb.database import ChecksummedDatabase
 from perdure.storage.backends.lmdb.directory import Directory, writing
-from perdure.storage.backends.lmdb.wal import Journal, replay
-from perdure.storage.backends.protocol import Batch, overlay
+from perdure.storage.backends.lmdb.draft import DraftFile, begin_new_store, complete
+from perdure.storage.backends.lmdb.wal import WriteAheadLog
+from perdure.storage.backends.protocol import (
+    END_OF_KEYS,
+    FIRST_FORMAT,
+    FIRST_KEY,
+    NEWEST_FORMAT,
+    Batch,
+    Draft,
+)
+from perdure.storage.descriptors import occupy_standard_streams
 from perdure.storage.errors import StorageError
 
-# The commit's number, then its lap if it has one. Beyond every table, so no scan or copy sees it.
-LAP = b"\xff"
-MOST_RECENT_KEYS = 2_000  # so that handing them over holds up no caller for long
 
+class DirectoryBackend:
+    """Writes go through the write-ahead log; reads look in its memtable, and then in LMDB.
 
-class JournaledBackend(LmdbBackend):
-    def __init__(self, directory: Directory, file: Path) -> None:
-        super().__init__(directory, file)
-        self._journal: Journal | None = None
-        self._needs_journal = False  # LMDB may name a lap
-        self._commits = 0  # to LMDB, whose own count has no checksum
-        self._recent: dict[bytes, bytes | None] = {}  # durable, but not yet in LMDB
-        self._recent_keys: list[bytes] = []
+    The caller must be the directory's only user, since LMDB's own locking is off.
+    """
+
+    def __init__(self, directory: Directory) -> None:
+        """Call `open` instead, which also checks and recovers the store."""
+        self.format_version = FIRST_FORMAT
+        self.holds_lock: Callable[[], bool] = lambda: True  # asked when the directory has changed
+        self._directory = directory
+        self._database = ChecksummedDatabase(directory, directory.data, lambda: self.holds_lock())
+        self._log = WriteAheadLog(directory, self._database)
+        self._memtable = self._log.memtable
+        self._draft: DraftFile | None = None  # the latest, which a forked child must let go of
+
+    @classmethod
+    def open(cls, directory: Directory) -> Self:
+        """Open the store in `directory`, which is created if there is none."""
+        with writing(directory.path):
+            occupy_standard_streams()
+            if not directory.holds_store():
+                _create_store(directory)
+            declared = formats.check_file(directory)
+            directory.draft.unlink(missing_ok=True)
+            try:
+                backend = cls(directory)
+            except StorageError:
+                integrity.walk_pages(directory)  # a damaged header can ask for too much memory
+                raise
+            try:
+                backend._recover(declared)
+            except BaseException:
+                backend._database.close()
+                raise
+        directory.hide_from_packers()
+        directory.reserve.top_up()  # last, so that it takes no room that opening needs
+        return backend
 
     def get(self, key: bytes) -> bytes | None:
-        return self._recent[key] if key in self._recent else super().get(key)
+        recent = self._memtable.entries
+        return recent[key] if key in recent else self._database.get(key)
+
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        return [self.get(key) for key in keys]
 
     def scan(
-        self, start: bytes, stop: bytes, *, reverse: bool = False
+        self, start: bytes, stop: bytes, *, reverse: bool = False, limit: int | None = None
     ) -> Iterator[tuple[bytes, bytes]]:
-        keys, recent = self._recent_keys, self._recent
-        places = range(bisect_left(keys, start), bisect_left(keys, stop))
-        newer = ((keys[i], recent[keys[i]]) for i in (reversed(places) if reverse else places))
-        older = super().scan(start, stop, reverse=reverse)
-        return overlay(older, newer, reverse=reverse) if places else older
+        older = self._database.scan(start, stop, reverse=reverse)
+        return islice(self._memtable.lay_over(older, start, stop, reverse=reverse), limit)
 
     def commit(self, batch: Batch) -> None:
-        if self._is_draft:
-            super().commit(batch)
-        elif self._append(batch):
-            self._remember(batch)
-        else:
-            if self._journal is None and not self._needs_journal and self.is_in_place():
-                self._settle()
-                try:
-                    self._journal = Journal(self._directory)
-                except StorageError:  # what room the disk has left is better spent on LMDB
-                    self._drop_journal()
-            self._hand_over(batch)
-            self._directory.reserve.follow_files()
+        self._log.commit(batch)
 
-    def finish_copy(self, copy: Self) -> None:
-        if copy._directory is self._directory:
-            self._drop_journal()  # it belongs to the old file, and may hold purged bytes
-            with writing(self._directory.path):
-                self._directory.sync()
-        super().finish_copy(copy)
-        self._directory.reserve.follow_files()
+    def upgrade_format(self, version: int) -> None:
+        assert version <= NEWEST_FORMAT, "this release could not open the store again"
+        if formats.from_record(self.get(formats.KEY)) < version:
+            self.commit(formats.as_record(version))
+        self._database.require_in_place()
+        with writing(self._directory.path):
+            formats.raise_file(self._directory, max(self.format_version, version))
+            self._directory.settle()  # an earlier try may have failed after its rename
+        self.format_version = max(self.format_version, version)
+
+    def begin_rewrite(self) -> Draft:
+        self._database.require_in_place()
+        self._draft = DraftFile(self._directory, self._replace_data, self._directory.draft.unlink)
+        return self._draft
+
+    def begin_backup(self, destination: Directory) -> Draft:
+        """The draft of a new store, in an empty directory outside this one."""
+        if Path(os.path.realpath(destination.path)).is_relative_to(self._directory.path.resolve()):
+            raise ValueError(f"{destination.path} is inside the store; back up somewhere else")
+        self._draft = begin_new_store(destination)
+        return self._draft
+
+    def spend_reserve(self) -> None:
+        if self.is_in_place():
+            self._directory.reserve.spend()
+
+    def has_room(self) -> bool:
+        reserve = self._directory.reserve
+        if not self.is_in_place():
+            return False
+        if reserve.restore():
+            return True
+        if None in self._memtable.entries.values():  # a deletion frees pages only once LMDB has it
+            with contextlib.suppress(StorageError):
+                self._log.checkpoint({})
+        if self._database.free_bytes() < reserve.size():
+            return False
+        reserve.top_up()
+        return True
 
     def close(self) -> None:
-        with contextlib.suppress(StorageError):  # the journal then stays, for the next open
-            self._drop_journal()
-        if not self._is_draft and self.is_in_place():
+        with contextlib.suppress(StorageError):  # the log then stays, for the next open
+            self._log.remove()
+        last_commit = None
+        if self.is_in_place():
             self._directory.reserve.follow_files()
-        super().close()
+            with contextlib.suppress(StorageError):  # what is in doubt gets no seal
+                self._database.settle()
+                last_commit = self._database.file.env.info()["last_txnid"]
+        self._database.close()
+        if last_commit is not None:
+            seal.write(self._directory, last_commit)
+
+    def is_in_place(self) -> bool:
+        """Whether the path still leads to the file that is open, and no other owner has it."""
+        return self._database.is_in_place()
 
     def disown(self) -> None:
-        super().disown()
-        if self._journal is not None:
-            self._journal.close()
+        """In a forked child: write nothing, but let go, or lmdb would refuse to open the files."""
+        self._database.file.close()
+        self._log.close()
+        if self._draft is not None:
+            self._draft.disown()
 
-    def _check_on_opening(self) -> None:
-        super()._check_on_opening()
-        record = self.get(LAP) or b""
-        self._commits, lap = int.from_bytes(record[:8]), record[8:]
-        self._needs_journal = bool(lap)
-        for batch in replay(self._directory, lap, self._commits):
-            self._remember(batch)
-        if not lap:
-            with contextlib.suppress(StorageError):  # reads work all the same
-                self._drop_journal()
+    def verify(self) -> int:
+        """Check every page and every checksum, and count the records."""
+        integrity.verify(self._directory, self._database)
+        return sum(1 for _ in self.scan(FIRST_KEY, END_OF_KEYS))
 
-    def _free_bytes(self) -> int:
-        if None in self._recent.values():  # a deletion frees its pages only once LMDB has it
-            with contextlib.suppress(StorageError):
-                self._hand_over({})
-        return super()._free_bytes()
+    def _recover(self, declared_format: int) -> None:
+        directory = self._directory
+        if seal.read(directory) is None:  # its last user's syncs may have failed
+            self._database.file.in_doubt = directory.in_doubt = True
+        integrity.check_on_opening(directory, self._database)
+        self._log.recover()
+        self.format_version = max(declared_format, formats.from_record(self.get(formats.KEY)))
+        formats.refuse_newer(directory, self.format_version)
+        if not directory.format.exists():
+            formats.raise_file(directory, self.format_version)
+        seal.remove(directory)
 
-    def _append(self, batch: Batch) -> bool:
-        """True if the journal holds `batch`, and the next open would find it there."""
-        journal = self._journal
-        if journal is None or len(self._recent) >= MOST_RECENT_KEYS or not journal.append(batch):
-            return False
-        if not self._directory.may_have_changed() or (self.is_in_place() and journal.is_in_place()):
-            return True
-        journal.close()  # if it alone was deleted, nothing is lost: memory has all that it held
-        self._journal = None
-        return False
+    def _replace_data(self, draft: ChecksummedDatabase, format_version: int) -> None:
+        """Make a finished draft the data file. A kill at any point leaves the old or the new."""
+        if format_version > self.format_version:
+            self.upgrade_format(format_version)
+        complete(draft, self.format_version)
+        self._log.remove()  # it belongs to the old file, and may hold purged bytes
+        with writing(self._directory.path):
+            self._directory.sync()
+            self._database.replace_with(draft)
+            formats.raise_file(self._directory, self.format_version)  # should it have been deleted
+        self._directory.reserve.follow_files()
 
-    def _remember(self, batch: Batch) -> None:
-        for key in batch:
-            if key not in self._recent:
-                insort(self._recent_keys, key)
-        self._recent.update(batch)
 
-    def _hand_over(self, batch: Batch) -> None:
-        """Commit `batch` to LMDB, after all that only the journal holds."""
-        lap = b""
-        if self._journal is not None:
-            self._journal.end_lap()  # even if the commit fails, LMDB may name the new one
-            lap = os.urandom(8)
-        self._needs_journal |= bool(lap)
-        self._commits += 1
-        super().commit({**self._recent, **batch, LAP: self._commits.to_bytes(8) + lap})
-        self._recent, self._recent_keys, self._needs_journal = {}, [], bool(lap)
-        if self._journal is not None:
-            self._journal.begin_lap(lap, self._commits)
-
-    def _drop_journal(self) -> None:
-        if self._journal is not None:
-            self._journal.close()
-            self._journal = None
-        if self._needs_journal:
-            self._hand_over({})
-        if not self._is_draft and self.is_in_place() and self._directory.journal.exists():
-            self._settle()  # or the disk might still name a lap
-            with writing(self._directory.path):
-                self._directory.journal.unlink(missing_ok=True)
+def _create_store(directory: Directory) -> None:
+    if directory.draft.exists():  # or it would pass for a backup of nothing
+        raise directory.damaged("it is a backup that was never finished")
+    directory.blank.unlink(missing_ok=True)
+    ChecksummedDatabase(directory, directory.blank).close()
+    directory.install(directory.blank, directory.data)
+    formats.raise_file(directory, FIRST_FORMAT)

@@ -1,12 +1,8 @@
-"""The backend on disk: one LMDB file, with checksums over each record's key and value."""
+"""The records in one LMDB file, each with checksums over its key and its value."""
 
-import contextlib
-import itertools
-import os
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import TypeAlias
 from zlib import crc32
 
 import lmdb
@@ -14,59 +10,23 @@ import lmdb
 from perdure.storage.backends.lmdb.directory import Directory, writing
 from perdure.storage.backends.lmdb.file import LmdbFile, Transaction
 from perdure.storage.backends.protocol import Batch
-from perdure.storage.descriptors import occupy_standard_streams
-from perdure.storage.errors import StorageError
-
-# After a crash a store up to this size is verified whole, in well under a second.
-QUICK_TO_VERIFY = 16 * 2**20
-# Where LMDB's headers keep the kinds of its free list and of our tree, and what those must be.
-TREE_KINDS, KIND_BITS = {44: 0x08, 92: 0x00}, 0x7F
 
 Cursor: TypeAlias = "lmdb.Cursor[memoryview]"  # what it gives must be copied before the next commit
 
 
-class LmdbBackend:
-    """The caller must be the directory's only user: LMDB's own locking is off."""
+class ChecksummedDatabase:
+    """An ordered map that raises `CorruptStore` rather than give a damaged record, or miss one.
 
-    def __init__(self, directory: Directory, file: Path) -> None:
-        self._directory = directory
-        self._file = LmdbFile(directory, file)
-        self._is_draft = file != directory.data
-        self._transaction: lmdb.Transaction[memoryview] | None = None
+    It writes only while `holds_lock` says that the directory has no other owner.
+    """
+
+    def __init__(
+        self, directory: Directory, path: Path, holds_lock: Callable[[], bool] = lambda: True
+    ) -> None:
+        self.file = LmdbFile(directory, path)
+        self._directory, self._holds_lock = directory, holds_lock
+        self._transaction: lmdb.Transaction[memoryview] | None = None  # all reads share one
         self._cursor: Cursor | None = None
-        self._copy: LmdbBackend | None = None
-        self.holds_lock: Callable[[], bool] = lambda: True  # asked when the directory has changed
-
-    @classmethod
-    def open(cls, directory: Directory) -> Self:
-        """Open the store in `directory`, which is created if there is none."""
-        with writing(directory.path):
-            occupy_standard_streams()
-            if not directory.holds_store():
-                if directory.draft.exists():  # or it would pass for a backup of nothing
-                    raise directory.damaged("it is a backup that was never finished")
-                directory.blank.unlink(missing_ok=True)
-                cls(directory, directory.blank).close()
-                directory.adopt(directory.blank)
-            directory.draft.unlink(missing_ok=True)
-            directory.check_format()
-            try:
-                backend = cls(directory, directory.data)
-            except StorageError:
-                _walk(directory)  # a damaged header can ask for more memory than there is
-                raise
-            try:
-                if directory.read_seal() is None:  # its last user's syncs may have failed
-                    backend._file.in_doubt = directory.in_doubt = True
-                backend._check_on_opening()
-                directory.write_format()
-                directory.break_seal()
-            except BaseException:
-                backend._file.close()
-                raise
-        directory.hide_from_packers()
-        directory.reserve.top_up()  # last, so that it takes no room that opening needs
-        return backend
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -113,139 +73,49 @@ class LmdbBackend:
                         transaction.delete(key)
             transaction.cursor().putmulti(puts)
 
-        self._require_in_place()
-        self._settle()
-        self._file.write(change)
-        self._require_in_place()
+        self.require_in_place()
+        self.settle()
+        self.file.write(change)
+        self.require_in_place()
 
-    def begin_copy(self, destination: str | None) -> Self:
-        directory = self._directory if destination is None else Directory(destination)
-        if destination is None:
-            self._require_in_place()
-        elif Path(os.path.realpath(destination)).is_relative_to(self._directory.path.resolve()):
-            raise ValueError(f"{destination} is inside the store; back up somewhere else")
-        with writing(directory.path):
-            if destination is not None:
-                directory.create()
-                if directory.names():
-                    raise ValueError(f"{directory.path} is not empty; back up into a new directory")
-            self._copy = copy = type(self)(directory, directory.draft)
-        return copy
-
-    def finish_copy(self, copy: Self) -> None:
-        copy.close()
-        copy._require_in_place()
-        self._copy = None
-        with writing(copy._directory.path):
-            if copy._directory is not self._directory:
-                copy._directory.adopt(copy._file.path)
-                copy._directory.hide_from_packers()
-                return
-            self._require_in_place()
-            self._end_reading()
-            self._file.unmap()
-            try:
-                self._directory.adopt(copy._file.path)
-            finally:
-                if not copy.is_in_place():  # it was renamed, whatever failed after that
-                    self._file.replace_with(copy._file)
-
-    def abandon_copy(self, copy: Self) -> None:
-        copy.close()
-        self._copy = None
-        if copy.is_in_place():
-            with contextlib.suppress(OSError):
-                copy._file.path.unlink()
+    def replace_with(self, draft: "ChecksummedDatabase") -> None:
+        """Rename a closed database's file over this one's, and go on with its records."""
+        self.require_in_place()
+        self._end_reading()
+        self.file.unmap()
+        try:
+            self._directory.install(draft.file.path, self.file.path)
+        finally:
+            if not draft.is_in_place():  # it was renamed, whatever failed after that
+                self.file.replace_with(draft.file)
 
     def is_in_place(self) -> bool:
         """Whether the path still leads to the file that is open, and no other owner has it."""
-        return self._file.is_in_place() and self.holds_lock()
+        return self.file.is_in_place() and self._holds_lock()
 
-    def spend_reserve(self) -> None:
-        if self.is_in_place():
-            self._directory.reserve.spend()
-
-    def has_room(self) -> bool:
-        reserve = self._directory.reserve
-        if not self.is_in_place():
-            return False
-        if reserve.restore():
-            return True
-        if self._free_bytes() < reserve.size():
-            return False
-        reserve.top_up()
-        return True
-
-    def close(self) -> None:
-        self._end_reading()
-        last_commit = None
-        if not self._is_draft and self.is_in_place():
-            with contextlib.suppress(StorageError):  # what is in doubt gets no seal
-                self._settle()
-                last_commit = self._file.env.info()["last_txnid"]
-        self._file.close()
-        if last_commit is not None:
-            self._directory.seal(last_commit)
-
-    def disown(self) -> None:
-        """In a forked child: write nothing, but let go, or lmdb would refuse to open the file."""
-        self._file.close()
-        if self._copy is not None:
-            self._copy.disown()
-
-    def verify(self) -> int:
-        """Check every page and every checksum, and count the records."""
-        _walk(self._directory)
-        # A search is led by other pages than a scan, and a misled write would leave a key twice.
-        for key, _ in LmdbBackend.scan(self, b"\x00", b"\xff"):
-            LmdbBackend.get(self, key)
-        return sum(1 for _ in self.scan(b"\x00", b"\xff"))
-
-    def _free_bytes(self) -> int:
-        """The room inside the file, which LMDB reuses but never gives back."""
-        tree = self._file.env.stat()
-        in_use = 2 + tree["branch_pages"] + tree["leaf_pages"] + tree["overflow_pages"]
-        return (self._file.env.info()["last_pgno"] + 1 - in_use) * tree["psize"]
-
-    def _check_on_opening(self) -> None:
-        """Verify the file if there is cause to doubt it, or if that is cheap after a crash."""
-        info, size = self._file.env.info(), self._directory.data.stat().st_size
-        self._check_tree_kinds()
-        seal = self._directory.read_seal()
-        if seal is None:
-            # A healthy file can be short too, so shortness is only a reason to look.
-            short = size < (info["last_pgno"] + 1) * self._file.env.stat()["psize"]
-            doubtful = short or size <= QUICK_TO_VERIFY
-        else:
-            last_commit, untouched = seal
-            if last_commit != info["last_txnid"]:
-                raise self._directory.damaged("its last commit is not the one it was closed with")
-            doubtful = not untouched
-        if doubtful and info["last_txnid"]:
-            self.verify()
-
-    def _check_tree_kinds(self) -> None:
-        """The walk lets any kind pass, but with another LMDB would abort, or keep old values."""
-        page_size = self._file.env.stat()["psize"]
-        with self._file.path.open("rb") as file:
-            headers = file.read(page_size), file.read(page_size)
-        for header, (offset, kind) in itertools.product(headers, TREE_KINDS.items()):
-            if int.from_bytes(header[offset : offset + 2], sys.byteorder) & KIND_BITS != kind:
-                raise self._directory.damaged("its header has changed")
-
-    def _settle(self) -> None:
-        """See that the disk holds what we read, before anything is built on that."""
-        with writing(self._directory.path):
-            self._directory.settle()
-            self._file.settle()
-
-    def _require_in_place(self) -> None:
+    def require_in_place(self) -> None:
         if not self.is_in_place():
             raise self._directory.displaced()
 
+    def settle(self) -> None:
+        """See that the disk holds what we read, before anything is built on that."""
+        with writing(self._directory.path):
+            self._directory.settle()
+            self.file.settle()
+
+    def free_bytes(self) -> int:
+        """The room inside the file, which LMDB reuses but never gives back."""
+        tree = self.file.env.stat()
+        in_use = 2 + tree["branch_pages"] + tree["leaf_pages"] + tree["overflow_pages"]
+        return (self.file.env.info()["last_pgno"] + 1 - in_use) * tree["psize"]
+
+    def close(self) -> None:
+        self._end_reading()
+        self.file.close()
+
     def _reader(self) -> "lmdb.Transaction[memoryview]":
         if self._transaction is None:
-            self._transaction = self._file.env.begin(buffers=True)
+            self._transaction = self.file.env.begin(buffers=True)
         return self._transaction
 
     def _begin_reading(self) -> Cursor:
@@ -282,18 +152,6 @@ class LmdbBackend:
         if misled or (has_previous and self._sound_key_at(cursor) >= key):
             raise self._directory.damaged("its keys are out of order")
         return has_previous
-
-
-def _walk(directory: Directory) -> None:
-    """Check the file's structure in pure Python, since LMDB answers a broken page with a signal."""
-    from lmdb.verify import VerifyError, verify
-
-    try:
-        problems = verify(str(directory.data), subdir=False)
-    except VerifyError as error:
-        problems = [str(error)]
-    if problems:
-        raise directory.damaged(problems[0])
 
 
 def _checksums(key: bytes, value: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""The files of a store's directory, and the checks that come before LMDB may read them."""
+"""A store's directory: the names of its files, and durable changes to its entries."""
 
 import contextlib
 import errno
@@ -13,7 +13,6 @@ from perdure.storage.backends.lmdb.syncs import sync, sync_parents
 from perdure.storage.descriptors import occupy_standard_streams, open_file
 from perdure.storage.errors import CorruptStore, StorageError
 
-FORMAT_VERSION = 1
 FILES = (
     *("format", "format.new", "data.mdb", "journal", "seal", "reserve", "draft.mdb", "blank.mdb"),
     *("owner.lock", "owner.sock"),
@@ -23,6 +22,7 @@ COARSEST_TIMESTAMP = 2 * 10**9  # of any file system, in nanoseconds
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an `OSError` into a `StorageError` that says what to do about it."""
     try:
         yield
     except OSError as error:
@@ -45,6 +45,7 @@ def permission_advice() -> str:
 
 
 def is_same_file(path: Path, identity: os.stat_result) -> bool:
+    """Whether `path` still leads to the file whose status was `identity`."""
     try:
         return os.path.samestat(path.stat(), identity)
     except OSError:
@@ -52,18 +53,21 @@ def is_same_file(path: Path, identity: os.stat_result) -> bool:
 
 
 class Directory:
+    """The paths of a store's files. Making one of these touches nothing on the disk."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not os.fspath(path):  # as from a variable that is not set
             raise ValueError("the path must not be empty; name the store's directory")
         # Absolute, because the host may change its working directory.
         self.path = Path(os.path.expanduser(path)).absolute()
         self.data = self.path / "data.mdb"
-        self.journal = self.path / "journal"
+        self.journal = self.path / "journal"  # the write-ahead log
         self.draft = self.path / "draft.mdb"  # a copy that is not yet complete
         self.blank = self.path / "blank.mdb"  # a new store that is not yet complete
         self.reserve = Reserve(self.path / "reserve", (self.data, self.journal))
-        self._format = self.path / "format"
-        self._seal = self.path / "seal"
+        self.format = self.path / "format"
+        self.new_format = self.path / "format.new"  # the next one, until it is complete
+        self.seal = self.path / "seal"
         self.in_doubt = False  # the disk may hold other entries than those we see
         self._last_change: tuple[int, int, int] | None = None
 
@@ -112,7 +116,7 @@ class Directory:
                 names = [*FILES, ignore.name] if self.names() <= set(FILES) else FILES
                 try:
                     lines = ["# The files of a Perdure store.", *(f"/{name}" for name in names)]
-                    _write_private(ignore, "\n".join(lines) + "\n")
+                    write_private(ignore, "\n".join(lines) + "\n")
                     sync(ignore)
                 except OSError:
                     ignore.unlink()  # an empty one would never be mended
@@ -121,8 +125,8 @@ class Directory:
         """Make the directory's entries durable."""
         if self.in_doubt:  # a sync writes only what has changed since the last one, failed or not
             with contextlib.suppress(OSError):  # a full disk may refuse even an empty file
-                _write_private(self._seal, "")
-                self._seal.unlink()
+                write_private(self.seal, "")
+                self.seal.unlink()
         self.in_doubt = True
         sync(self.path)
         self.in_doubt = False
@@ -133,74 +137,36 @@ class Directory:
             self.sync()
 
     def holds_store(self) -> bool:
-        return self._format.exists() or self.data.exists()
+        """Whether there is a store, sound or damaged. An unfinished backup is not one."""
+        return self.data.exists() or (self.format.exists() and not self.draft.exists())
+
+    def discard_backup(self) -> None:
+        """Delete what a backup that was cut short has left here, so that it can begin again."""
+        self.format.unlink(missing_ok=True)
+        self.new_format.unlink(missing_ok=True)
+        self.draft.unlink()
 
     def damaged(self, problem: str) -> CorruptStore:
+        """The error for a store whose files are not as they were written."""
         return CorruptStore(f"the store in {self.path} is damaged: {problem}; restore a backup")
 
     def displaced(self) -> StorageError:
+        """The error for a store whose files are no longer at their paths."""
         return StorageError(
             f"{self.path} or a file in it was deleted or moved while the store was open, so "
             "nothing more is written; close this system, put the directory back or restore a "
             "backup, and open it again"
         )
 
-    def check_format(self) -> None:
-        """Refuse a store of another format, and one whose data is gone."""
-        if not self._format.exists():
-            return  # its creation was cut short between two renames
-        found = self._format.read_bytes().strip()
-        if not found.isdigit():
-            raise self.damaged("its format file does not hold a version")
-        if int(found) != FORMAT_VERSION:
-            raise CorruptStore(
-                f"the store in {self.path} has format {int(found)} and this release reads format "
-                f"{FORMAT_VERSION}; upgrade perdure"
-            )
-        # LMDB would take either for a new store.
-        if not self.data.exists() or self.data.stat().st_size == 0:
-            raise self.damaged(f"{self.data.name} is missing or empty")
-
-    def adopt(self, file: Path) -> None:
-        """Make `file` the data file. A kill at any point leaves the old one or the new."""
-        self._install(file, self.data)
-        self.write_format()
-
-    def write_format(self) -> None:
-        if not self._format.exists():
-            unfinished = self._format.with_suffix(".new")
-            _write_private(unfinished, f"{FORMAT_VERSION}\n")
-            self._install(unfinished, self._format)
-
-    def seal(self, last_commit: int) -> None:
-        """Record the data file's state at a clean close, so that a later change shows."""
-        with contextlib.suppress(OSError):  # without a seal the next open merely checks more
-            _write_private(self._seal, f"{last_commit} {self._fingerprint()}")
-
-    def read_seal(self) -> tuple[int, bool] | None:
-        """The last commit before a clean close, and whether the file is untouched since."""
-        try:
-            last_commit, fingerprint = self._seal.read_text().split()
-            return int(last_commit), fingerprint == self._fingerprint()
-        except (FileNotFoundError, ValueError):
-            return None
-
-    def break_seal(self) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            self._seal.unlink()
-            self.sync()  # one that came back after a power cut would condemn a sound store
-
-    def _fingerprint(self) -> str:
-        stat = self.data.stat()
-        return f"{stat.st_ino}:{stat.st_size}:{stat.st_ctime_ns}"
-
-    def _install(self, source: Path, target: Path) -> None:
+    def install(self, source: Path, target: Path) -> None:
+        """Rename durably. A kill or power cut leaves the old `target` or all of the new."""
         sync(source)
         self.settle()
         source.replace(target)
         self.sync()
 
 
-def _write_private(path: Path, text: str) -> None:
+def write_private(path: Path, text: str) -> None:
+    """Write a file that only this user can read. It is not synced."""
     with open(open_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "w") as file:
         file.write(text)

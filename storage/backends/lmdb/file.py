@@ -24,7 +24,10 @@ Transaction: TypeAlias = "lmdb.Transaction[bytes]"
 
 
 class LmdbFile:
-    """Before a `write`, call `settle` and end every reader: the file may be mapped anew."""
+    """An LMDB environment in one file, whose map grows as it is needed.
+
+    Before a `write`, call `settle` and end every reader: the file may be mapped anew.
+    """
 
     def __init__(self, directory: Directory, path: Path) -> None:
         self._directory, self.path = directory, path
@@ -99,6 +102,7 @@ class LmdbFile:
             self._env = None
 
     def _grow(self) -> None:
+        """Enlarge the map, once a trial mapping has shown that there is address space for it."""
         size = _with_headroom(self._map_size)
         try:
             mmap.mmap(-1, size - self._map_size + LEFT_FOR_THE_HOST, mmap.MAP_PRIVATE, 0).close()

@@ -14,7 +14,7 @@ BLOCK = 2**12
 
 
 class Reserve:
-    """It grows with the store's `files`, since a commit may have to copy any of their pages.
+    """A file of zeros that grows with `files`, since a commit may have to copy any of their pages.
 
     No method raises: a store works without a reserve until its disk is full.
     """
@@ -96,6 +96,7 @@ def _free(file: int) -> int:
 
 
 def _allocate(file: int, size: int) -> None:
+    """Make the file take up `size` bytes of the disk, which merely extending it would not."""
     if size and hasattr(os, "posix_fallocate"):
         try:
             os.posix_fallocate(file, 0, size)

@@ -1,114 +1,98 @@
-"""A file of fixed size that makes a small batch durable with one write and one sync.
+"""The write-ahead log, which spares most commits LMDB's two syncs and scattered pages.
 
-Each frame starts a block, so a torn write cannot harm the frames before it. Its checksum covers
-a random *lap*, so what is left of an earlier lap, or of a value, never passes for a frame. The file
-ends with the number of the LMDB commit that began the lap, so that it shows if LMDB goes back.
+A batch is appended to the log's file and kept in a memtable. One that does not fit causes a
+*checkpoint*: a single LMDB transaction takes the memtable and the batch, and names the file's next
+generation. That makes the frames of the last generation obsolete in the same atomic step.
 """
 
 import contextlib
 import os
-from collections.abc import Iterator
-from zlib import crc32
 
-import msgspec
+from perdure.storage.backends.lmdb.database import ChecksummedDatabase
+from perdure.storage.backends.lmdb.directory import Directory, writing
+from perdure.storage.backends.lmdb.wal_file import LogFile, replay
+from perdure.storage.backends.memtable import Memtable
+from perdure.storage.backends.protocol import END_OF_KEYS, Batch
+from perdure.storage.errors import StorageError
 
-from perdure.storage import descriptors
-from perdure.storage.backends.lmdb.directory import Directory, is_same_file, writing
-from perdure.storage.backends.lmdb.syncs import sync_data
-from perdure.storage.backends.protocol import Batch
-
-SIZE, BLOCK = 2**19, 2**12
-HEADER = 8  # the checksum, then the body's length
-FOOTER_AT = SIZE - HEADER - 8
-
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(dict[bytes, bytes | None]).decode
+# The checkpoint's number, then its generation if any. Beyond every table, so no copy sees it.
+CHECKPOINT_KEY = END_OF_KEYS
+MOST_RECENT_KEYS = 2_000  # in the memtable, so that a checkpoint holds up no caller for long
 
 
-class Journal:
-    """It overwrites the last journal, and takes no batch until `begin_lap` is called."""
+class WriteAheadLog:
+    """Makes batches durable, in its file if it can and in `database` if it cannot."""
 
-    def __init__(self, directory: Directory) -> None:
-        """Write every block now, so that later syncs need no room and no metadata."""
-        self._directory = directory
-        self._lap, self._offset = b"", SIZE
-        with writing(directory.journal):
-            flags = os.O_RDWR | os.O_CREAT
-            self._descriptor = descriptors.hold(descriptors.open_file(directory.journal, flags))
+    def __init__(self, directory: Directory, database: ChecksummedDatabase) -> None:
+        self.memtable = Memtable()  # durable, but not yet in LMDB
+        self._directory, self._database = directory, database
+        self._file: LogFile | None = None
+        self._is_needed = False  # LMDB may name a generation, so the file must stay
+        self._checkpoints = 0  # LMDB's own count of commits has no checksum
+
+    def recover(self) -> None:
+        """Read into the memtable what the last owner left in the file."""
+        record = self._database.get(CHECKPOINT_KEY) or b""
+        self._checkpoints, generation = int.from_bytes(record[:8]), record[8:]
+        self._is_needed = bool(generation)
+        for batch in replay(self._directory, generation, self._checkpoints):
+            self.memtable.update(batch)
+        if not generation:
+            with contextlib.suppress(StorageError):  # reads work all the same
+                self.remove()
+
+    def commit(self, batch: Batch) -> None:
+        if self._append(batch):
+            self.memtable.update(batch)
+            return
+        if self._file is None and not self._is_needed and self._database.is_in_place():
+            self._database.settle()
             try:
-                self._identity = os.fstat(self._descriptor)
-                with open(self._descriptor, "r+b", closefd=False) as file:
-                    file.write(bytes(FOOTER_AT) + _footer(0))
-                sync_data(self._descriptor)
-                directory.sync()
-            except BaseException:
-                self.close()
-                raise
+                self._file = LogFile(self._directory)
+            except StorageError:  # what room the disk has left is better spent on LMDB
+                self.remove()
+        self.checkpoint(batch)
+        self._directory.reserve.follow_files()
 
-    def is_in_place(self) -> bool:
-        return is_same_file(self._directory.journal, self._identity)
+    def checkpoint(self, batch: Batch) -> None:
+        """Commit the memtable and then `batch` to LMDB, and begin the next generation."""
+        generation = b""
+        if self._file is not None:
+            self._file.end_generation()  # even if the commit fails, LMDB may name the new one
+            generation = os.urandom(8)
+        self._is_needed |= bool(generation)
+        self._checkpoints += 1
+        record = self._checkpoints.to_bytes(8) + generation
+        self._database.commit({**self.memtable.entries, **batch, CHECKPOINT_KEY: record})
+        self.memtable.clear()
+        self._is_needed = bool(generation)
+        if self._file is not None:
+            self._file.begin_generation(generation, self._checkpoints)
 
-    def begin_lap(self, lap: bytes, commit: int) -> None:
-        self._lap, self._offset = lap, 0
-        with contextlib.suppress(OSError):  # an older number is only a weaker check
-            os.pwrite(self._descriptor, _footer(commit), FOOTER_AT)
-
-    def end_lap(self) -> None:
-        self._offset = SIZE
-
-    def append(self, batch: Batch) -> bool:
-        """True if the batch is durable. After False, nothing more is taken in this lap."""
-        frame = _frame(self._lap, _encode(batch))
-        offset, self._offset = self._offset, SIZE
-        if (end := offset + _padded(len(frame))) >= SIZE:
-            return False
-        with contextlib.suppress(OSError):
-            if os.pwrite(self._descriptor, frame, offset) == len(frame):
-                sync_data(self._descriptor)
-                # An empty frame shows that this one was whole, so damage is not taken for a tear.
-                os.pwrite(self._descriptor, _frame(self._lap, b""), end)
-                self._offset = end
-                return True
-        return False
+    def remove(self) -> None:
+        """Move all that the log holds into LMDB, and delete its file. A commit makes a new one."""
+        self.close()
+        if self._is_needed:
+            self.checkpoint({})
+        if self._database.is_in_place() and self._directory.journal.exists():
+            self._database.settle()  # or the disk might still name a generation
+            with writing(self._directory.path):
+                self._directory.journal.unlink(missing_ok=True)
 
     def close(self) -> None:
-        descriptors.forget(self._descriptor)
-        os.close(self._descriptor)
+        """Let go of the file, and leave it as it is."""
+        if self._file is not None:
+            self._file.close()
+            self._file = None
 
-
-def replay(directory: Directory, lap: bytes, commit: int) -> Iterator[Batch]:
-    """The batches of LMDB's lap, if it names one. Only the last write may have been cut short."""
-    data = directory.journal.read_bytes() if directory.journal.exists() else b""
-    footer = _body_at(data, FOOTER_AT, b"")
-    if footer is not None and int.from_bytes(footer) > commit:
-        raise directory.damaged(f"{directory.data.name} is older than {directory.journal.name}")
-    if not lap:
-        return
-    if len(data) != SIZE or footer is None:
-        raise directory.damaged(f"{directory.journal.name} is missing or incomplete")
-    offset = 0
-    while body := _body_at(data, offset, lap):
-        yield _decode(body)
-        offset += _padded(HEADER + len(body))
-    if any(_body_at(data, later, lap) is not None for later in range(offset + BLOCK, SIZE, BLOCK)):
-        raise directory.damaged(f"a commit in {directory.journal.name} does not match its checksum")
-
-
-def _frame(lap: bytes, body: bytes) -> bytes:
-    length = len(body).to_bytes(4)
-    return crc32(body, crc32(lap + length)).to_bytes(4) + length + body
-
-
-def _footer(commit: int) -> bytes:
-    return _frame(b"", commit.to_bytes(8))
-
-
-def _body_at(data: bytes, offset: int, lap: bytes) -> bytes | None:
-    start = offset + HEADER
-    end = start + int.from_bytes(data[start - 4 : start])
-    is_sound = end <= SIZE and data.startswith(_frame(lap, data[start:end]), offset)
-    return data[start:end] if is_sound else None
-
-
-def _padded(size: int) -> int:
-    return size + -size % BLOCK
+    def _append(self, batch: Batch) -> bool:
+        """True if the file holds `batch`, and the next open would find it there."""
+        file = self._file
+        if file is None or len(self.memtable.entries) >= MOST_RECENT_KEYS or not file.append(batch):
+            return False
+        if not self._directory.may_have_changed():
+            return True
+        if self._database.is_in_place() and file.is_in_place():
+            return True
+        self.close()  # if it alone was deleted, nothing is lost: the memtable has all that it held
+        return False

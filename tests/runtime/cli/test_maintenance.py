@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from perdure import Client, Continue, Workflow
-from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.schema import events
 from perdure.storage.store import Store
@@ -38,7 +38,7 @@ def filled(host):
 @contextlib.contextmanager
 def tampering(directory):
     """Changes that keep every checksum right, as a fault in the engine would."""
-    with contextlib.closing(JournaledBackend.open(Directory(directory))) as backend:
+    with contextlib.closing(DirectoryBackend.open(Directory(directory))) as backend:
         yield (store := Store(backend))
         store.commit()
 

@@ -8,7 +8,7 @@ import pytest
 
 from perdure import StorageError
 from perdure._host import lock
-from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.backends.lmdb.directory import Directory
 from tests.support import eventually
 
@@ -72,13 +72,13 @@ def test_work_goes_on_when_the_directory_is_moved_back(open_system, directory, t
 @pytest.mark.parametrize("mishap", [lambda file: file.unlink(), replace_by_a_copy])
 def test_what_a_deleted_journal_held_is_saved_by_the_next_commit(directory, mishap):
     Directory(directory).create()
-    backend = JournaledBackend.open(Directory(directory))
+    backend = DirectoryBackend.open(Directory(directory))
     for key in (b"a", b"b", b"c", b"d", b"e"):
         if key == b"c":
             mishap(directory / "journal")
         backend.commit({key: b"acknowledged"})
     backend.disown()  # as in a crash
-    with contextlib.closing(JournaledBackend.open(Directory(directory))) as reopened:
+    with contextlib.closing(DirectoryBackend.open(Directory(directory))) as reopened:
         assert b"".join(key for key, _ in reopened.scan(b"\x00", b"\xff")) == b"abcde"
 
 

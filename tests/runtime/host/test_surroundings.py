@@ -131,14 +131,14 @@ def test_a_store_that_outgrows_the_limit_says_so_and_goes_on_once_it_is_raised(h
         import psutil, pytest, resource
         from perdure import StorageError
         from perdure.storage.backends.lmdb.directory import Directory
-        from perdure.storage.backends.lmdb.backend import JournaledBackend
+        from perdure.storage.backends.lmdb.backend import DirectoryBackend
 
         def allow(megabytes):
             limit = psutil.Process().memory_info().vms + megabytes * 2**20
             resource.setrlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
 
         (directory := Directory("state")).create()
-        backend, value = JournaledBackend.open(directory), bytes(4 * 2**20)
+        backend, value = DirectoryBackend.open(directory), bytes(4 * 2**20)
         allow(64)
         with pytest.raises(StorageError, match="ulimit -v") as refusal:
             for number in range(1, 50):
@@ -149,8 +149,8 @@ def test_a_store_that_outgrows_the_limit_says_so_and_goes_on_once_it_is_raised(h
         backend.close()
         allow(16)
         with pytest.raises(StorageError, match="ulimit -v"):
-            JournaledBackend.open(directory)
+            DirectoryBackend.open(directory)
         allow(56)  # for the file, but not for its headroom
-        print(JournaledBackend.open(directory).get(bytes([number])) == value)
+        print(DirectoryBackend.open(directory).get(bytes([number])) == value)
     """
     assert hosts.run(program) == "True\n"

@@ -1,41 +1,24 @@
-"""What the engine relies on, held against the backend on disk and the one in memory alike."""
+"""What the engine relies on, held against every backend in `places.PLACES`."""
 
 import random
 
 import pytest
 
-from perdure.storage.backends.lmdb.backend import JournaledBackend
-from perdure.storage.backends.lmdb.directory import Directory
-from perdure.storage.backends.memory import MemoryBackend
+from perdure import CorruptStore
 from perdure.storage.copy import RECORDS_PER_BATCH, LiveCopy
 from perdure.storage.store import Store
+from tests.storage.backends.places import PLACES, Place
 
 
-class OnDisk:
-    def __init__(self, path):
-        self._directory = Directory(path)
-        self._directory.create()
-        self.backend = JournaledBackend.open(self._directory)
-
-    def reopen(self):
-        self.backend.close()
-        self.backend = JournaledBackend.open(self._directory)
-        return self.backend
+@pytest.fixture(params=PLACES)
+def place(request, tmp_path):
+    yield (place := Place(request.param(tmp_path / "place")))
+    place.backend.close()
 
 
-class InMemory:
-    def __init__(self, path):
-        self.backend = MemoryBackend()
-
-    def reopen(self):
-        self.backend.close()
-        return self.backend
-
-
-@pytest.fixture(params=[OnDisk, InMemory])
-def place(request, directory):
-    place = request.param(directory)
-    yield place
+@pytest.fixture(params=PLACES)
+def other(request, tmp_path):
+    yield (place := Place(request.param(tmp_path / "other")))
     place.backend.close()
 
 
@@ -56,6 +39,7 @@ def random_key(chance):
 
 def test_a_new_backend_is_empty(backend):
     assert backend.get(b"key") is None
+    assert (backend.get_many([b"key"]), backend.get_many([])) == ([None], [])
     assert everything(backend) == list(backend.scan(b"\x00", b"\xff", reverse=True)) == []
 
 
@@ -100,6 +84,12 @@ def test_a_backend_behaves_as_a_sorted_dict(place, seed):
             assert backend.get(start) == model.get(start)
             assert list(backend.scan(start, stop)) == expected
             assert list(backend.scan(start, stop, reverse=True)) == expected[::-1]
+            assert backend.get_many([stop, start, stop]) == [*map(model.get, [stop, start, stop])]
+            limit = chance.randrange(5)
+            assert list(backend.scan(start, stop, limit=limit)) == expected[:limit]
+            assert (
+                list(backend.scan(start, stop, reverse=True, limit=limit)) == expected[::-1][:limit]
+            )
 
 
 def test_staged_writes_show_to_their_store_alone_until_they_commit(backend):
@@ -113,6 +103,23 @@ def test_staged_writes_show_to_their_store_alone_until_they_commit(backend):
     assert list(committed.kv.scan()) == [(b"a", b"1"), (b"b", b"2")]
     store.commit()
     assert list(committed.kv.scan(reverse=True)) == [(b"c", b"3"), (b"b", b"2")]
+
+
+def test_limits_and_batched_reads_see_staged_writes(backend):
+    store = Store(backend)
+    for key in (b"a", b"b", b"c", b"d", b"e"):
+        store.kv.put(key, b"stored")
+    store.commit()
+    store.kv.delete(b"a")
+    store.kv.delete(b"b")
+    store.kv.put(b"f", b"staged")
+    assert [key for key, _ in store.kv.scan(limit=2)] == [b"c", b"d"]
+    assert [key for key, _ in store.kv.scan(reverse=True, limit=2)] == [b"f", b"e"]
+    assert list(store.kv.stored_keys(limit=2)) == [b"a", b"b"]
+    assert store.kv.require_many([b"f", b"c"]) == [b"staged", b"stored"]
+    for missing in (b"a", b"z"):
+        with pytest.raises(CorruptStore, match="missing"):
+            store.kv.require_many([b"c", missing])
 
 
 def test_a_roll_back_drops_only_what_came_after_its_mark(backend):
@@ -132,7 +139,7 @@ def test_a_compaction_keeps_the_commits_made_while_it_ran(place):
     for key in keys:
         store.kv.put(key, b"old")
     store.commit()
-    store.copy = LiveCopy(place.backend, None)
+    store.copy = LiveCopy(place.backend, place.backend.begin_rewrite())
     assert not store.copy.advance()
     for key, value in {keys[0]: None, keys[1]: b"new", keys[-2]: b"new", keys[-1]: None}.items():
         store.kv.put(key, value)
@@ -144,7 +151,40 @@ def test_a_compaction_keeps_the_commits_made_while_it_ran(place):
 
 def test_an_abandoned_copy_changes_nothing(place):
     place.backend.commit({b"key": b"value"})
-    copy = place.backend.begin_copy(None)
+    copy = place.backend.begin_rewrite()
     copy.commit({b"other": b"value"})
-    place.backend.abandon_copy(copy)
+    copy.abandon()
     assert everything(place.reopen()) == [(b"key", b"value")]
+
+
+def test_a_spent_reserve_comes_back_where_there_is_room(backend):
+    backend.spend_reserve()
+    backend.commit({b"key": b"value"})
+    assert backend.has_room() and backend.get(b"key") == b"value"
+
+
+def test_the_format_starts_at_1_only_rises_and_shows_in_no_scan(place):
+    assert place.backend.format_version == place.reopen().format_version == 1
+    for version in (2, 2, 1):
+        place.backend.upgrade_format(version)
+        assert place.backend.format_version == place.reopen().format_version == 2
+    assert everything(place.backend) == []
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_any_backend_is_copied_to_any_other_with_the_format_it_has_by_then(place, other, version):
+    place.backend.commit({b"key": b"value"})
+    other.backend.commit({b"replaced": b"value"})
+    copy = LiveCopy(place.backend, other.backend.begin_rewrite())
+    place.backend.upgrade_format(version)
+    assert everything(other.backend) == [(b"replaced", b"value")]
+    assert copy.advance()
+    assert everything(other.backend) == everything(other.reopen()) == [(b"key", b"value")]
+    assert other.backend.format_version == version
+
+
+def test_a_compaction_keeps_a_format_that_was_raised_while_it_ran(place):
+    copy = LiveCopy(place.backend, place.backend.begin_rewrite())
+    place.backend.upgrade_format(2)
+    assert copy.advance()
+    assert place.backend.format_version == place.reopen().format_version == 2

@@ -1,4 +1,4 @@
-"""The journal in front of LMDB. A copy of an open store's files is what a crash would leave."""
+"""The write-ahead log. A copy of an open store's files is what a crash would leave."""
 
 import contextlib
 import random
@@ -7,28 +7,28 @@ import shutil
 import pytest
 
 from perdure import CorruptStore
-from perdure.storage.backends.lmdb.backend import JournaledBackend
+from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.backends.lmdb.directory import Directory
-from perdure.storage.backends.lmdb.wal import BLOCK, SIZE
+from perdure.storage.backends.lmdb.wal_file import BLOCK, SIZE
 
 
 @pytest.fixture
 def backend(directory):
     Directory(directory).create()
-    with contextlib.closing(JournaledBackend.open(Directory(directory))) as backend:
+    with contextlib.closing(DirectoryBackend.open(Directory(directory))) as backend:
         backend.commit({b"first": b"in LMDB"})
         yield backend
 
 
 @pytest.fixture
 def crash(directory, tmp_path):
-    def crash(change=lambda journal: None):
-        """What opens after a crash now, once `change` has had its way with the journal."""
+    def crash(change=lambda log: None):
+        """What opens after a crash now, once `change` has had its way with the log."""
         left = tmp_path / "left"
         shutil.rmtree(left, ignore_errors=True)
         shutil.copytree(directory, left, ignore=shutil.ignore_patterns("reserve"))
         change(left / "journal")
-        with contextlib.closing(JournaledBackend.open(Directory(left))) as reopened:
+        with contextlib.closing(DirectoryBackend.open(Directory(left))) as reopened:
             found = dict(reopened.scan(b"\x00", b"\xff"))
         assert not (left / "journal").exists()
         return found
@@ -37,15 +37,15 @@ def crash(directory, tmp_path):
 
 
 def overwrite(offset, data):
-    def change(journal):
-        with journal.open("r+b") as file:
+    def change(log):
+        with log.open("r+b") as file:
             file.seek(offset)
             file.write(data)
 
     return change
 
 
-def test_every_commit_survives_a_crash_lap_after_lap(backend, crash):
+def test_every_commit_survives_a_crash_generation_after_generation(backend, crash):
     rng, expected, written = random.Random(0), {b"first": b"in LMDB"}, 0
     for number in range(300):
         sizes = rng.choices([None, 0, 20, BLOCK, 9 * BLOCK, SIZE], [20, 5, 50, 10, 5, 0.3], k=3)
@@ -79,7 +79,7 @@ def test_a_changed_byte_is_not_taken_for_a_torn_write(backend, crash, directory,
 
 
 @pytest.mark.parametrize("change", [lambda file: file.unlink(), lambda file: file.write_bytes(b"")])
-def test_a_journal_that_is_needed_and_gone_is_damage(backend, crash, change):
+def test_a_log_that_is_needed_and_gone_is_damage(backend, crash, change):
     backend.commit({b"second": b"acknowledged"})
     with pytest.raises(CorruptStore, match="journal is missing"):
         crash(change)
