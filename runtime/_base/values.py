@@ -1,8 +1,6 @@
 """Pickling users' values and describing their errors. None of this runs on the dispatcher."""
 
-import io
 import pickle
-import sys
 import traceback
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +8,8 @@ from typing import Any
 import msgspec
 
 from perdure._base.errors import MissingCode, UnstorableValue, ValueTooLarge
-from perdure._base.pydantic_models import subscription
+from perdure._base.migration import Mismatch
+from perdure._base.pickling import PROTOCOL, dumps, loads, split
 from perdure.storage.schema.values import (
     ERROR,
     LIST,
@@ -23,34 +22,24 @@ from perdure.storage.schema.values import (
     storable,
 )
 
-PICKLE_PROTOCOL = 5
 LONGEST_PART = MAX_ERROR_TEXT // 8  # in characters, each of which may take six bytes
+
+_SIZED = (bytes, bytearray, str)
+_SCALARS = frozenset({bool, int, float, str, bytes})
 
 
 class MissingClass(UnstorableValue):
-    """A stored value names a class or module that this process does not have."""
-
-
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, obj: Any) -> Any:
-        return (isinstance(obj, type) and subscription(obj)) or NotImplemented
-
-
-def _pickled(value: object) -> bytes:
-    if "pydantic" not in sys.modules:  # `dumps` costs far less than a pickler of our own
-        return pickle.dumps(value, PICKLE_PROTOCOL)
-    file = io.BytesIO()
-    _Pickler(file, PICKLE_PROTOCOL).dump(value)
-    return file.getvalue()
+    """A stored value needs a class or module that is missing, or no longer fits its class."""
 
 
 def encode(what: str, value: object) -> bytes:
     if value is None:
         return NONE
-    if isinstance(value, bytes | bytearray | str) and len(value) > MAX_VALUE_SIZE:
+    if isinstance(value, _SIZED) and len(value) > MAX_VALUE_SIZE:
         raise ValueTooLarge.of(what, len(value), MAX_VALUE_SIZE)
     try:
-        encoded = PICKLE + _pickled(value)
+        is_scalar = type(value) in _SCALARS
+        encoded = PICKLE + pickle.dumps(value, PROTOCOL) if is_scalar else dumps(value)
     except MissingCode:
         raise
     except RecursionError as error:
@@ -72,18 +61,19 @@ def encode(what: str, value: object) -> bytes:
 
 
 def decode(encoded: bytes) -> Any:
-    codec, body = encoded[:1], memoryview(encoded)[1:]
-    if codec == NONE:
+    if encoded == NONE:
         return None
-    if codec == LIST:
-        return [decode(item) for item in msgspec.msgpack.decode(body)]
-    if codec == PLAIN:
-        return msgspec.msgpack.decode(body)
-    if codec == ERROR:
-        return msgspec.msgpack.decode(body, type=ErrorInfo)
+    if (codec := encoded[:1]) != PICKLE:
+        body = memoryview(encoded)[1:]
+        if codec == LIST:
+            return [decode(item) for item in msgspec.msgpack.decode(body)]
+        if codec == PLAIN:
+            return msgspec.msgpack.decode(body)
+        if codec == ERROR:
+            return msgspec.msgpack.decode(body, type=ErrorInfo)
     try:
-        return pickle.loads(body)
-    except MissingCode as error:
+        return loads(encoded)
+    except (MissingCode, Mismatch) as error:
         raise MissingClass(str(error)) from error
     except RecursionError as error:
         raise UnstorableValue(
@@ -107,6 +97,12 @@ def looks_encoded(encoded: bytes) -> bool:
     if encoded.startswith(PICKLE):
         return encoded.startswith(PICKLE + pickle.PROTO) and encoded.endswith(pickle.STOP)
     return encoded == NONE or encoded.startswith((PLAIN, LIST, ERROR))
+
+
+def same_pickle(one: bytes, other: bytes) -> bool:
+    """Whether two values differ at most in that one, from an earlier release, has no layouts."""
+    (body, layouts), (other_body, other_layouts) = split(one), split(other)
+    return one[:1] == other[:1] and not (layouts and other_layouts) and body == other_body
 
 
 def describe(error: BaseException) -> ErrorInfo:
