@@ -5,6 +5,7 @@ All there is to go by is the number of values, their types, and which fields hav
 
 import contextlib
 import functools
+import logging
 import math
 import typing
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from types import NoneType, UnionType
 from typing import Any, TypeAlias
 
 from perdure._base.record_classes import RecordClass
+
+log = logging.getLogger("perdure")
 
 MOST_PLACEMENTS = 5_000
 MOST_REORDERED = 6
@@ -47,12 +50,21 @@ def _infer(record: RecordClass, types: tuple[type, ...]) -> Names | None:
         return None
     in_order = fields[: len(types)]
     may_be_in_order = in_order in fitting or not placements
-    if may_be_in_order and record.layout.form == "arguments":
-        return in_order  # the rule of Structs and named tuples is that new fields come last
     required = {field.name for field in record.fields if not field.default}
     complete = [names for names in fitting if required.issubset(names)]
     is_certain = complete == [in_order] if may_be_in_order else len(complete) == 1
-    return complete[0] if is_certain else None
+    if is_certain:
+        return complete[0]
+    if not may_be_in_order or record.layout.form != "arguments":
+        return None
+    # Structs and named tuples have always loaded so: their rule is that new fields come last.
+    log.warning(
+        "a stored %s has fewer values than its class has fields, and no names; they are read as "
+        "%s, which is wrong unless the new fields were added at the end",
+        record.cls.__qualname__,
+        ", ".join(in_order),
+    )
+    return in_order
 
 
 def _placements(fields: tuple[str, ...], count: int) -> list[Names]:

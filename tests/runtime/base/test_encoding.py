@@ -83,6 +83,15 @@ def test_a_released_value_that_may_have_shifted_is_refused(define, after):
         decode(stored)
 
 
+@pytest.mark.parametrize("kind", ["struct", "tuple"])
+def test_a_released_value_that_is_read_in_order_on_trust_is_logged_once(define, caplog, kind):
+    stored = as_released([define("id city", kind)(1, "Paris")] * 2)
+    define("id coupon='' city=''", kind)
+    assert decode(stored) == decode(stored)
+    [message] = caplog.messages
+    assert "Order has fewer values" in message and "read as id, coupon" in message
+
+
 def test_a_released_value_loads_without_a_field_that_has_no_default(define):
     stored = as_released(define("id", "plain")(1))
     define("id zone", "plain")
