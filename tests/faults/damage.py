@@ -8,12 +8,12 @@ import logging
 import random
 import shutil
 import sys
-import tempfile
 from collections import Counter
 from pathlib import Path
 
 import perdure
 from perdure.actors.core.clock import SystemClock
+from tests.faults.scratch import scratch_folder
 from tests.fixtures import format_1
 
 BLOCK = 4096  # of the write-ahead log, and of LMDB in this store
@@ -94,7 +94,7 @@ def main(changes, seed=0):
     faulthandler.enable()
     logging.disable()
     SystemClock.now = format_1.WRITTEN_AT.timestamp  # so that no timer changes what is read
-    with tempfile.TemporaryDirectory(prefix="perdure-damage-") as folder:
+    with scratch_folder("perdure-damage-") as folder:
         tally = sweep(Path(folder), changes, seed)
     print(f"{tally['refused']} refused, {tally['harmless']} harmless")
 

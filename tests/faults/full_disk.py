@@ -20,7 +20,7 @@ class SizeLimit:
     """No write goes past this far into any file, which needs no privilege."""
 
     def fill(self):
-        self._limit(200_000)
+        self._limit(100_000)
 
     def free(self):
         self._limit(resource.getrlimit(resource.RLIMIT_FSIZE)[1])

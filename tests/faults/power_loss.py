@@ -28,6 +28,7 @@ from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.copy import LiveCopy
 from tests.faults.disk_model import Disk
+from tests.faults.scratch import scratch_folder
 
 STORE, ACTIONS_PER_LIFE = "new/parents/state", 25
 LIBRARY = "PERDURE_TEST_INTERCEPT"
@@ -182,6 +183,7 @@ def sweep(folder, seeds):
     library.set_hooks(*hooks)
     try:
         for seed in seeds:
+            print(f"seed {seed}", file=sys.stderr, flush=True)
             (root := folder / "disk").mkdir()
             life = Life(root, seed, tally)
             life.live()
@@ -199,12 +201,13 @@ def sweep(folder, seeds):
 
 
 def main(lives, seed="0", fault=None):
-    with tempfile.TemporaryDirectory(prefix="perdure-power-") as folder:
-        if LIBRARY not in os.environ:
+    if LIBRARY not in os.environ:
+        with tempfile.TemporaryDirectory(prefix="perdure-power-") as folder:
             library, source = f"{folder}/intercept.so", Path(__file__).with_name("intercept.c")
             subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
             environment = os.environ | {LIBRARY: library, "LD_PRELOAD": library}
             sys.exit(subprocess.call([sys.executable, *sys.orig_argv[1:]], env=environment))
+    with scratch_folder("perdure-power-") as folder:
         faulthandler.enable()
         mock.patch("perdure.storage.backends.lmdb.wal.MOST_RECENT_KEYS", 5).start()
         mock.patch("perdure.storage.backends.lmdb.reserve.LARGEST", 0).start()

@@ -25,7 +25,7 @@ def cut_the_power(hosts, *arguments):
 def test_every_acknowledged_commit_outlasts_a_power_cut(hosts):
     output, status = cut_the_power(hosts, 10, 30)
     assert status == 0, output
-    commits, failed_syncs, power_cuts = map(int, re.findall(r"\d+", output))
+    commits, failed_syncs, power_cuts = map(int, re.findall(r"\d+", output.splitlines()[-1]))
     assert commits > 50 and failed_syncs > 30 and power_cuts > 300
 
 
