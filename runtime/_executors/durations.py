@@ -1,26 +1,31 @@
-"""Learns which steps are so short that they are best sent to a worker in batches."""
+"""Estimates how long a task will take, so that short ones can be sent to a worker in batches."""
 
 from perdure.actors.protocol.tasks import Task
 
-TINY = 0.001
+TINY = 0.001  # seconds; such a task costs less to run than to send
+BRIEF = 0.025  # such a task is shorter than a round trip to a remote worker may be
+UNKNOWN = float("inf")
 MOST_REMEMBERED = 10_000
 WEIGHT_OF_LATEST = 0.1
 
 
-class Paces:
+class DurationEstimator:
+    """A moving average of the seconds that tasks take, for each function that they run."""
+
     def __init__(self) -> None:
         self._seconds: dict[str, float] = {}
 
-    def learn(self, task: Task, seconds: float) -> None:
-        if not seconds:  # it was lost, or never began
-            return
-        if len(self._seconds) > MOST_REMEMBERED:
-            self._seconds.clear()
-        usual = self._seconds.get(task.pace, seconds)
-        self._seconds[task.pace] = usual + WEIGHT_OF_LATEST * (seconds - usual)
+    def estimate(self, task: Task) -> float:
+        return self._seconds.get(task.pace, UNKNOWN)
 
-    def is_tiny(self, task: Task) -> bool:
-        return self._seconds.get(task.pace, TINY) < TINY
+    def record(self, task: Task, seconds: float) -> None:
+        known, key = self._seconds, task.pace
+        if key in known:
+            known[key] += WEIGHT_OF_LATEST * (seconds - known[key])
+            return
+        if len(known) > MOST_REMEMBERED:
+            known.clear()
+        known[key] = seconds
 
     def forget(self, task: Task) -> None:
         self._seconds.pop(task.pace, None)

@@ -1,7 +1,7 @@
-"""Stands between the engine and an executor, so that the executor's faults stay its own.
+"""Wraps an executor, so that an exception from it stops neither the engine nor other executors.
 
-What an executor raises is logged, and holds up its steps for a rest, with that as their reason.
-A call that a running step depends on is made again after the rest.
+What an executor raises is logged, and holds up its steps for a backoff, with that as their reason.
+A call that a running step depends on is made again after the backoff.
 """
 
 import math
@@ -22,7 +22,7 @@ from perdure.actors.protocol import tasks
 from perdure.storage.schema.values import storable
 
 TIME_TO_KILL = 1.0  # for more tries after `kill` has raised; then the task is only fenced off
-NEWS_AGAIN_AFTER = 300.0  # a fault that was absent for this long is logged anew
+LOG_AGAIN_AFTER = 300.0  # a fault that was absent for this long is logged anew
 
 Action = Callable[[], object]
 
@@ -34,11 +34,13 @@ class GuardedExecutor:
 
     def __init__(self, name: str, inner: TaskExecutor) -> None:
         self._name, self._inner = name.lstrip("\0"), inner
-        # Perdure's own executors pass on only messages that they have decoded or made.
-        self._checks_reports = not type(inner).__module__.startswith("perdure.")
+        # Perdure's own executors pass on only messages that they have decoded or made, and
+        # have nothing to flush until they have been given a task.
+        self._is_foreign = type(inner).__module__.partition(".")[0] != "perdure"
         self._is_open = False
+        self._needs_flush = self._is_foreign
         self._held: set[int] = set()  # the tokens of the tasks that have not ended
-        self._owed: list[Action] = []  # calls to make again
+        self._retries: list[Action] = []  # calls to make again
         self._watched: dict[int, tuple[int, Action]] = {}
         self._last_seen: dict[tuple[str, type], float] = {}
         self._is_recovering = False  # it has accepted a task since its last fault
@@ -61,9 +63,9 @@ class GuardedExecutor:
         self._open()
 
     def submit(self, task: tasks.Task) -> bool:
-        if self._outage.is_resting or not (self._is_open or self._open()):
+        if self._outage.is_backing_off or not (self._is_open or self._open()):
             return False
-        token = task.token
+        token, self._needs_flush = task.token, True
         self._held.add(token)  # first, as it may report before it returns
         try:
             accepted = bool(self._inner.submit(task))
@@ -74,13 +76,13 @@ class GuardedExecutor:
             return False
         if not accepted:
             self._held.discard(token)
-        if self._outage.reason is not None and not self._outage.is_resting:
+        if self._outage.reason is not None and not self._outage.is_backing_off:
             self._outage.reason, self._is_recovering = None, accepted
         return accepted
 
     def flush(self) -> None:
         try:
-            if self._is_open:
+            if self._is_open and self._needs_flush:
                 self._inner.flush()
         except BaseException as error:
             self._fail("flush", error)
@@ -94,19 +96,24 @@ class GuardedExecutor:
                 self._inner.notify(notice)
             except BaseException as error:
                 self._fail("notify", error)
-                self._owed.append(partial(self.notify, notice))
+                self._retries.append(partial(self.notify, notice))
+        elif self._is_open and type(notice) is tasks.Cancelled:  # its function may be parked
+            try:
+                self._inner.notify(notice)
+            except BaseException as error:
+                self._log("notify", error)
 
     def kill(self, token: int) -> None:
         if token in self._held and not self._attempt("kill", lambda: self._inner.kill(token)):
             self.notify(tasks.Cancelled(token))
-            self._owed.append(partial(self.kill, token))
+            self._retries.append(partial(self.kill, token))
             self._host.call_later(TIME_TO_KILL, partial(self._end, token, tasks.Killed()))
 
     def recall(self) -> None:
         if not self._is_open or self._attempt("recall", lambda: self._inner.recall()):
             return
-        if self._held and self.recall not in self._owed:
-            self._owed.append(self.recall)
+        if self._held and self.recall not in self._retries:
+            self._retries.append(self.recall)
 
     def workers(self) -> dict[str, int]:
         try:
@@ -126,7 +133,7 @@ class GuardedExecutor:
     # The host, as the executor sees it.
 
     def report(self, report: tasks.Report) -> None:
-        if self._checks_reports:
+        if self._is_foreign:
             try:
                 _decoder.decode(msgspec.msgpack.encode(report))
                 if not isinstance(report, tasks.Report):
@@ -155,9 +162,12 @@ class GuardedExecutor:
             self._watched[descriptor] = events, action
 
     def _on_ready(self, descriptor: int, action: Action) -> None:
-        if not self._attempt("an action given to watch", action):
+        try:
+            action()
+        except BaseException as error:
+            self._fail("an action given to watch", error)
             self._host.watch(descriptor, 0, action)  # it is still ready, so this would spin
-            self._owed.append(partial(self._watch_again, descriptor))
+            self._retries.append(partial(self._watch_again, descriptor))
 
     def _watch_again(self, descriptor: int) -> None:
         if descriptor in self._watched:
@@ -168,11 +178,12 @@ class GuardedExecutor:
         return self._is_open
 
     def _retry(self) -> None:
-        owed, self._owed = self._owed, []
-        for call in owed:
+        retries, self._retries = self._retries, []
+        for call in retries:
             self._attempt("watch", call)  # the others catch their own
 
     def _refuse(self, report: Any, error: Exception) -> None:
+        """End the task of a report that is not valid."""
         reason = self._fail("report", error)
         token = getattr(report, "token", None) if isinstance(report, tasks.Message) else None
         if isinstance(token, int) and token in self._held:  # the step may be waiting for an answer
@@ -191,9 +202,10 @@ class GuardedExecutor:
         return True
 
     def _fail(self, what: str, error: BaseException) -> str:
-        reason, was_resting = self._log(what, error), self._outage.is_resting
+        """Log a fault and begin a backoff. Gives the reason that steps are shown."""
+        reason, was_backing_off = self._log(what, error), self._outage.is_backing_off
         self._is_recovering = False
-        if not was_resting:  # else the first fault is the cause
+        if not was_backing_off:  # else the first fault is the cause
             self._outage.fail(reason)
             if self._held:  # tasks that have not begun go back to where their reason shows
                 self.recall()
@@ -202,7 +214,7 @@ class GuardedExecutor:
     def _log(self, what: str, error: BaseException) -> str:
         reason = storable(f"executor {self._name!r} failed in {what}: {describe(error)}")
         fault, now = (what, type(error)), time.monotonic()
-        if now - self._last_seen.get(fault, -math.inf) > NEWS_AGAIN_AFTER:
+        if now - self._last_seen.get(fault, -math.inf) > LOG_AGAIN_AFTER:
             logs.error("%s", reason, exc_info=error)
         self._last_seen[fault] = now
         return reason

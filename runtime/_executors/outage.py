@@ -6,31 +6,34 @@ from perdure._executors.protocol import ExecutorHost
 from perdure.actors.core import logs
 from perdure.storage.schema.values import storable
 
-FIRST_REST, LONGEST_REST = 0.25, 5.0
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 5.0
 
 
 class Outage:
-    """`retry` is called at the end of each rest, which also brings on a turn."""
+    """Why an executor takes no steps, if it does not, and whether it may try again yet.
+
+    `retry` is called at the end of each backoff, which also brings on a turn.
+    """
 
     def __init__(self, host: ExecutorHost, retry: Callable[[], object] = lambda: None) -> None:
         self._host, self._retry = host, retry
         self.reason: str | None = None
-        self.is_resting = False
-        self._rest = FIRST_REST
+        self.is_backing_off = False
+        self._backoff = FIRST_BACKOFF
 
     def fail(self, reason: str) -> None:
-        """Rest for twice as long as the last time."""
+        """Back off for twice as long as the last time."""
         self.reason = storable(reason)
-        if not self.is_resting:
-            self.is_resting = True
-            self._host.call_later(self._rest, self._end_rest)
-            self._rest = min(2 * self._rest, LONGEST_REST)
+        if not self.is_backing_off:
+            self.is_backing_off = True
+            self._host.call_later(self._backoff, self._end_backoff)
+            self._backoff = min(2 * self._backoff, LONGEST_BACKOFF)
 
     def end(self) -> None:
-        self.reason, self._rest = None, FIRST_REST
+        self.reason, self._backoff = None, FIRST_BACKOFF
 
-    def _end_rest(self) -> None:
-        self.is_resting = False
+    def _end_backoff(self) -> None:
+        self.is_backing_off = False
         self._retry()
 
 

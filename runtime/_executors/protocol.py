@@ -48,7 +48,7 @@ class TaskExecutor(Protocol):
         """Send whatever was held back in this turn."""
 
     def notify(self, notice: Notice) -> None:
-        """Deliver an answer or a cancellation to a task, if it is still running."""
+        """Deliver an answer or a cancellation to a task, if it is still running or parked."""
 
     def kill(self, token: int) -> None:
         """End a task, and confirm with its `Ended` once it can do no more."""

@@ -1,4 +1,4 @@
-"""What workers ask of the host itself. It runs users' code, so it has a thread of its own."""
+"""Serves what workers ask of the host itself: handling a log record, or a name in `__main__`."""
 
 import contextlib
 import queue
@@ -10,10 +10,10 @@ from perdure._worker.code_loader import UnsendableClass, main_globals
 from perdure._worker.shipping import dumps
 from perdure.actors.core import logs as own_log
 
-Job = tuple[wire.Log | wire.Fetch, Callable[[wire.Served], object]]
+Job = tuple[wire.ServiceRequest, Callable[[wire.Served], object]]
 
 
-def serve(request: wire.Log | wire.Fetch) -> wire.Served:
+def serve(request: wire.ServiceRequest) -> wire.Served:
     """A handler that raises, a missing name, or data that will not pickle gives no value."""
     with contextlib.suppress(BaseException):
         if isinstance(request, wire.Fetch):
@@ -32,12 +32,15 @@ def _pickle_of(name: str) -> bytes:
         return dumps(UnsendableClass(f"the host cannot send its {name} to a worker: {error}"))
 
 
-class Services:
+class HostServices:
+    """Serves requests in order. That runs users' code, so it has a thread of its own."""
+
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()  # gevent replaces the class
         self._thread: Thread | None = None
 
-    def submit(self, request: wire.Log | wire.Fetch, done: Callable[[wire.Served], object]) -> None:
+    def submit(self, request: wire.ServiceRequest, done: Callable[[wire.Served], object]) -> None:
+        """Queue a request. `done` is called with the answer, on any thread."""
         if self._thread is None:
             thread = Thread(target=self._serve, name="perdure-services", daemon=True)
             try:

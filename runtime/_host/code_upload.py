@@ -1,4 +1,4 @@
-"""Code that a follower lends to the owner, so that its workflows run there too."""
+"""Code that a follower uploads to the owner, so that its workflows run there too."""
 
 import os
 from weakref import WeakValueDictionary
@@ -14,30 +14,33 @@ from perdure.actors.engine import Engine
 from perdure.actors.protocol.code import Code
 from perdure.actors.protocol.commands import Register
 
-# Live functions cannot cross a socket, but an owner in the lender's own process finds them here.
-_at_hand: WeakValueDictionary[bytes, Program] = WeakValueDictionary()
+# Live functions cannot cross a socket, but an owner in the follower's own process finds them here.
+_live_code: WeakValueDictionary[bytes, Program] = WeakValueDictionary()
 
 
-class Loan(Struct, array_like=True):
+class CodeUpload(Struct, array_like=True):
+    """A registration without its live functions, and their key in `_live_code`."""
+
     registration: Register
     key: bytes = b""
 
 
-def lend(registration: Register, *, may_replace: bool) -> Loan:
+def pack(registration: Register, *, may_replace: bool) -> CodeUpload:
+    """What a follower sends. With `may_replace`, an owner in this process gets the live code."""
     if (code := registration.code) is None:
-        return Loan(registration)
+        return CodeUpload(registration)
     key = os.urandom(16)
     if may_replace:
-        _at_hand[key] = code.live
-    return Loan(replace(registration, code=replace(code, live=None)), key)
+        _live_code[key] = code.live
+    return CodeUpload(replace(registration, code=replace(code, live=None)), key)
 
 
-def borrow(loan: Loan, engine: Engine, worker_init: bytes) -> Register:
-    """What the owner registers for a loan. Code from another process never replaces its own."""
-    graph, code = loan.registration.graph, loan.registration.code
+def accept(upload: CodeUpload, engine: Engine, worker_init: bytes) -> Register:
+    """What the owner registers for an upload. Code from another process never replaces its own."""
+    graph, code = upload.registration.graph, upload.registration.code
     if code is None or engine.options.passive:
         return Register(graph, None)
-    if (live := _at_hand.pop(loan.key, None)) is not None:
+    if (live := _live_code.pop(upload.key, None)) is not None:
         return Register(graph, replace(code, live=live))
     if (own := engine.code.get(graph.workflow)) is not None and own.live is not None:
         return Register(graph, None)
@@ -47,12 +50,16 @@ def borrow(loan: Loan, engine: Engine, worker_init: bytes) -> Register:
         for name, function in code.functions.items()
         if code.shipment and not getattr(executors.get(function.executor), "runs_in_host", False)
     }
-    return Register(graph, Code(code.workflow, portable, _set_up_by(worker_init, code.shipment)))
+    return Register(
+        graph, Code(code.workflow, portable, _with_owner_setup(worker_init, code.shipment))
+    )
 
 
-def _set_up_by(worker_init: bytes, shipment: bytes) -> bytes:
-    """Lent code shares the owner's workers, so gets its `worker_init` and its modules' versions."""
+def _with_owner_setup(worker_init: bytes, shipment: bytes) -> bytes:
+    """Uploaded code shares the owner's workers, so gets its `worker_init` and module versions."""
     if not shipment:
         return shipment
-    lent = decode(shipment, type=Shipment)
-    return encode(replace(lent, worker_init=worker_init, sources=lent.sources | LOADED.latest))
+    uploaded = decode(shipment, type=Shipment)
+    return encode(
+        replace(uploaded, worker_init=worker_init, sources=uploaded.sources | LOADED.latest)
+    )

@@ -4,8 +4,8 @@ import os
 
 from perdure._client.client import Client
 from perdure._client.registry import Registry
-from perdure._host.member import Member
-from perdure._host.owner import Terms
+from perdure._host.owner import OwnerConfig
+from perdure._host.transport import DirectoryTransport
 from perdure.actors.protocol.options import Options
 from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.exports import public
@@ -18,5 +18,5 @@ def connect(path: str | os.PathLike[str]) -> Client:
 
     With no owner alive it answers its own calls, and gives way as soon as a system opens `path`.
     """
-    link = Member(Directory(path), Terms(Options(passive=True), {}))
-    return Client(link, Registry(None), Hooks())
+    transport = DirectoryTransport(Directory(path), OwnerConfig(Options(passive=True), {}))
+    return Client(transport, Registry(None), Hooks())

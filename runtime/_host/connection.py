@@ -7,52 +7,60 @@ from msgspec.msgpack import decode, encode
 
 from perdure._base.errors import ValueTooLarge
 from perdure._host import code_upload, protocol
-from perdure._host.pending import Pending, Unanswered
+from perdure._host.pending import PendingCall, PendingCalls
 from perdure._host.protocol import Greeting, Kind
 from perdure._host.sockets import Channel
 from perdure.actors.protocol.commands import Register
 from perdure.storage.errors import StorageError
 
-OPENING_LOAN = 2**63  # the number of every loan that opens a visit; no call has it
+INITIAL_UPLOAD = 2**63  # the number of every upload that opens a connection; no call has it
 
 
-class Visit:
-    """`listen` raises `OSError` when the owner has gone, and `StorageError` when it refuses."""
+class OwnerConnection:
+    """Uploads a follower's code, then sends its calls and delivers their answers. It never blocks.
+
+    `receive` raises `OSError` when the owner has gone, and `StorageError` when it refuses.
+    """
 
     def __init__(
-        self, channel: Channel, unanswered: Unanswered, code: Iterable[Register], is_heir: bool
+        self, channel: Channel, pending: PendingCalls, code: Iterable[Register], runs_steps: bool
     ) -> None:
-        self._channel, self._unanswered, self._code = channel, unanswered, code
-        self._is_heir = is_heir  # it would run the steps, if it were the owner
-        self._awaited = 1  # the greeting, and then the loans: calls wait for their code
-        self._loan_failed = False  # as on a full disk; it is made again ahead of the next call
+        self._channel, self._pending, self._code = channel, pending, code
+        self._runs_steps = runs_steps  # it would run the steps, if it were the owner
+        self._awaited = 1  # the greeting, and then the uploads: calls wait for their code
+        self._upload_failed = False  # as on a full disk; it is made again ahead of the next call
         self.owner_pid: int | None = None
 
-    def speak(self) -> None:
+    def has_calls_to_send(self) -> bool:
+        return not self._awaited and bool(self._pending.queued)
+
+    def send(self) -> None:
         if not self._awaited:
-            for pending in self._unanswered.drain():
-                if self._loan_failed:
-                    self._lend_all()
+            for pending in self._pending.drain():
+                if self._upload_failed:
+                    self._upload_all()
                 self._put(pending)
         with contextlib.suppress(ConnectionError):  # it has gone, but its last answers count
             self._channel.flush()
 
-    def listen(self) -> None:
-        self._channel.fill()
-        while (frame := self._channel.take()) is not None:
-            kind, number, body = frame
+    def receive(self) -> bool:
+        """Act on what the owner has sent. False if it has sent nothing."""
+        if not self._channel.fill():
+            return False
+        for (kind, number, _), body in self._channel.frames():
             if kind == Kind.GREETING:
-                self._meet(decode(body, type=Greeting))
-            elif number == OPENING_LOAN:
+                self._check_greeting(decode(body, type=Greeting))
+            elif number == INITIAL_UPLOAD:
                 self._awaited -= 1
-                self._loan_failed |= kind == Kind.ERROR
-            elif (pending := self._unanswered.sent.get(number)) is not None:
+                self._upload_failed |= kind == Kind.ERROR
+            elif (pending := self._pending.sent.get(number)) is not None:
                 _answer(pending, kind, body)
-                del self._unanswered.sent[number]
+                self._pending.sent.pop(number)
             elif kind == Kind.ERROR:
                 raise protocol.decode_error(body)
+        return True
 
-    def _meet(self, greeting: Greeting) -> None:
+    def _check_greeting(self, greeting: Greeting) -> None:
         self.owner_pid = greeting.pid
         if not self._channel.is_to_same_user():  # its values would be unpickled here
             raise StorageError(f"the owner, process {greeting.pid}, is another user's; stop it")
@@ -61,24 +69,24 @@ class Visit:
                 f"the owner, process {greeting.pid}, runs a release of perdure that this one "
                 "cannot talk to; stop it, or use the same release"
             )
-        if greeting.is_caretaker and self._is_heir:
-            self._channel.put(Kind.STEP_ASIDE)
+        if greeting.is_passive and self._runs_steps:
+            self._channel.put(Kind.STEP_DOWN)
             return
         self._awaited = 0
-        self._lend_all()
+        self._upload_all()
 
-    def _lend_all(self) -> None:
-        self._loan_failed = False
+    def _upload_all(self) -> None:
+        self._upload_failed = False
         for registration in list(self._code):
-            if len(body := self._loan(registration)) <= protocol.LARGEST_CALL:
-                self._channel.put(Kind.LOAN, OPENING_LOAN, body)
+            if len(body := self._encode_upload(registration)) <= protocol.LARGEST_CALL:
+                self._channel.put(Kind.UPLOAD, INITIAL_UPLOAD, body)
                 self._awaited += 1
 
-    def _put(self, pending: Pending) -> None:
-        call = pending.what_is_left()
+    def _put(self, pending: PendingCall) -> None:
+        call = pending.remainder()
         try:
             if isinstance(call, Register):
-                kind, body = Kind.LOAN, self._loan(call)
+                kind, body = Kind.UPLOAD, self._encode_upload(call)
             else:
                 kind, body = Kind.CALL, encode(call)
             if len(body) > protocol.LARGEST_CALL:
@@ -86,13 +94,13 @@ class Visit:
         except Exception as error:
             pending.reply.set_exception(error)
         else:
-            self._channel.put(kind, self._unanswered.number(pending), body)
+            self._channel.put(kind, self._pending.sent.add(pending), body)
 
-    def _loan(self, registration: Register) -> bytes:
-        return encode(code_upload.lend(registration, may_replace=self._is_heir))
+    def _encode_upload(self, registration: Register) -> bytes:
+        return encode(code_upload.pack(registration, may_replace=self._runs_steps))
 
 
-def _answer(pending: Pending, kind: int, body: bytearray) -> None:
+def _answer(pending: PendingCall, kind: int, body: bytearray) -> None:
     if kind == Kind.RESULT:
         pending.reply.set_result(protocol.decode_result(pending.call, body))
     else:

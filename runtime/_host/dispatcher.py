@@ -1,26 +1,25 @@
 """The thread that turns an engine, and serves its executors."""
 
 import contextlib
-import selectors
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 
 from perdure._base.replies import Latch
-from perdure._executors import leaving
+from perdure._executors import exits
 from perdure._executors.guard import GuardedExecutor
 from perdure._executors.protocol import TaskExecutor
-from perdure._host.lock import employer, identity
 from perdure._host.log_writer import LogWriter
-from perdure._os.wakeup import Bell
+from perdure._os.lock_marks import identity, thread_mark
+from perdure._os.poller import Poller
 from perdure.actors.core import logs
 from perdure.actors.core.clock import SystemClock, Timer
 from perdure.actors.engine import Engine
 from perdure.actors.protocol.code import Code
 from perdure.actors.protocol.errors import SystemClosed
 from perdure.actors.protocol.options import Options
-from perdure.actors.protocol.tasks import Report
 from perdure.storage.backends.protocol import Backend
 from perdure.storage.errors import PerdureError
 
@@ -28,7 +27,10 @@ LONGEST_SLEEP = 1.0  # the wall clock may jump, or the machine be suspended
 
 
 class Dispatcher:
-    """It is the executors' `ExecutorHost`. `ended` is called on its thread, as the last thing."""
+    """Alternates between a turn of the engine and a poll of descriptors, on a thread of its own.
+
+    It is the executors' `ExecutorHost`. `ended` is called on its thread, as the last thing.
+    """
 
     def __init__(
         self,
@@ -41,22 +43,22 @@ class Dispatcher:
     ) -> None:
         guards = {id(each): GuardedExecutor(name, each) for name, each in executors.items()}
         guarded = {name: guards[id(each)] for name, each in executors.items()}  # names may share
-        self._bell = Bell()
+        self._poller = Poller()
         try:
-            self.engine = Engine(backend, SystemClock(), guarded, options, self._bell.ring)
+            self.engine = Engine(backend, SystemClock(), guarded, options, self._poller.wake)
         except BaseException:
-            self._bell.close()
+            self._poller.close()
             raise
         self.lock, self._identity = lock, identity(lock)
         self._store_in_use = store_in_use
-        self.post = self.engine.post
+        self.post, self.report = self.engine.post, self.engine.report
+        self.watch = self._poller.watch
+        self._code = self.engine.code
         self._executors = list(guards.values())
         self._close_by: float | None = None
         self._ended = ended
         self._gone = Latch()
         self._log_writer = LogWriter()
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._bell.descriptor, selectors.EVENT_READ, self._bell.silence)
         self._thread = threading.Thread(target=self._run, name="perdure-dispatcher", daemon=True)
 
     def start(self) -> None:
@@ -74,29 +76,21 @@ class Dispatcher:
             self._log_writer.join()
 
     def release(self) -> None:
-        self._selector.close()
-        self._bell.close()
-
-    def report(self, report: Report) -> None:
-        self.engine.report(report)
+        self._poller.close()
 
     def code(self, workflow: str) -> Code:
-        employer.set(self._identity)  # a step that runs in the host begins by asking for its code
-        return self.engine.code[workflow]
+        thread_mark.set(
+            self._identity
+        )  # a step that runs in the host begins by asking for its code
+        return self._code[workflow]
 
     def call_later(self, delay: float, action: Callable[[], object]) -> Timer:
         return self.engine.timers.call_later(delay, action)
 
-    def watch(self, descriptor: int, events: int, action: Callable[[], object]) -> None:
-        with contextlib.suppress(KeyError):
-            self._selector.unregister(descriptor)
-        if events:
-            self._selector.register(descriptor, events, action)
-
     def _run(self) -> None:
         failure = None
         logs.writer.set(self._log_writer.add)
-        leaving.time_left.set(lambda: (self._close_by or 0.0) - time.monotonic())
+        exits.time_left.set(lambda: (self._close_by or 0.0) - time.monotonic())
         with contextlib.ExitStack() as stack:
             for last in (self._gone.open, self._log_writer.close, self._ended, self.release):
                 stack.callback(last)
@@ -116,16 +110,11 @@ class Dispatcher:
             self.engine.close(failure)
 
     def _serve(self) -> None:
-        engine, select, watched = self.engine, self._selector.select, self._selector.get_map()
-        bell, store_in_use = self._bell, self._store_in_use
+        engine, poll, store_in_use = self.engine, self._poller.poll, self._store_in_use
+        has_work = partial(getattr, engine, "has_work")
         while True:
             with store_in_use:
-                rest = engine.turn()
+                idle_for = engine.turn()
             if engine.may_close:
                 return
-            bell.is_heeded = True
-            ready = select(0.0 if engine.has_work else min(rest, LONGEST_SLEEP))
-            bell.is_heeded = False
-            for key, _ in ready:
-                if len(ready) == 1 or watched.get(key.fd) is key:  # another may have closed it
-                    key.data()
+            poll(min(idle_for, LONGEST_SLEEP), has_work)

@@ -8,19 +8,14 @@ last of a dead owner's workers is gone.
 import contextlib
 import fcntl
 import os
-from contextvars import ContextVar
 from pathlib import Path
 
-from perdure._os import forks
+from perdure._os import forks, lock_marks
 from perdure.storage.backends.lmdb.directory import Directory, is_same_file, writing
 from perdure.storage.descriptors import open_file
 from perdure.storage.errors import StorageError
 
-# Set in a worker, and so in whatever its steps start: the locks of the systems that it works for.
-WORKS_FOR = "PERDURE_WORKS_FOR"
-# The same, for a step that runs in its host.
-employer: ContextVar[str | None] = ContextVar("employer", default=None)
-# For each directory that this process owns, the identity by which its steps know the lock.
+# For each directory that this process owns, the mark by which its steps know the lock.
 _owned: dict[Path, str] = {}
 
 
@@ -57,13 +52,13 @@ def try_to_take(directory: Directory) -> Lock | None:
         except BaseException:
             _unlock(on_directory)
             raise
-        _owned[directory.path] = identity(on_file)
+        _owned[directory.path] = lock_marks.identity(on_file)
         return Lock(directory, on_directory, on_file)
     return None
 
 
 def release(lock: Lock) -> None:
-    if _owned.get(lock.path) == identity(lock.descriptor):
+    if _owned.get(lock.path) == lock_marks.identity(lock.descriptor):
         del _owned[lock.path]
     while lock.descriptors:
         _unlock(lock.descriptors.pop())
@@ -88,18 +83,13 @@ def _unlock(descriptor: int) -> None:
     forks.close(descriptor)
 
 
-def work_for(lock: int) -> None:
-    """Mark this process, and those that it starts, as running steps for the lock's holder."""
-    os.environ[WORKS_FOR] = f"{os.environ.get(WORKS_FOR, '')} {identity(lock)}".lstrip()
-
-
 def is_in_step_of(directory: Directory) -> bool:
     """Whether the caller is one of the directory's own steps, or was started by one."""
-    employers = [employer.get(), *os.getenv(WORKS_FOR, "").split()]
-    if _owned.get(directory.path, "") in employers:
+    marks = lock_marks.current()
+    if _owned.get(directory.path, "") in marks:
         return True
     try:
-        return identity(_path(directory)) in employers
+        return lock_marks.identity(_path(directory)) in marks
     except OSError:
         return False
 
@@ -113,8 +103,3 @@ def refuse_other_users(directory: Directory) -> None:
 
 def _path(directory: Directory) -> Path:
     return directory.path / "owner.lock"
-
-
-def identity(file: int | Path) -> str:
-    status = os.stat(file)
-    return f"{status.st_dev}:{status.st_ino}"

@@ -9,7 +9,7 @@ from perdure._base.replies import BlockingReply
 from perdure._executors.protocol import TaskExecutor
 from perdure._host import lock
 from perdure._host.dispatcher import Dispatcher
-from perdure._host.server import Door
+from perdure._host.server import Server
 from perdure._os import forks
 from perdure.actors.protocol.commands import Register
 from perdure.actors.protocol.options import Options
@@ -18,10 +18,10 @@ from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.errors import StorageError
 
-MEND_EVERY = 1.0  # how soon a deleted lock file or socket is made anew
+REPAIR_EVERY = 1.0  # how soon a deleted lock file or socket is made anew
 
 
-class Terms(NamedTuple):
+class OwnerConfig(NamedTuple):
     """How a process runs the engine, should it come to own the directory."""
 
     options: Options
@@ -30,18 +30,22 @@ class Terms(NamedTuple):
 
 
 class Owner:
+    """The handle on a running dispatcher, in the process that holds the directory's lock."""
+
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.submit = dispatcher.engine.call
         self.begin_closing = dispatcher.begin_closing
         self.join = dispatcher.join
 
     @classmethod
-    def claim(cls, directory: Directory, terms: Terms, code: Iterable[Register]) -> Self | None:
+    def claim(
+        cls, directory: Directory, config: OwnerConfig, code: Iterable[Register]
+    ) -> Self | None:
         """Take the directory and recover its store, unless another has the lock."""
         if (held := lock.try_to_take(directory)) is None:
             return None
         recovered = BlockingReply()
-        owner = cls(_start(directory, held, terms, code, recovered))
+        owner = cls(_start(directory, held, config, code, recovered))
         try:
             with contextlib.suppress(StorageError):  # on a full disk, reads work all the same
                 recovered.wait()
@@ -64,39 +68,39 @@ def _keep_stores_from_forks() -> None:
 def _start(
     directory: Directory,
     held: lock.Lock,
-    terms: Terms,
+    config: OwnerConfig,
     code: Iterable[Register],
     recovered: BlockingReply,
 ) -> Dispatcher:
     """Once its thread runs, the dispatcher gives back all that was taken here."""
 
-    def leave() -> None:
-        guard.dismiss()
-        door.stop_listening()
+    def release() -> None:
+        guard.unregister()
+        server.stop_listening()
         lock.release(held)
-        door.hang_up()
+        server.close_connections()
 
-    def mend() -> None:
+    def repair() -> None:
         if backend.is_in_place():  # which renews the lock
-            door.listen_again_if_deleted()
-        dispatcher.call_later(MEND_EVERY, mend)
+            server.listen_again_if_deleted()
+        dispatcher.call_later(REPAIR_EVERY, repair)
 
     _keep_stores_from_forks()
-    guard = forks.Guard()
+    guard = forks.ForkGuard()
     with guard.in_use, contextlib.ExitStack() as on_failure:
-        on_failure.callback(guard.dismiss)
+        on_failure.callback(guard.unregister)
         on_failure.callback(lock.release, held)
         backend = DirectoryBackend.open(directory)
         on_failure.callback(backend.close)
-        guard.let_go, backend.holds_lock = backend.disown, held.renew
-        door = Door(directory, terms.worker_init)
-        on_failure.callback(door.stop_listening)
+        guard.release_in_child, backend.holds_lock = backend.disown, held.renew
+        server = Server(directory, config.worker_init)
+        on_failure.callback(server.stop_listening)
         dispatcher = Dispatcher(
-            backend, terms.executors, terms.options, held.descriptor, guard.in_use, leave
+            backend, config.executors, config.options, held.descriptor, guard.in_use, release
         )
         on_failure.callback(dispatcher.release)
-        door.open(dispatcher)
-        dispatcher.call_later(MEND_EVERY, mend)
+        server.open(dispatcher)
+        dispatcher.call_later(REPAIR_EVERY, repair)
         dispatcher.engine.open(code, recovered)
         undo = on_failure.pop_all()
     try:

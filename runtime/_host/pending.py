@@ -1,7 +1,6 @@
 """A follower's calls that have no answer yet, kept so that the next owner can be asked too."""
 
 import contextlib
-import itertools
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -9,13 +8,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from perdure._base.pending import PendingRequests
 from perdure.actors.protocol import calls, commands, queries
 from perdure.storage.backends.lmdb.directory import Directory
 
 WAITS = (queries.AwaitRun, queries.AwaitStep, queries.AwaitPurge, queries.ReadStream)
 
 
-class Pending:
+class PendingCall:
+    """A call, and the reply that waits for it."""
+
     __slots__ = ("_began", "_had_room", "call", "reply")
 
     def __init__(self, call: calls.Call[Any], reply: calls.Reply) -> None:
@@ -23,7 +25,7 @@ class Pending:
         self._began = time.monotonic()
         self._had_room = False
 
-    def what_is_left(self) -> calls.Call[Any]:
+    def remainder(self) -> calls.Call[Any]:
         """The call as it must be sent now, when an earlier owner may have done part of it."""
         call = self.call
         if isinstance(call, WAITS):
@@ -45,35 +47,33 @@ class Pending:
         return self.call
 
 
-class Unanswered:
-    """Any thread may `add`, or `drain` what has arrived. All else is for the follower's thread."""
+class PendingCalls:
+    """Calls that are queued, and calls that were sent to the present owner.
+
+    Any thread may `add` or `drain`. All else is for the follower's thread.
+    """
 
     def __init__(self) -> None:
-        self._arrived: deque[Pending] = deque()
-        self.sent: dict[int, Pending] = {}
-        self._numbers = itertools.count(1)
+        self.queued: deque[PendingCall] = deque()
+        self.sent: PendingRequests[PendingCall] = PendingRequests()
 
     def __bool__(self) -> bool:
-        return bool(self._arrived or self.sent)
+        return bool(self.queued or self.sent)
 
     def add(self, call: calls.Call[Any], reply: calls.Reply) -> None:
-        self._arrived.append(Pending(call, reply))
+        self.queued.append(PendingCall(call, reply))
 
-    def drain(self) -> Iterator[Pending]:
+    def drain(self) -> Iterator[PendingCall]:
+        """Take the queued calls, oldest first."""
         with contextlib.suppress(IndexError):
             while True:
-                yield self._arrived.popleft()
+                yield self.queued.popleft()
 
-    def number(self, pending: Pending) -> int:
-        self.sent[number := next(self._numbers)] = pending
-        return number
-
-    def take_back(self) -> None:
+    def requeue(self) -> None:
         """Count nothing as sent any more. The order of the calls is kept."""
-        self._arrived.extendleft(reversed(self.sent.values()))
-        self.sent.clear()
+        self.queued.extendleft(reversed(list(self.sent.drain())))
 
     def fail(self, error: Exception) -> None:
-        self.take_back()
+        self.requeue()
         for pending in self.drain():
             pending.reply.set_exception(type(error)(*error.args))

@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import cache, reduce
 from typing import Any, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.msgpack import Decoder, decode, encode
 
 from perdure.actors.protocol import calls, commands, errors, queries
@@ -14,25 +14,29 @@ from perdure.storage.schema.values import storable
 
 VERSION = 1  # raise it when a call or an answer changes its shape
 LARGEST_CALL = 256 * 2**20
-PULSE_EVERY = 0.5
+HEARTBEAT_EVERY = 0.5
 
 
 class Kind(IntEnum):
+    """The first field of a frame's header."""
+
     # From the owner.
     GREETING = 1
     RESULT = 2
     ERROR = 3  # with the number 0, it refuses the whole connection
-    PULSE = 4  # tells an owner that has no answer yet from one that is frozen
+    HEARTBEAT = 4  # tells an owner that has no answer yet from one that is frozen
     # From a follower.
     CALL = 5
-    LOAN = 6
-    STEP_ASIDE = 7  # from a system, to a caretaker
+    UPLOAD = 6
+    STEP_DOWN = 7  # from a system, to a passive owner
 
 
 class Greeting(Struct):
+    """The owner's first message on a connection."""
+
     version: int
     pid: int
-    is_caretaker: bool
+    is_passive: bool = field(name="is_caretaker")  # it runs no steps; the name is the wire's
 
 
 _ERRORS: dict[str, type[Exception]] = {
@@ -70,7 +74,7 @@ def result_type(call: type[calls.Call[Any]]) -> Any:
 
 
 def plain_calls() -> list[type[calls.Call[Any]]]:
-    """Every call but `Register`, which travels as a loan."""
+    """Every call but `Register`, which travels as a `CodeUpload`."""
     known = *vars(commands).values(), *vars(queries).values()
     kinds = (kind for kind in known if isinstance(kind, type(calls.Call)))
     return [kind for kind in kinds if _is_plain_call(kind)]

@@ -1,8 +1,12 @@
-"""The owner's side of the socket. It runs on the dispatcher thread, and never blocks it."""
+"""The Unix-socket server that accepts other processes' calls.
+
+It runs on the dispatcher thread, so it must never block.
+"""
 
 import contextlib
 import errno
 import os
+from itertools import islice
 from selectors import EVENT_READ, EVENT_WRITE
 
 from msgspec.msgpack import decode, encode
@@ -10,21 +14,24 @@ from msgspec.msgpack import decode, encode
 from perdure._host import code_upload, protocol, sockets
 from perdure._host.dispatcher import Dispatcher
 from perdure._host.protocol import Greeting, Kind
+from perdure._os.framing import OversizedFrame
 from perdure.actors.core import logs
 from perdure.storage.backends.lmdb.directory import Directory, is_same_file, writing
 from perdure.storage.errors import StorageError
 
 CALLS_PER_TURN = 64  # from one follower, so that none can crowd out the others
 MOST_UNSENT = 2**20  # a follower that has this much to read is not listened to until it has
-REST_WHEN_FULL = 0.1
+ACCEPT_BACKOFF = 0.1
 
 
-class Door:
+class Server:
+    """Listens on the directory's socket, and keeps a `ClientConnection` for each follower."""
+
     def __init__(self, directory: Directory, worker_init: bytes) -> None:
         self._directory = directory
         self.worker_init = worker_init
-        self.visitors: set[Visitor] = set()
-        self._pulsing = False
+        self.connections: set[ClientConnection] = set()
+        self._is_heartbeat_due = False
         with writing(directory.path):
             try:
                 self._listener = sockets.listen(directory)
@@ -60,47 +67,46 @@ class Door:
                 path.unlink()
         sockets.close(self._listener)
 
-    def hang_up(self) -> None:
+    def close_connections(self) -> None:
         """After the lock is released, so that the followers find it free."""
-        while self.visitors:
-            channel = self.visitors.pop().channel
+        while self.connections:
+            channel = self.connections.pop().channel
             with contextlib.suppress(OSError):
                 channel.flush()
             channel.close()
 
     def _listen(self, events: int) -> None:
-        self.dispatcher.watch(self._listener.fileno(), events, self._admit)
+        self.dispatcher.watch(self._listener.fileno(), events, self._accept)
 
-    def _admit(self) -> None:
+    def _accept(self) -> None:
         try:
             connected = sockets.accept(self._listener)
         except OSError:  # out of descriptors, which trying again at once would not cure
             self._listen(0)
-            self.dispatcher.call_later(REST_WHEN_FULL, lambda: self._listen(EVENT_READ))
+            self.dispatcher.call_later(ACCEPT_BACKOFF, lambda: self._listen(EVENT_READ))
             return
-        Visitor(self, sockets.Channel(connected, protocol.LARGEST_CALL)).greet()
-        if not self._pulsing:
-            self._pulse()
+        ClientConnection(self, sockets.Channel(connected, protocol.LARGEST_CALL)).greet()
+        if not self._is_heartbeat_due:
+            self._send_heartbeats()
 
-    def _pulse(self) -> None:
-        for visitor in self.visitors:
-            if not visitor.channel.unsent:
-                visitor.send(Kind.PULSE)
-        self._pulsing = bool(self.visitors)
-        if self._pulsing:
-            self.dispatcher.call_later(protocol.PULSE_EVERY, self._pulse)
+    def _send_heartbeats(self) -> None:
+        for connection in self.connections:
+            if not connection.channel.unsent:
+                connection.send(Kind.HEARTBEAT)
+        self._is_heartbeat_due = bool(self.connections)
+        if self._is_heartbeat_due:
+            self.dispatcher.call_later(protocol.HEARTBEAT_EVERY, self._send_heartbeats)
 
 
-class Visitor:
-    """One follower's connection."""
+class ClientConnection:
+    """Passes one follower's calls to the engine, and writes the answers back."""
 
-    def __init__(self, door: Door, channel: sockets.Channel) -> None:
-        self._door, self._dispatcher, self.channel = door, door.dispatcher, channel
-        self.engine = door.dispatcher.engine
-        self._events = 0
+    def __init__(self, server: Server, channel: sockets.Channel) -> None:
+        self._server, self._dispatcher, self.channel = server, server.dispatcher, channel
+        self.engine = server.dispatcher.engine
         self._has_more = False  # calls that were read may still wait for their turn
         self._flush_is_due = False
-        door.visitors.add(self)
+        server.connections.add(self)
 
     def greet(self) -> None:
         with contextlib.suppress(OSError):  # it has gone already
@@ -108,10 +114,10 @@ class Visitor:
                 greeting = Greeting(protocol.VERSION, os.getpid(), self.engine.options.passive)
                 self.send(Kind.GREETING, 0, encode(greeting))
                 return
-        self._turn_away(f"the store admits only user {os.geteuid()}; open it as that user")
+        self._refuse(f"the store admits only user {os.geteuid()}; open it as that user")
 
     def send(self, kind: Kind, number: int = 0, body: bytes = b"") -> None:
-        if self in self._door.visitors:
+        if self in self._server.connections:
             self.channel.put(kind, number, body)
             if not self._flush_is_due:  # one write for all the answers of a turn
                 self._flush_is_due = True
@@ -119,11 +125,11 @@ class Visitor:
 
     def _flush(self) -> None:
         self._flush_is_due = False
-        if self in self._door.visitors:
+        if self in self._server.connections:
             try:
                 self.channel.flush()
             except OSError:
-                self._leave()
+                self._close()
             else:
                 self._watch()
 
@@ -132,34 +138,33 @@ class Visitor:
             self.channel.flush()
             if len(self.channel.unsent) < MOST_UNSENT:
                 self._take_calls()
-        except sockets.OversizedFrame as error:
-            self._turn_away(str(error))
+        except OversizedFrame as error:
+            self._refuse(str(error))
         except OSError:
-            self._leave()
+            self._close()
         else:
             self._watch()
 
     def _take_calls(self) -> None:
         if not self._has_more:
             self.channel.fill()
-        for _ in range(CALLS_PER_TURN):
-            frame = self.channel.take()
-            self._has_more = frame is not None
-            if frame is None:
-                return
-            self._receive(*frame)
+        taken = 0
+        for (kind, number, _), body in islice(self.channel.frames(), CALLS_PER_TURN):
+            self._receive(kind, number, body)
+            taken += 1
+        self._has_more = taken == CALLS_PER_TURN
 
     def _receive(self, kind: int, number: int, body: bytearray) -> None:
         reply = RemoteReply(self, number)
         try:
             if kind == Kind.CALL:
                 self.engine.call(protocol.decode_call(body), reply)
-            elif kind == Kind.LOAN:
-                loan = decode(body, type=code_upload.Loan)
+            elif kind == Kind.UPLOAD:
+                upload = decode(body, type=code_upload.CodeUpload)
                 self.engine.call(
-                    code_upload.borrow(loan, self.engine, self._door.worker_init), reply
+                    code_upload.accept(upload, self.engine, self._server.worker_init), reply
                 )
-            elif kind == Kind.STEP_ASIDE and self.engine.options.passive:
+            elif kind == Kind.STEP_DOWN and self.engine.options.passive:
                 self.engine.begin_closing(0.0)
             else:
                 raise ValueError(f"no message is of kind {kind}")
@@ -171,28 +176,28 @@ class Visitor:
         events = EVENT_WRITE if self.channel.unsent or self._has_more else 0
         if len(self.channel.unsent) < MOST_UNSENT and not self._has_more:
             events |= EVENT_READ
-        if events != self._events:
-            self._events = events
-            self._dispatcher.watch(self.channel.descriptor, events, self._serve)
+        self._dispatcher.watch(self.channel.descriptor, events, self._serve)
 
-    def _turn_away(self, reason: str) -> None:
+    def _refuse(self, reason: str) -> None:
         logs.warning("a connection was refused: %s", reason)
         self.channel.put(Kind.ERROR, 0, protocol.encode_error(StorageError(reason)))
         with contextlib.suppress(OSError):
             self.channel.flush()
-        self._leave()
+        self._close()
 
-    def _leave(self) -> None:
-        self._door.visitors.remove(self)
+    def _close(self) -> None:
+        self._server.connections.remove(self)
         self._dispatcher.watch(self.channel.descriptor, 0, self._serve)
         self.channel.close()
 
 
 class RemoteReply:
-    __slots__ = ("_number", "_visitor")
+    """The reply to a follower's call, which sends the answer under that call's number."""
 
-    def __init__(self, visitor: Visitor, number: int) -> None:
-        self._visitor = visitor
+    __slots__ = ("_connection", "_number")
+
+    def __init__(self, connection: ClientConnection, number: int) -> None:
+        self._connection = connection
         self._number = number
 
     def set_result(self, result: object, /) -> None:
@@ -201,8 +206,8 @@ class RemoteReply:
         except Exception as error:
             self.set_exception(error)
         else:
-            self._visitor.send(Kind.RESULT, self._number, body)
+            self._connection.send(Kind.RESULT, self._number, body)
 
     def set_exception(self, exception: BaseException, /) -> None:
-        if self._visitor.engine.ended is None:  # else the call is for the next owner to answer
-            self._visitor.send(Kind.ERROR, self._number, protocol.encode_error(exception))
+        if self._connection.engine.ended is None:  # else the call is for the next owner to answer
+            self._connection.send(Kind.ERROR, self._number, protocol.encode_error(exception))

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perdure._os import forks
+from perdure._os.framing import NO_SIGPIPE, FrameParser, put_frame
 from perdure.storage.backends.lmdb.directory import Directory, permission_advice
 from perdure.storage.descriptors import occupy_standard_streams, open_file
 from perdure.storage.errors import StorageError
@@ -17,11 +18,6 @@ from perdure.storage.errors import StorageError
 LONGEST_ADDRESS = 100  # bytes; the kernels take 104 or 108
 READ_SIZE = 2**18
 HEADER = struct.Struct("!BQQ")  # a frame's kind, the number of its call, and its body's size
-NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # the host may not be ignoring that signal
-
-
-class OversizedFrame(ConnectionError):
-    pass
 
 
 class Channel:
@@ -29,38 +25,32 @@ class Channel:
 
     def __init__(self, connected: socket.socket, largest_frame: int = sys.maxsize) -> None:
         self._socket = connected
-        self._largest_frame = largest_frame
-        self._unread = bytearray()
+        self._parser = FrameParser(HEADER, largest_frame)
         self.descriptor = connected.fileno()
         self.unsent = bytearray()
 
     def put(self, kind: int, number: int = 0, body: bytes = b"") -> None:
-        self.unsent += HEADER.pack(kind, number, len(body))
-        self.unsent += body
+        put_frame(self.unsent, body, HEADER, kind, number)
 
     def flush(self) -> None:
         with contextlib.suppress(BlockingIOError):
             while self.unsent:
                 del self.unsent[: self._socket.send(self.unsent, NO_SIGPIPE)]
 
-    def fill(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            if not (data := self._socket.recv(READ_SIZE)):
-                raise ConnectionResetError("the other end has closed")
-            self._unread += data
+    def fill(self) -> bool:
+        """Read what has arrived, for `frames`. False if nothing has."""
+        try:
+            data = self._socket.recv(READ_SIZE)
+        except BlockingIOError:
+            return False
+        if not data:
+            raise ConnectionResetError("the other end has closed")
+        self._parser.unparsed += data
+        return True
 
-    def take(self) -> tuple[int, int, bytearray] | None:
-        """The next frame, if all of it has come."""
-        if len(self._unread) < HEADER.size:
-            return None
-        kind, number, size = HEADER.unpack_from(self._unread)
-        if size > self._largest_frame:
-            raise OversizedFrame(f"a message has {size} bytes; the limit is {self._largest_frame}")
-        if len(self._unread) < (end := HEADER.size + size):
-            return None
-        body = self._unread[HEADER.size : end]
-        del self._unread[:end]
-        return kind, number, body
+    def frames(self) -> Iterator[tuple[tuple[int, ...], bytearray]]:
+        """The header and body of each frame that has been read whole."""
+        return self._parser.feed()
 
     def is_to_same_user(self) -> bool:
         if sys.platform == "linux":
@@ -95,7 +85,7 @@ def accept(listener: socket.socket) -> socket.socket:
         return _private(listener.accept()[0])
 
 
-def dial(directory: Directory) -> Channel | None:
+def connect(directory: Directory) -> Channel | None:
     """A connection to the owner, unless nobody listens just now."""
     try:
         with _new_socket() as caller, _address(path_in(directory)) as address:

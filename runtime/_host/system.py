@@ -12,9 +12,9 @@ from perdure._define.workflow import Workflow
 from perdure._executors.processes import ProcessExecutor
 from perdure._executors.protocol import TaskExecutor
 from perdure._executors.threads import ThreadExecutor
-from perdure._host.member import Member
-from perdure._host.owner import Terms
+from perdure._host.owner import OwnerConfig
 from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup, optional_hook
+from perdure._host.transport import DirectoryTransport
 from perdure._step.runner import AroundStep
 from perdure._worker.shipping import Packer, dumps
 from perdure.actors.protocol.options import Options
@@ -60,13 +60,13 @@ class ActorSystem(Client):
             optional_hook("around_step", around_step, "ctx"),
         )
         setup = Setup(packer, workflows, purge_runner, gate_release)
-        terms = Terms(options, named, _pickled(worker_init))
-        link = Member(Directory(path), terms, setup.registrations)
-        super().__init__(link, setup.registry, setup.hooks)
+        config = OwnerConfig(options, named, _pickled(worker_init))
+        transport = DirectoryTransport(Directory(path), config, setup.registrations)
+        super().__init__(transport, setup.registry, setup.hooks)
 
 
 def _pickled(worker_init: Callable[[], object] | None) -> bytes:
-    """For code that other processes lend. One that will not pickle is reported by `register`."""
+    """For code that other processes pack. One that will not pickle is reported by `register`."""
     try:
         return dumps(worker_init)
     except Exception:

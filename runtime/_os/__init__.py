@@ -1,1 +1,1 @@
-"""The operating system's plumbing: forks, wake-ups and framed streams."""
+"""The operating system's plumbing: forks, processes, polling and framed streams."""

@@ -1,4 +1,4 @@
-"""What a forked child must not keep: locks, lifelines, pipes to other processes, an open store."""
+"""Keeps from a forked child what it must not have: locks, pipes to other processes, a store."""
 
 import os
 import threading
@@ -11,9 +11,9 @@ LONGEST_DELAY = 2.0  # of a fork, by one guard
 
 _private: set[int] = set()
 _in_child: list[Callable[[], None]] = []
-_guards: list["Guard"] = []
-_at_rest: list["Guard"] = []  # during a fork
-_roll_call = threading.RLock()  # no guard is added between a fork's look at them and the fork
+_guards: list["ForkGuard"] = []
+_held: list["ForkGuard"] = []  # during a fork
+_guards_lock = threading.RLock()  # held during a fork, so that no guard is added
 _forking = threading.RLock()
 
 
@@ -24,7 +24,7 @@ class _HeldOff:
     """
 
     def __enter__(self) -> None:
-        _watch_for_forks()
+        _register_handlers()
         occupy_standard_streams()
         _forking.acquire()
 
@@ -35,25 +35,26 @@ class _HeldOff:
 held_off = _HeldOff()
 
 
-class Guard:
-    """For something that a child can `let_go` of only if no thread was using it at the fork.
+class ForkGuard:
+    """Delays a fork while some resource is in use, though not for ever.
 
-    Its users hold `in_use`, which a fork waits for, though not for ever.
+    Its users hold `in_use`. The child calls `release_in_child` only if none did at the fork.
     """
 
     def __init__(self) -> None:
         self.in_use = threading.RLock()
-        self.let_go: Callable[[], None] = lambda: None
-        _watch_for_forks()
-        with _roll_call:
+        self.release_in_child: Callable[[], None] = lambda: None
+        _register_handlers()
+        with _guards_lock:
             _guards.append(self)
 
-    def dismiss(self) -> None:
+    def unregister(self) -> None:
         _guards.remove(self)
 
 
 def keep_from_forks(descriptor: int) -> int:
-    _watch_for_forks()
+    """Have the descriptor lead to /dev/null in every forked child, until `close`."""
+    _register_handlers()
     os.set_inheritable(descriptor, False)
     _private.add(descriptor)
     return descriptor
@@ -67,7 +68,7 @@ def close(descriptor: int) -> None:
 
 def call_in_children(action: Callable[[], None]) -> None:
     """Have `action` run in each forked child, until `stop_calling`."""
-    _watch_for_forks()
+    _register_handlers()
     _in_child.append(action)
 
 
@@ -78,27 +79,29 @@ def stop_calling(action: Callable[[], None]) -> None:
 
 
 @cache
-def _watch_for_forks() -> None:
-    os.register_at_fork(before=_stand_still, after_in_parent=_go_on, after_in_child=_disown)
+def _register_handlers() -> None:
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+    )
 
 
-def _stand_still() -> None:
-    _roll_call.acquire()
-    _at_rest.extend(guard for guard in list(_guards) if guard.in_use.acquire(timeout=LONGEST_DELAY))
+def _before_fork() -> None:
+    _guards_lock.acquire()
+    _held.extend(guard for guard in list(_guards) if guard.in_use.acquire(timeout=LONGEST_DELAY))
     _forking.acquire()
 
 
-def _go_on() -> None:
-    while _at_rest:
-        _at_rest.pop().in_use.release()
-    _roll_call.release()
+def _after_fork() -> None:
+    while _held:
+        _held.pop().in_use.release()
+    _guards_lock.release()
     _forking.release()
 
 
-def _disown() -> None:
-    actions = [*_in_child, *(guard.let_go for guard in _at_rest)]
+def _after_fork_in_child() -> None:
+    actions = [*_in_child, *(guard.release_in_child for guard in _held)]
     _guards.clear()
-    _go_on()
+    _after_fork()
     # Replaced rather than closed, so that an object which still has the number can do no harm.
     nowhere = os.open(os.devnull, os.O_RDWR)
     while _private:

@@ -1,23 +1,27 @@
-"""A worker's line to its host, which all of its threads share."""
+"""A worker's channel to its host, which all of its threads share."""
 
-import itertools
 import os
-import signal
 import threading
 from collections.abc import Callable
-from typing import NoReturn
 
 from perdure._base.errors import StepMisuse
+from perdure._base.pending import PendingRequests
 from perdure._base.replies import BlockingReply
+from perdure._os.framing import put_frame
+from perdure._os.process_group import kill_own_group
+from perdure._os.streams import encode
 from perdure._worker import wire
 from perdure.actors.protocol import tasks
 
 
-class Line:
-    """`listener` is the thread that passes the host's answers to `deliver`."""
+class HostChannel:
+    """Writes reports and requests to the host, blocking if the pipe is full.
+
+    `listener` is the thread that passes the host's answers to `deliver`.
+    """
 
     def __init__(self, descriptor: int, listener: threading.Thread) -> None:
-        self.in_fork = False  # a step's forked child, whose copy of the line leads nowhere
+        self.in_fork = False  # a step's forked child, whose copy of the channel leads nowhere
         self._descriptor = descriptor
         self._listener = listener
         self._unsent = bytearray()
@@ -25,19 +29,18 @@ class Line:
         self._lock = threading.RLock()
         self._writing = False
         self._is_answered = True
-        self._requests = itertools.count()
-        self._awaited: dict[int, BlockingReply] = {}
-        os.register_at_fork(after_in_child=self._cut)
+        self._pending: PendingRequests[BlockingReply] = PendingRequests()
+        os.register_at_fork(after_in_child=self._disable_in_fork)
 
-    def hold(self, message: tasks.Message) -> None:
+    def buffer(self, message: tasks.Message) -> None:
         """Have the message go with the next one."""
         with self._lock:
-            wire.frame_into(self._unsent, message)
+            put_frame(self._unsent, encode(message))
 
     def send(self, message: tasks.Message) -> None:
         if not self.in_fork:
             with self._lock:
-                wire.frame_into(self._unsent, message)
+                put_frame(self._unsent, encode(message))
                 self._write()
         elif isinstance(message, tasks.Asked):
             raise StepMisuse("a step's forked child cannot use ctx for this; do it before the fork")
@@ -48,8 +51,7 @@ class Line:
 
     def ask(self, question: Callable[[int], tasks.Message]) -> bytes | None:
         """The host's answer; or None, if this thread is one that the answer would depend on."""
-        request, reply = next(self._requests), BlockingReply()
-        self._awaited[request] = reply
+        request = self._pending.add(reply := BlockingReply())
         with self._lock:
             self.send(question(request))
             if self.in_fork or self._writing or threading.current_thread() is self._listener:
@@ -59,14 +61,14 @@ class Line:
         return reply.wait()  # type: ignore[no-any-return]
 
     def deliver(self, served: wire.Served) -> None:
-        if (reply := self._awaited.pop(served.request, None)) is not None:
+        if (reply := self._pending.pop(served.request)) is not None:
             reply.set_result(served.value)
 
     def expect_no_answers(self) -> None:
         """A host that is closing still takes log records, but answers nothing."""
         self._is_answered = False
-        for request in list(self._awaited):
-            self.deliver(wire.Served(request, None))
+        for reply in self._pending.drain():
+            reply.set_result(None)
 
     def _write(self) -> None:
         if self._writing:  # further up this thread's stack, where the rest will be written too
@@ -76,15 +78,9 @@ class Line:
             while self._unsent:
                 del self._unsent[: os.write(self._descriptor, self._unsent)]
         except BrokenPipeError:
-            follow_the_host()
+            kill_own_group()
         finally:
             self._writing = False
 
-    def _cut(self) -> None:
+    def _disable_in_fork(self) -> None:
         self.in_fork, self._lock = True, threading.RLock()
-
-
-def follow_the_host() -> NoReturn:
-    """The host is dead, so end this worker and all that it has started."""
-    os.killpg(0, signal.SIGKILL)
-    raise SystemExit

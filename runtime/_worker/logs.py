@@ -35,6 +35,7 @@ class Forwarder(logging.Handler):
 
 
 def replay(fields: dict[str, Any]) -> None:
+    """In the host: handle a worker's record as if it had been logged here."""
     record = logging.makeLogRecord(fields)
     logger = logging.getLogger(record.name)
     if logger.isEnabledFor(record.levelno):
@@ -47,20 +48,20 @@ def read_levels() -> dict[str, int]:
     return levels | {"root": logging.root.level}
 
 
-class Levels:
+class LevelCache:
     """The host's levels, which are too slow to read for every step."""
 
     def __init__(self) -> None:
-        self.latest: dict[str, int] = {}
+        self._latest: dict[str, int] = {}
         self._good_until = 0.0
 
     def read(self) -> dict[str, int]:
         """It is the same object for as long as they are the same."""
         if (now := time.monotonic()) >= self._good_until:
             self._good_until = now + LEVELS_GOOD_FOR
-            if (levels := read_levels()) != self.latest:
-                self.latest = levels
-        return self.latest
+            if (levels := read_levels()) != self._latest:
+                self._latest = levels
+        return self._latest
 
 
 def apply_levels(old: dict[str, int], new: dict[str, int]) -> None:

@@ -1,19 +1,13 @@
-"""What a worker and its pool say to each other, and the framing of it."""
+"""What a worker and its pool say to each other, and the descriptors that carry it."""
 
-from collections.abc import Iterator
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
-
-import msgspec
+from typing import Any, NamedTuple, TypeAlias
 
 from perdure.actors.protocol.tasks import Message, Notice, Report, Task
 
-M = TypeVar("M")
-
-HEADER_SIZE = TICKET_SIZE = 8
-READ_SIZE = 2**16
-# The words of the blame file. Each is the token of an async step, or 0.
+TICKET_SIZE = 8
+# The words of the activity file. Each is the token of an async step, or 0.
 ON_THE_LOOP, LOADING = range(2)
-BLAME_SIZE = 2 * TICKET_SIZE
+ACTIVITY_SIZE = 2 * TICKET_SIZE
 GARBAGE = "sent something that is not a message"
 
 
@@ -29,17 +23,21 @@ class Pipes(NamedTuple):
     reports: int
     tickets: int
     lifeline: int  # never written to; its closing means that the host is dead
-    blame: int  # a file that says whose code is running, for when the worker cannot
+    activity: int  # a file that says whose code is running, for when the worker cannot
     lock: int  # the owner's; while a worker lives, no other system takes over
     stderr: int  # the host's; until the worker is ready, its own is a pipe that the host reads
 
 
 class Load(Message):
+    """A workflow's packed code, for the tasks that follow."""
+
     workflow: str
     shipment: bytes
 
 
 class SetLevels(Message):
+    """The host's log levels, by logger."""
+
     levels: dict[str, int]
 
 
@@ -50,6 +48,8 @@ class Stop(Message):
 
 
 class Served(Message):
+    """The answer to a `Log` or a `Fetch`."""
+
     request: int
     value: bytes | None
 
@@ -61,7 +61,7 @@ class EarlyOutput(Message):
 
 
 class Ready(Message):
-    pass
+    """The worker has started, and reads its orders."""
 
 
 class Exporting(Message):
@@ -71,6 +71,8 @@ class Exporting(Message):
 
 
 class Log(Message):
+    """Asks the host to handle a log record."""
+
     request: int
     fields: dict[str, Any]
 
@@ -83,39 +85,6 @@ class Fetch(Message):
 
 
 Order: TypeAlias = Task | Load | SetLevels
-Interjection: TypeAlias = Notice | Stop | Served | EarlyOutput
-FromWorker: TypeAlias = Report | Ready | Exporting | Log | Fetch
-
-_encode = msgspec.msgpack.Encoder().encode
-
-
-def frame_into(buffer: bytearray, message: Message) -> None:
-    body = _encode(message)
-    buffer += len(body).to_bytes(HEADER_SIZE)
-    buffer += body
-
-
-class Garbage(Exception):
-    """The other side has sent something that is not a message, or that it has no reason to send."""
-
-
-class Frames(Generic[M]):
-    """Cuts a stream of bytes into messages."""
-
-    def __init__(self, decoder: "msgspec.msgpack.Decoder[M]") -> None:
-        self._decode = decoder.decode
-        self._buffer = bytearray()
-
-    def feed(self, data: bytes) -> Iterator[M]:
-        buffer = self._buffer
-        buffer += data
-        while len(buffer) >= (end := HEADER_SIZE + int.from_bytes(buffer[:HEADER_SIZE])):
-            body = buffer[HEADER_SIZE:end]
-            del buffer[:end]
-            try:
-                message = self._decode(body)
-            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-                raise Garbage(error) from None
-            yield message
-        if buffer and any(buffer[:3]):  # a size of a terabyte or more, which would never arrive
-            raise Garbage(f"it begins with {bytes(buffer[:80])!r}")
+Notification: TypeAlias = Notice | Stop | Served | EarlyOutput
+ServiceRequest: TypeAlias = Log | Fetch
+FromWorker: TypeAlias = Report | Ready | Exporting | ServiceRequest

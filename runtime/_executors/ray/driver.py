@@ -4,8 +4,9 @@ Ray replaces `sys.excepthook` and the SIGTERM handler, blocks for minutes on a c
 answer, and ends its process when it loses one. None of that may happen to a host.
 
 Standard input is a socket. It brings the settings, and then two descriptors for each worker: its
-connection, which is relayed to an actor; and its news, on which the host is sent `ASKED` and, at
-the end, the reason. Ray ends a driver's actors with it, and the driver ends with its host.
+connection, which is relayed to an actor; and a status socket, on which the host is sent
+`REQUESTED` and, at the end, the reason. Ray ends a driver's actors with it, and the driver ends
+with its host.
 """
 
 import contextlib
@@ -18,9 +19,9 @@ from functools import partial
 from threading import Thread
 from typing import Any
 
-from perdure._executors.ray.driver_process import ASKED, await_hang_up
-from perdure._worker.host_channel import follow_the_host
-from perdure._worker.wire import HEADER_SIZE, READ_SIZE
+from perdure._executors.ray.driver_process import REQUESTED, await_hang_up
+from perdure._os.framing import READ_SIZE, receive_frame
+from perdure._os.process_group import kill_own_group
 
 
 def main() -> None:
@@ -28,8 +29,7 @@ def main() -> None:
     control.setblocking(True)  # the sockets of a host that gevent has patched are not
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
-    size = int.from_bytes(control.recv(HEADER_SIZE, socket.MSG_WAITALL))
-    settings = control.recv(size, socket.MSG_WAITALL)
+    settings = receive_frame(control)
     _in_thread(_end_with_host, control)
     try:
         relay = partial(_relay, _connect(*pickle.loads(settings)))
@@ -39,7 +39,7 @@ def main() -> None:
         for descriptor in descriptors:
             os.set_blocking(descriptor, True)
         _in_thread(relay, *(socket.socket(fileno=each) for each in descriptors))
-    follow_the_host()
+    kill_own_group()
 
 
 def _connect(address: str, options: dict[str, Any]) -> Any:
@@ -55,7 +55,8 @@ def _connect(address: str, options: dict[str, Any]) -> Any:
     return actors
 
 
-def _relay(actors: Any, connection: socket.socket, news: socket.socket) -> None:
+def _relay(actors: Any, connection: socket.socket, status: socket.socket) -> None:
+    """Start an actor, and copy bytes between it and `connection` until the host hangs up."""
     import ray
 
     def to_actor() -> None:
@@ -69,34 +70,34 @@ def _relay(actors: Any, connection: socket.socket, news: socket.socket) -> None:
                 connection.sendall(data)
             raise ConnectionError("it hung up")
         except Exception as error:
-            _explain(error, news)
+            _send_reason(error, status)
 
     try:
         actor = actors.remote()
     except Exception as error:
-        return _refuse(error, connection, news)
+        return _refuse(error, connection, status)
     with contextlib.suppress(OSError):
-        news.sendall(ASKED)
+        status.sendall(REQUESTED)
     _in_thread(to_actor)
     _in_thread(from_actor)
-    await_hang_up(news)
+    await_hang_up(status)
     ray.kill(actor)
 
 
-def _refuse(error: Exception, connection: socket.socket, news: socket.socket) -> None:
-    with connection, news:
-        _explain(error, news)
+def _refuse(error: Exception, connection: socket.socket, status: socket.socket) -> None:
+    with connection, status:
+        _send_reason(error, status)
 
 
-def _explain(error: Exception, news: socket.socket) -> None:
+def _send_reason(error: Exception, status: socket.socket) -> None:
     with contextlib.suppress(OSError):  # the host has hung up, and needs no reason
-        news.sendall(f"{type(error).__name__}: {error}".encode(errors="replace"))
-        news.shutdown(socket.SHUT_WR)
+        status.sendall(f"{type(error).__name__}: {error}".encode(errors="replace"))
+        status.shutdown(socket.SHUT_WR)
 
 
 def _end_with_host(control: socket.socket) -> None:
     await_hang_up(control)
-    follow_the_host()
+    kill_own_group()
 
 
 def _in_thread(job: Callable[..., object], *arguments: object) -> None:

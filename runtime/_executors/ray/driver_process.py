@@ -9,47 +9,51 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from perdure._executors.spawn import ProcessGroup
-from perdure._host.sockets import NO_SIGPIPE
 from perdure._os import forks
-from perdure._worker.wire import HEADER_SIZE, READ_SIZE
+from perdure._os.framing import NO_SIGPIPE, READ_SIZE, put_frame
+from perdure._os.process_group import ProcessGroup
 
 BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[1:]; from perdure._executors.ray.driver import main; main()"
 )
-ASKED = b"\0"  # the driver has reached the cluster, and asked it for an actor
+REQUESTED = b"\0"  # the driver has reached the cluster, and asked it for an actor
 LONGEST_REASON = 600
 
 
 class SharedDriver:
-    """A driver ends with its last worker, so one that has lost its cluster is not reused."""
+    """The one driver that an executor's workers share, counted by its users.
+
+    It ends with its last worker, so one that has lost its cluster is not reused.
+    """
 
     def __init__(self, settings: bytes) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._link: DriverLink | None = None
+        self._driver: DriverProcess | None = None
         self._users = 0
 
     @property
     def has_connected(self) -> bool:
-        return (link := self._link) is not None and link.has_connected
+        return (driver := self._driver) is not None and driver.has_connected
 
     @contextlib.contextmanager
-    def borrowed(self) -> Iterator["DriverLink"]:
+    def use(self) -> Iterator["DriverProcess"]:
         with self._lock:
-            link = self._link = self._link or DriverLink(self._settings)
+            driver = self._driver = self._driver or DriverProcess(self._settings)
             self._users += 1
         try:
-            yield link
+            yield driver
         finally:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    self._link = None
-                    link.close()
+                    self._driver = None
+                    driver.close()
 
 
-class DriverLink:
+class DriverProcess:
+    """A running driver, and the socket on which it is handed connections."""
+
     def __init__(self, settings: bytes) -> None:
         self.has_connected = False
         with contextlib.ExitStack() as on_failure:
@@ -58,23 +62,24 @@ class DriverLink:
             self._process = ProcessGroup(arguments, stdin=theirs.fileno())
             on_failure.callback(self._kill)
             _close(theirs)
-            self._control.sendall(len(settings).to_bytes(HEADER_SIZE) + settings, NO_SIGPIPE)
+            put_frame(frame := bytearray(), settings)
+            self._control.sendall(frame, NO_SIGPIPE)
             self._cleanup = on_failure.pop_all()
 
     def relay(self, connection: socket.socket) -> None:
         """Have an actor serve `connection`, until the host hangs up or this raises why not."""
-        with _private_pair() as (news, theirs):
+        with _private_pair() as (status, theirs):
             # Not `socket.send_fds`, which drops its flags.
             descriptors = array.array("i", [connection.fileno(), theirs.fileno()])
             rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)
             self._control.sendmsg([b"+"], [rights], NO_SIGPIPE)
             _close(theirs)
             said = b""
-            while _await_news(news, connection):
-                if not (data := news.recv(READ_SIZE)):
-                    raise ConnectionError(_brief(said.removeprefix(ASKED)))
+            while _await_status(status, connection):
+                if not (data := status.recv(READ_SIZE)):
+                    raise ConnectionError(_shorten(said.removeprefix(REQUESTED)))
                 said += data
-                self.has_connected |= said.startswith(ASKED)
+                self.has_connected |= said.startswith(REQUESTED)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -91,15 +96,15 @@ def await_hang_up(connection: socket.socket) -> None:
     poller.poll()
 
 
-def _await_news(news: socket.socket, connection: socket.socket) -> bool:
+def _await_status(status: socket.socket, connection: socket.socket) -> bool:
     """False if the host has hung up on `connection` instead."""
     poller = select.poll()
-    poller.register(news, select.POLLIN)
+    poller.register(status, select.POLLIN)
     poller.register(connection, select.POLLHUP)
     return connection.fileno() not in dict(poller.poll())
 
 
-def _brief(reason: bytes) -> str:
+def _shorten(reason: bytes) -> str:
     """On one line. Of a long one the end is kept too, since a traceback has its cause there."""
     text = " ".join(reason.decode(errors="replace").split()) or "Ray's driver has exited"
     half = LONGEST_REASON // 2

@@ -66,13 +66,13 @@ class RayExecutor(RemoteExecutor):
         super().open(host)
 
     def run_worker(self, connection: socket.socket) -> None:
-        with self._driver.borrowed() as link:
+        with self._driver.use() as driver:
             try:
-                link.relay(connection)
+                driver.relay(connection)
             except OSError as error:
                 raise ConnectionError(f"Ray at {self._address}: {error}") from None
 
-    def _awaiting(self) -> str:
+    def _start_delay(self) -> str:
         if not self._driver.has_connected:
             return f"no answer yet from Ray at {self._address}"
         return f"Ray at {self._address} has yet to start a worker with {self._needs}"

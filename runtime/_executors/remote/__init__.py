@@ -1,1 +1,1 @@
-"""Running steps in workers that the host reaches only through a stream of bytes."""
+"""Workers on other machines: the host's side, the agent at the far end, and their messages."""

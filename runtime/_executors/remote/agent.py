@@ -1,73 +1,77 @@
-"""The far end of a remote worker: it stands in for the host, to an ordinary worker process.
+"""The worker agent: the far end of a remote worker, which runs its tasks in a worker process.
 
-So a step is run, batched, killed and blamed by the same code as on the host's machine, and whatever
-it does to its process, the outpost goes on answering.
+So a step is run, batched and killed by the same code as on the host's machine, and whatever it
+does to its process, the agent goes on answering.
 """
 
-import contextlib
-import itertools
 import os
-import selectors
 from collections.abc import Callable
 
 from msgspec.msgpack import Decoder
 
-from perdure._executors.durations import Paces
-from perdure._executors.leaving import await_exits
-from perdure._executors.pooled import TIME_TO_EXIT, Pool, PooledWorker
+from perdure._base.pending import PendingRequests
+from perdure._executors.durations import BRIEF
+from perdure._executors.local.worker import LocalWorker
+from perdure._executors.processes import ProcessExecutor
 from perdure._executors.remote import wire as remote
-from perdure._executors.remote.durations import BRIEF
-from perdure._executors.services import Services
+from perdure._os.poller import Poller
 from perdure._worker import wire
 from perdure.actors.core.clock import SystemClock, Timers
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.code import Code
 from perdure.storage.schema.values import storable
 
-PATROL_EVERY = 2 * BRIEF  # a step that two patrols find running is not brief
+LONGEST_SLEEP = 60.0
+
+Done = Callable[[wire.Served], object]
 
 
-class Outpost:
-    """An `ExecutorHost` with one thread. It owns `descriptors`, which lead from and to the host."""
+class WorkerAgent(ProcessExecutor):
+    """A pool with one worker in service, which is its own `ExecutorHost` and has one thread.
+
+    It owns `descriptors`, which lead from and to the real host.
+    """
+
+    _stall_check_interval = 2 * BRIEF  # a step that two checks find running is not brief
 
     def __init__(self, name: str, descriptors: tuple[int, int]) -> None:
+        super().__init__(1)
         self.lock = os.open(os.devnull, os.O_RDONLY)  # the owner's lock cannot reach this far
-        self._selector = selectors.DefaultSelector()
-        self._timers = Timers(SystemClock())
-        self.call_later = self._timers.call_later
-        self._stream: remote.Stream[remote.ToOutpost] = remote.Stream(
-            self, descriptors, Decoder(remote.ToOutpost), self._receive, self._hang_up
+        self._poller, self._timers = Poller(), Timers(SystemClock())
+        self.watch, self.call_later = self._poller.watch, self._timers.call_later
+        self._stream: remote.Stream[remote.ToAgent] = remote.Stream(
+            self.watch, descriptors, Decoder(remote.ToAgent), self._receive, self._disconnect
         )
         self._hello: remote.Hello | None = remote.Hello(name, remote.DIALECT)  # until it is sent
-        self._services = RelayedServices(self._stream.put)
-        self._paces = Paces()
-        self._code: dict[str, Code] = {}
-        self._levels: dict[str, int] = {}
-        self._workers: list[PooledWorker] = []  # all but one are on their way out
-        self._patrolling = False
+        self._host_levels: dict[str, int] = {}
+        self._relayed: PendingRequests[tuple[int, Done]] = PendingRequests()
         self._is_leaving = self._is_exporting = False
+        self.open(self)
+        self._context = self._context._replace(
+            serve=self._relay_request, on_ready=self._greet, on_start_failure=self._report_failure
+        )
 
     def serve(self) -> None:
         """Return once the host has hung up or fallen silent, and every step here has been ended."""
         try:
-            self._worker()
-            while self._stream.is_open and (self._workers or not self._is_leaving):
-                self._turn()
+            self._current_worker()
+            while self._stream.reader.is_open and (self._workers or not self._is_leaving):
+                self.flush()
+                if self._is_leaving:
+                    self._report_exports()
+                self._stream.writer.flush()
+                self._poller.poll(min(self._timers.delay(), LONGEST_SLEEP))
+                self._timers.fire()
         except OSError as error:  # no process or descriptor is to be had
-            self._not_starting(str(error))
+            self._report_failure(str(error))
         finally:
-            self._stream.flush()
-            children = [worker.child for worker in self._workers]
-            for worker in self._workers:
-                if worker.ready and not worker.tasks:
-                    worker.child.dismiss(TIME_TO_EXIT)
-            await_exits(children)
-            for child in children:
-                child.close()
+            self._stream.writer.flush()
+            self.close()
             self._stream.close()
+            self._poller.close()
 
     def report(self, report: tasks.Report) -> None:
-        self._stream.put(report)
+        self._stream.writer.put(report)
 
     def post(self, action: Callable[[], object]) -> None:
         action()
@@ -75,118 +79,73 @@ class Outpost:
     def code(self, workflow: str) -> Code:
         return self._code[workflow]
 
-    def watch(self, descriptor: int, events: int, action: Callable[[], object]) -> None:
-        with contextlib.suppress(KeyError):
-            self._selector.unregister(descriptor)
-        if events:
-            self._selector.register(descriptor, events, action)
-
-    def _turn(self) -> None:
-        for worker in self._workers:
-            worker.child.flush()
-        if self._is_leaving:
-            self._tell_of_exports()
-        self._stream.flush()
-        for key, _ in self._selector.select(min(self._timers.delay(), 60.0)):
-            if self._selector.get_map().get(key.fd) is key:  # another may have closed it
-                key.data()
-        self._timers.fire()
-
-    def _receive(self, message: remote.ToOutpost) -> None:
+    def _receive(self, message: remote.ToAgent) -> None:
         match message:
             case remote.Run():
                 self._run(message.task, message.brief)
             case tasks.Answer() | tasks.Cancelled():
-                for worker in self._holders_of(message.token):
-                    worker.child.notices.put(message)
-            case wire.Served():
-                self._services.deliver(message)
+                self.notify(message)
+            case wire.Served() if relayed := self._relayed.pop(message.request):
+                message.request, done = relayed
+                done(message)
             case wire.Load():
                 self._code[message.workflow] = Code(message.workflow, {}, message.shipment)
             case wire.SetLevels():
-                self._levels = message.levels
+                self._host_levels = message.levels
             case remote.Kill():
-                for worker in self._holders_of(message.token):
-                    worker.kill(message.token)
+                self.kill(message.token)
             case remote.Recall():
-                for worker in self._workers:
-                    worker.recall()
+                self.recall()
             case remote.Renew() | remote.Leave():
                 self._is_leaving |= isinstance(message, remote.Leave)
                 for worker in self._workers:
-                    worker.retire()
+                    worker.renew()
             case remote.Welcome():
-                self._beat(message.silence_timeout / remote.BEATS)
+                self._send_heartbeats(message.silence_timeout / remote.HEARTBEATS)
 
-    def _run(self, task: tasks.Task, brief: bool) -> None:
-        worker = self._worker()
-        if worker.tasks and not (task.shares_loop or worker.takes_more):
+    def _run(self, task: tasks.Task, is_short: bool) -> None:
+        worker = self._current_worker()
+        if worker.tasks and not (task.shares_loop or worker.is_batching):
             # The step ahead of it has turned out slow, which the host did not know yet.
             self.report(tasks.Ended(task.token, tasks.Recalled()))
-            return
-        worker.give(task, self.code(task.workflow), tiny=brief, levels=self._levels)
-        if not self._patrolling:
-            self._patrolling = True
-            self.call_later(PATROL_EVERY, self._patrol)
+        else:
+            worker.give(task, self.code(task.workflow), self._host_levels, is_short)
 
-    def _worker(self) -> PooledWorker:
-        if not (self._workers and self._workers[-1].in_service):
-            pool = Pool(self._greet, self._not_starting, self._bury)
-            self._workers.append(PooledWorker(self, self._paces, self._services, pool))
-        return self._workers[-1]
+    def _current_worker(self) -> LocalWorker:
+        """The newest worker. Any other is on its way out."""
+        if self._workers and self._workers[-1].in_service:
+            return self._workers[-1]
+        return self._start_worker()
+
+    def _relay_request(self, request: wire.ServiceRequest, done: Done) -> None:
+        """Pass a worker's request on to the host, under a number that no other worker has used."""
+        request.request = self._relayed.add((request.request, done))
+        self._stream.writer.put(request)
 
     def _greet(self) -> None:
         if self._hello is not None:
-            self._stream.put(self._hello)
+            self._stream.writer.put(self._hello)
             self._hello = None
 
-    def _not_starting(self, reason: str) -> None:
-        self._stream.put(remote.NotStarting(storable(reason)))
+    def _report_failure(self, reason: str) -> None:
+        self._stream.writer.put(remote.NotStarting(storable(reason)))
 
-    def _bury(self, worker: PooledWorker) -> None:
-        self._workers.remove(worker)
-        if self._hello is not None:  # the host tries again, with a new outpost
+    def _report_exports(self) -> None:
+        deadlines = [worker.exit_deadline for worker in self._workers]
+        if self._is_exporting != any(each and each.is_exporting for each in deadlines):
+            self._is_exporting = not self._is_exporting
+            self._stream.writer.put(wire.Exporting(self._is_exporting))
+
+    def _remove(self, worker: LocalWorker) -> None:
+        super()._remove(worker)
+        if self._hello is not None:  # it never started; the host tries again, with a new agent
             self._is_leaving = True
 
-    def _tell_of_exports(self) -> None:
-        notices = [worker.child.notice for worker in self._workers]
-        if self._is_exporting != any(notice and notice.is_exporting for notice in notices):
-            self._is_exporting = not self._is_exporting
-            self._stream.put(wire.Exporting(self._is_exporting))
-
-    def _holders_of(self, token: int) -> list[PooledWorker]:
-        return [worker for worker in self._workers if token in worker.tasks]
-
-    def _patrol(self) -> None:
-        unsettled = [worker.unstick(False) for worker in self._workers if worker.tasks]
-        self._patrolling = any(unsettled)
-        if self._patrolling:
-            self.call_later(PATROL_EVERY, self._patrol)
-
-    def _beat(self, interval: float) -> None:
-        if self._stream.beat():
-            self.call_later(interval, lambda: self._beat(interval))
+    def _send_heartbeats(self, interval: float) -> None:
+        if self._stream.heartbeat():
+            self.call_later(interval, lambda: self._send_heartbeats(interval))
         else:
             self._stream.close()
 
-    def _hang_up(self, fault: str | None) -> None:
+    def _disconnect(self, error: Exception | None) -> None:
         self._stream.close()
-
-
-class RelayedServices(Services):
-    """Passes a worker's requests on to the host, under numbers that no other worker has used."""
-
-    def __init__(self, send: Callable[[tasks.Message], None]) -> None:
-        super().__init__()
-        self._send = send
-        self._numbers = itertools.count()
-        self._awaited: dict[int, tuple[int, Callable[[wire.Served], object]]] = {}
-
-    def submit(self, request: wire.Log | wire.Fetch, done: Callable[[wire.Served], object]) -> None:
-        number = next(self._numbers)
-        self._awaited[number], request.request = (request.request, done), number
-        self._send(request)
-
-    def deliver(self, served: wire.Served) -> None:
-        served.request, done = self._awaited.pop(served.request)
-        done(served)

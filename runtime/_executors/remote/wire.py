@@ -1,16 +1,18 @@
-"""What a host and an outpost say to each other, and the stream that carries it."""
+"""What a host and a worker agent say to each other, and the stream that carries it.
 
-import os
+A message is tagged with the name of its class, so those names are part of the protocol.
+"""
+
 import sys
 from collections.abc import Callable
-from selectors import EVENT_READ
 from typing import Generic, TypeAlias, TypeVar
 
 from msgspec.msgpack import Decoder
 
-from perdure._executors.outlet import Outlet
-from perdure._executors.protocol import ExecutorHost
 from perdure._os import forks
+from perdure._os.framing import ProtocolError
+from perdure._os.poller import Watch
+from perdure._os.streams import MessageReader, MessageWriter
 from perdure._worker import wire
 from perdure.actors.protocol.tasks import Message, Notice, Report, Task
 
@@ -18,44 +20,49 @@ M = TypeVar("M")
 
 # Code travels as bytecode. Raise the number whenever a message changes.
 DIALECT = f"Python {sys.version_info.major}.{sys.version_info.minor} and protocol 2"
-# Each side beats this often in one `silence_timeout`. Beats are counted, not timed, so a side
+# Each side sends this many in one `silence_timeout`. They are counted, not timed, so a side
 # that was itself asleep does not blame the other.
-BEATS = 10
-READS_PER_TURN = 16
+HEARTBEATS = 10
 
 
 class Hello(Message):
-    """An outpost is ready for tasks. The shape of this message must never change."""
+    """An agent is ready for tasks. The shape of this message must never change."""
 
     name: str
     dialect: str
 
 
 class NotStarting(Message):
-    """The outpost's worker process has died before it was ready, or is taking long."""
+    """The agent's worker process has died before it was ready, or is taking long."""
 
     reason: str
 
 
 class Welcome(Message):
+    """The host's answer to `Hello`."""
+
     silence_timeout: float
 
 
 class Beat(Message):
-    pass
+    """A heartbeat."""
 
 
 class Run(Message):
+    """Run a task."""
+
     task: Task
     brief: bool  # others may queue behind it
 
 
 class Kill(Message):
+    """End a task."""
+
     token: int
 
 
 class Recall(Message):
-    pass
+    """Give back the tasks that have not begun."""
 
 
 class Renew(Message):
@@ -67,66 +74,31 @@ class Leave(Message):
 
 
 Order: TypeAlias = Welcome | Run | Kill | Recall | Renew | Leave | wire.Load | wire.SetLevels
-ToOutpost: TypeAlias = Order | Notice | wire.Served | Beat
-FromOutpost: TypeAlias = (
-    Hello | NotStarting | Report | wire.Exporting | wire.Log | wire.Fetch | Beat
-)
+ToAgent: TypeAlias = Order | Notice | wire.Served | Beat
+FromAgent: TypeAlias = Hello | NotStarting | Report | wire.Exporting | wire.ServiceRequest | Beat
 
 
 class Stream(Generic[M]):
-    """One side's end, whose descriptors it owns.
-
-    `broken` is called when nothing more will come: with the fault, or with None at a plain end.
-    """
+    """One side's reader and writer. It owns `descriptors`, the incoming one and the outgoing."""
 
     def __init__(
         self,
-        host: ExecutorHost,
+        watch: Watch,
         descriptors: tuple[int, int],
         decoder: "Decoder[M]",
         receive: Callable[[M], None],
-        broken: Callable[[str | None], None],
+        ended: Callable[[ProtocolError | None], None],
     ) -> None:
-        self._host, self._receive, self._broken = host, receive, broken
-        self._incoming, outgoing = map(forks.keep_from_forks, descriptors)
-        self._outlet = Outlet(host, outgoing)
-        self._frames = wire.Frames(decoder)
-        self.put, self.flush = self._outlet.put, self._outlet.flush
-        self.is_open = True
-        self.missed_beats = 0
-        os.set_blocking(self._incoming, False)
-        host.watch(self._incoming, EVENT_READ, self.read)
+        incoming, outgoing = map(forks.keep_from_forks, descriptors)
+        self.writer = MessageWriter(watch, outgoing)
+        self.reader = MessageReader(watch, incoming, decoder, receive, ended)
 
-    def beat(self) -> bool:
-        """False once the other side has been silent for too long."""
-        self.put(Beat())
-        self.missed_beats += 1
-        return self.missed_beats <= BEATS
-
-    def read(self) -> None:
-        for _ in range(READS_PER_TURN):
-            try:
-                data = os.read(self._incoming, wire.READ_SIZE)
-            except BlockingIOError:
-                return
-            except ConnectionError:
-                data = b""
-            if not data:
-                return self._broken(None)
-            self.missed_beats = 0
-            try:
-                for message in self._frames.feed(data):
-                    self._receive(message)
-                    if not self.is_open:
-                        return
-            except wire.Garbage as error:
-                return self._broken(f"it {wire.GARBAGE} ({error})")
-            if len(data) < wire.READ_SIZE:
-                return
+    def heartbeat(self) -> bool:
+        """Send one. False once the other side has been silent for too long."""
+        self.writer.put(Beat())
+        self.reader.missed_heartbeats += 1
+        return self.reader.missed_heartbeats <= HEARTBEATS
 
     def close(self) -> None:
-        if self.is_open:
-            self.is_open = False
-            self._host.watch(self._incoming, 0, self.read)
-            forks.close(self._incoming)
-            self._outlet.close()
+        self.reader.close()
+        self.writer.close()

@@ -1,4 +1,4 @@
-"""One remote worker, seen from the host: the tasks that it holds, and whether it is still there."""
+"""A remote worker in a pool: the stream to its agent, and whether it still answers."""
 
 import contextlib
 import socket
@@ -6,206 +6,196 @@ import time
 from collections.abc import Callable
 from functools import partial
 from threading import Thread
-from typing import NamedTuple
 
 from msgspec.msgpack import Decoder
 
-from perdure._executors.leaving import ExitNotice
-from perdure._executors.outage import Outage
-from perdure._executors.protocol import ExecutorHost
+from perdure._executors.exits import ExitDeadline
 from perdure._executors.remote import wire as remote
-from perdure._executors.remote.durations import RemotePaces
-from perdure._executors.services import Services
+from perdure._executors.worker import Worker, WorkerContext
 from perdure._os import forks
+from perdure._os.framing import ProtocolError
 from perdure._worker import wire
+from perdure.actors.core import logs
 from perdure.actors.protocol import tasks
-from perdure.actors.protocol.code import Code
 from perdure.storage.schema.values import storable
 
 TIME_TO_CONFIRM = 5.0  # a kill; a worker that takes longer is given up
 TIME_TO_EXPLAIN = 1.0  # for `run_worker` to say why its connection broke
 TIME_TO_EXIT = 3.0
-CHECK_NOTICE_EVERY = 0.25
-MISSED_BEATS_TOLERATED = 3  # after more, a worker is given nothing new
+CHECK_EXIT_EVERY = 0.25
+MISSED_HEARTBEATS_TOLERATED = 3  # after more, a worker is given nothing new
 
-_decoder: Decoder[remote.FromOutpost] = Decoder(remote.FromOutpost)
-
-
-class Pool(NamedTuple):
-    """What the workers of one executor share."""
-
-    host: ExecutorHost
-    paces: RemotePaces
-    services: Services
-    outage: Outage
-    silence_timeout: float
-    run_worker: Callable[[socket.socket], object]
-    leave: Callable[["RemoteWorker", str], None]  # with the reason
+_decoder: Decoder[remote.FromAgent] = Decoder(remote.FromAgent)
 
 
-class RemoteWorker:
-    def __init__(self, pool: Pool) -> None:
-        self._pool, self._host = pool, pool.host
-        self.name: str | None = None  # known once it has started
-        self.tasks: dict[int, tasks.Task] = {}  # oldest first
-        self.shares_loop = False  # what kind of tasks it holds
-        self.takes_more = False  # all that it holds is expected to be over soon
-        self.needed_at = self.asked_for_at = time.monotonic()
-        self.notice: ExitNotice | None = None
-        self.start_failure: str | None = None  # as the outpost has given it
+class RemoteWorker(Worker):
+    """A worker behind a socket, whose other end `run_worker` is given on a thread of its own.
+
+    It has a name, and is in service, only once its agent has said `Hello`.
+    """
+
+    def __init__(
+        self,
+        context: WorkerContext,
+        run_worker: Callable[[socket.socket], object],
+        silence_timeout: float,
+    ) -> None:
+        super().__init__(context)
+        self._silence_timeout = silence_timeout
+        self.needed_at = self.requested_at = time.monotonic()
+        self._start_failure: str | None = None  # as the agent has given it
         self._begun: set[int] = set()
-        self._loaded: dict[str, Code] = {}
-        self._levels: dict[str, int] = {}
-        self._gone = False
+        self._is_dismissed = self._is_dropped = False
         with contextlib.ExitStack() as on_failure:
             with forks.held_off:
                 ours, theirs = map(on_failure.enter_context, socket.socketpair())
                 theirs.setblocking(True)  # whatever default timeout the host has set
                 descriptors = ours.dup().detach(), ours.detach()
-                self.stream = remote.Stream(
-                    self._host, descriptors, _decoder, self._receive, self._broken
+                self._stream = remote.Stream(
+                    self._host.watch, descriptors, _decoder, self._receive, self._on_stream_end
                 )
-            on_failure.callback(self.stream.close)
+            self.orders = self.notices = self._stream.writer
+            on_failure.callback(self._stream.close)
             self.thread = Thread(
-                target=self._attend, args=[theirs], name="perdure-remote", daemon=True
+                target=self._run, args=[run_worker, theirs], name="perdure-remote", daemon=True
             )
             self.thread.start()
             on_failure.pop_all()
 
     @property
-    def in_service(self) -> bool:
-        answers = self.stream.is_open and self.stream.missed_beats <= MISSED_BEATS_TOLERATED
-        return answers and self.name is not None
+    def has_finished(self) -> bool:
+        """Whether its stream is closed and `run_worker` has returned."""
+        return not (self._stream.reader.is_open or self.thread.is_alive())
 
-    def give(self, task: tasks.Task, code: Code, *, brief: bool, levels: dict[str, int]) -> None:
-        if self._loaded.get(task.workflow) is not code:
-            self._loaded[task.workflow] = code
-            self.stream.put(wire.Load(task.workflow, code.shipment))
-        if self._levels is not levels:
-            self._levels = levels
-            self.stream.put(wire.SetLevels(levels))
-        if not self.tasks:
-            self.shares_loop, self.takes_more = task.shares_loop, brief
-        self.tasks[task.token] = task
-        self.stream.put(remote.Run(task, brief))
-
-    def recall(self) -> None:
-        if len(self.tasks) > len(self._begun):
-            self.stream.put(remote.Recall())
+    def flush(self) -> None:
+        self.orders.flush()
 
     def kill(self, token: int) -> None:
         def give_up() -> None:
             if token in self.tasks:
-                self.drop(f"it did not stop a step within {TIME_TO_CONFIRM:g} s")
+                self._drop(f"it did not stop a step within {TIME_TO_CONFIRM:g} s")
 
-        self.takes_more = False
-        self.stream.put(remote.Kill(token))
+        self.is_batching = False
+        self.orders.put(remote.Kill(token))
         self._host.call_later(TIME_TO_CONFIRM, give_up)
 
-    def beat(self) -> None:
-        if not self.stream.beat():
-            self.drop(f"it was silent for {self._pool.silence_timeout:g} s")
+    def recall(self) -> None:
+        if len(self.tasks) > len(self._begun):
+            self.orders.put(remote.Recall())
+
+    def renew(self) -> None:
+        if self.name:
+            self.parked.clear()
+            self.orders.put(remote.Renew())
 
     def dismiss(self) -> None:
-        """Let an idle worker export its spans and exit. Any other is hung up on."""
+        self._is_dismissed = True
         if self.tasks or not self.in_service:
-            self.drop("it was let go")
-        elif self.notice is None:
-            self.notice = ExitNotice(TIME_TO_EXIT)
-            self.stream.put(remote.Leave())
-            self._enforce_notice()
+            self._drop("it was let go")
+        elif self.exit_deadline is None:
+            self.exit_deadline = ExitDeadline(TIME_TO_EXIT)
+            self.orders.put(remote.Leave())
+            self._enforce(self.exit_deadline)
 
-    def listen(self) -> bool:
-        if self.stream.is_open:
-            self.stream.put(remote.Beat())
-            self.stream.flush()
-            self.stream.read()
-        return self.stream.is_open
+    def poll(self) -> bool:
+        self._keep_alive()
+        self._stream.reader.read()
+        return self._stream.reader.is_open
 
-    def drop(self, reason: str) -> None:
-        """Hang up. Whatever the worker may still do, nothing more of it is heard."""
-        if self._gone:
-            return
-        self._gone = True
-        self.stream.close()
-        for token in list(self.tasks):
-            loss = tasks.Lost(f"its worker {self.name} was lost: {reason}", token in self._begun)
-            self._end(tasks.Ended(token, loss))
-        self._pool.leave(self, self.start_failure or reason)
+    def close(self) -> None:
+        self.in_service = False
+        self._stream.close()
 
-    def _enforce_notice(self) -> None:
-        if self.notice is None or self._gone or self.notice.is_overdue():
-            self.drop("it was let go")
-            return
-        self.stream.put(remote.Beat())  # or it would take the host for dead
-        self.stream.flush()
-        pause = min(CHECK_NOTICE_EVERY, self._pool.silence_timeout / remote.BEATS)
-        self._host.call_later(pause, self._enforce_notice)
+    def heartbeat(self) -> None:
+        """Send one, and act on how many the agent has missed."""
+        if not self._stream.heartbeat():
+            self._drop(f"it was silent for {self._silence_timeout:g} s")
+        elif self._stream.reader.missed_heartbeats > MISSED_HEARTBEATS_TOLERATED:
+            self.in_service = False
 
-    def _receive(self, message: remote.FromOutpost) -> None:
+    def _send_task(self, task: tasks.Task, is_short: bool, is_new_code: bool) -> None:
+        self.orders.put(remote.Run(task, is_short))
+
+    def _receive(self, message: remote.FromAgent) -> None:
+        self.in_service = self.name is not None
         if isinstance(message, tasks.Began | tasks.Ended) and message.token not in self.tasks:
-            raise wire.Garbage("it speaks of a task that it does not hold")
+            raise ProtocolError("it speaks of a task that it does not hold")
         if isinstance(message, tasks.Ended):
             if isinstance(message.outcome, tasks.Recalled):
-                self.takes_more = False
-                self._pool.paces.forget(next(iter(self.tasks.values())))
-            else:
-                self._pool.paces.learn(self.tasks[message.token], message.seconds)
+                self.is_batching = False
+                self._context.durations.forget(next(iter(self.tasks.values())))
+            self._begun.discard(message.token)
+            self.needed_at = time.monotonic()
             self._end(message)
         elif isinstance(message, tasks.Began):
             self._begun.add(message.token)
             self._host.report(tasks.Began(message.token, self.name or message.worker))
-        elif isinstance(message, wire.Log | wire.Fetch):
-            self._pool.services.submit(message, self._answer_later)
         elif isinstance(message, remote.Hello):
-            self._greet(message)
+            self._welcome(message)
         elif isinstance(message, remote.NotStarting):
-            self.start_failure = message.reason
-            self._pool.outage.fail(message.reason)
+            self._start_failure = message.reason
+            self._context.on_start_failure(message.reason)
             if self.name is not None:  # the replacement of its first process
-                self.drop(message.reason)
-        elif isinstance(message, wire.Exporting):
-            if self.notice is not None:
-                self.notice.note_exporting(message.is_under_way)
+                self._drop(message.reason)
         elif not isinstance(message, remote.Beat):
-            self._host.report(message)
+            self._relay(message)
 
-    def _greet(self, hello: remote.Hello) -> None:
+    def _welcome(self, hello: remote.Hello) -> None:
         if hello.dialect != remote.DIALECT:
-            self.drop(f"{hello.name} has {hello.dialect}, but the host has {remote.DIALECT}")
+            self._drop(f"{hello.name} has {hello.dialect}, but the host has {remote.DIALECT}")
             return
-        self.name, self.needed_at = hello.name, time.monotonic()
-        self.start_failure = None
-        self._pool.outage.end()
-        self.stream.put(remote.Welcome(self._pool.silence_timeout))
+        self.name, self.in_service, self.needed_at = hello.name, True, time.monotonic()
+        self._start_failure = None
+        self._context.on_ready()
+        self.orders.put(remote.Welcome(self._silence_timeout))
 
-    def _end(self, ended: tasks.Ended) -> None:
-        del self.tasks[ended.token]
-        self._begun.discard(ended.token)
-        self.needed_at = time.monotonic()
-        self._host.report(ended)
-
-    def _answer_later(self, served: wire.Served) -> None:
-        self._host.post(partial(self.stream.put, served))
-
-    def _broken(self, fault: str | None) -> None:
-        if fault is not None:
-            self.drop(fault)
+    def _drop(self, reason: str) -> None:
+        """Hang up. Whatever the worker may still do, nothing more of it is heard."""
+        if self._is_dropped:
+            return
+        self._is_dropped = True
+        self.close()
+        for token in list(self.tasks):
+            loss = tasks.Lost(f"its worker {self.name} was lost: {reason}", token in self._begun)
+            self._end(tasks.Ended(token, loss))
+        if self._is_dismissed:
+            return
+        self._context.on_gone(self)
+        if self.name is None or self._start_failure is not None:
+            self._context.on_start_failure(self._start_failure or reason)
         else:
-            self.stream.close()
-            self._host.call_later(TIME_TO_EXPLAIN, partial(self.drop, "it hung up"))
+            logs.warning("worker %s was lost: %s", self.name, reason)
 
-    def _attend(self, connection: socket.socket) -> None:
+    def _keep_alive(self) -> None:
+        """An agent that is exiting would otherwise take the host for dead."""
+        self.orders.put(remote.Beat())
+        self.orders.flush()
+
+    def _enforce(self, deadline: ExitDeadline) -> None:
+        if self._is_dropped or deadline.has_passed():
+            self._drop("it was let go")
+            return
+        self._keep_alive()
+        pause = min(CHECK_EXIT_EVERY, self._silence_timeout / remote.HEARTBEATS)
+        self._host.call_later(pause, partial(self._enforce, deadline))
+
+    def _on_stream_end(self, error: ProtocolError | None) -> None:
+        if error is not None:
+            self._drop(f"it {wire.GARBAGE} ({error})")
+        else:
+            self.close()
+            self._host.call_later(TIME_TO_EXPLAIN, partial(self._drop, "it hung up"))
+
+    def _run(self, run_worker: Callable[[socket.socket], object], theirs: socket.socket) -> None:
         """On the worker's own thread."""
         reason = "it ended"
         try:
-            with connection:
-                self._pool.run_worker(connection)
+            with theirs:
+                run_worker(theirs)
         except BaseException as error:
             reason = storable(str(error) or repr(error))
-        self._host.post(partial(self._hear_last_words, reason))
+        self._host.post(partial(self._on_return, reason))
 
-    def _hear_last_words(self, reason: str) -> None:
-        if self.stream.is_open:
-            self.stream.read()
-        self.drop(reason)
+    def _on_return(self, reason: str) -> None:
+        self._stream.reader.read()  # its last messages count
+        self._drop(reason)

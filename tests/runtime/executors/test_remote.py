@@ -23,7 +23,7 @@ from tests.support import eventually, is_alive
 CommandExecutor = names_in(COMMAND_EXAMPLE)["CommandExecutor"]
 
 
-def outpost_of_step(ctx):
+def agent_of_step(ctx):
     return os.getppid()
 
 
@@ -36,12 +36,12 @@ def test_workers_that_cannot_start_delay_their_steps_with_a_reason_and_nothing_e
 ):
     python, queue = tmp_path / "absent", Queue("shared", concurrency=1)
     system = open_system(executors={"tested": CommandExecutor("sh", python)})
-    delayed = system.start(flow(outpost_of_step, queue=queue, retry=Retry(1, crashes=1)))
+    delayed = system.start(flow(agent_of_step, queue=queue, retry=Retry(1, crashes=1)))
     eventually(lambda: "non-zero exit status" in reason_of(delayed))
     assert step_of(delayed).status == "pending"
     listing = hosts.launch(sys.executable, "-m", "perdure", "ls", "--json", "--dir", directory)
     assert "non-zero exit status" in " ".join(listing.communicate()[0].split())
-    assert result(system.start(Workflow.sequence("local", [outpost_of_step], queue=queue)))
+    assert result(system.start(Workflow.sequence("local", [agent_of_step], queue=queue)))
 
     python.with_suffix(".new").write_text(f'exec {sys.executable} "$@"')
     python.with_suffix(".new").rename(python)
@@ -56,7 +56,7 @@ def test_a_worker_with_another_python_is_turned_away(open_system):
         "import perdure; perdure.RemoteExecutor.serve()"
     )
     system = open_system(executors={"tested": CommandExecutor(sys.executable, "-c", pretend)})
-    run = system.start(flow(outpost_of_step))
+    run = system.start(flow(agent_of_step))
     eventually(lambda: "has Python 2.7, but the host has Python 3" in reason_of(run))
 
 
@@ -66,7 +66,7 @@ def test_a_worker_that_talks_nonsense_is_turned_away(open_system):
             connection.sendall((5).to_bytes(8) + b"hello")
             connection.recv(1)
 
-    run = open_system(executors={"tested": Babbler()}).start(flow(outpost_of_step))
+    run = open_system(executors={"tested": Babbler()}).start(flow(agent_of_step))
     eventually(lambda: "not a message" in reason_of(run))
 
 
@@ -81,16 +81,16 @@ def test_a_silent_worker_loses_its_step_and_its_late_result_is_refused(open_syst
 
     system = open_system(executors={"tested": CommandExecutor(sys.executable, silence_timeout=3)})
     run = system.start(flow(pay, retry=Retry(delay=0)))
-    outpost = int(signals.wait("began")[0])
+    agent = int(signals.wait("began")[0])
     eventually(lambda: step_of(run).status == "running")
-    os.kill(outpost, signal.SIGSTOP)
+    os.kill(agent, signal.SIGSTOP)
     try:
         signals.set("frozen")
         result(run)
         signals.wait("ended", 2)
     finally:
-        os.kill(outpost, signal.SIGCONT)
-    eventually(lambda: not is_alive(outpost))
+        os.kill(agent, signal.SIGCONT)
+    eventually(lambda: not is_alive(agent))
     assert list(system.kv.scan("paid/")) == [(b"paid/False", b"")]
     [first, *_] = [event.details for event in run.history() if event.kind == "step_lost"]
     assert first["counted"] and "it was silent for 3 s" in first["reason"]
@@ -140,8 +140,8 @@ def test_one_step_starts_one_worker_which_is_let_go_when_idle(open_system):
 
     executor = Counted(sys.executable, idle_timeout=0.01, silence_timeout=10)
     system = open_system(executors={"tested": executor})
-    outpost = result(system.start(flow(outpost_of_step)))
-    eventually(lambda: not is_alive(outpost))
+    agent = result(system.start(flow(agent_of_step)))
+    eventually(lambda: not is_alive(agent))
     assert (len(started), system.stats().workers) == (1, [])
 
 

@@ -21,7 +21,7 @@ HOST = """
 @pytest.fixture(autouse=True)
 def no_head_start(monkeypatch):
     """Connections then race the systems for a vacant directory, which is quicker and harder."""
-    monkeypatch.setattr(follower, "HEIRS_GO_FIRST", 0.02)
+    monkeypatch.setattr(follower, "PASSIVE_CLAIM_DELAY", 0.02)
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def impatient(monkeypatch):
     """Call it to shorten the time for which followers wait for a silent owner."""
 
     def impatient(patience=0.05):
-        monkeypatch.setattr(follower, "PATIENCE", patience)
+        monkeypatch.setattr(follower, "SILENCE_TIMEOUT", patience)
         monkeypatch.setattr(follower, "TICK", 0.01)  # all that a stall of this process counts for
 
     return impatient

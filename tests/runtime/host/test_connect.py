@@ -58,7 +58,7 @@ def test_connections_take_turns_with_no_owner(directory):
 
 
 def test_an_idle_connection_lets_go_of_the_store(connect, directory, monkeypatch):
-    monkeypatch.setattr(follower, "CARETAKER_LINGERS", 0.0)
+    monkeypatch.setattr(follower, "PASSIVE_IDLE_TIMEOUT", 0.0)
     monkeypatch.setattr(follower, "TICK", 0.01)
     run = connect().start(flows.double, 1)
     eventually(lambda: not (directory / "owner.sock").exists())

@@ -189,7 +189,7 @@ def test_a_follower_does_not_replace_the_owners_own_code(open_host, open_system)
 
 def test_code_is_lent_again_to_the_next_owner(open_host, open_system, directory, hosts):
     owner, follower = open_host(), open_system(constant("lent", 1))
-    follower._port._role._terms = None  # so that the other one wins
+    follower._port._role._config = None  # so that the other one wins
     heir = open_host()
     owner.kill()
     assert follower.start("whose").result() == heir.pid

@@ -24,7 +24,7 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be a se
 
 class RawClient:
     def __init__(self, directory):
-        self.socket = sockets.dial(Directory(directory))._socket
+        self.socket = sockets.connect(Directory(directory))._socket
         self.socket.settimeout(DEADLINE)
 
     def send(self, kind, number, body):
@@ -53,11 +53,11 @@ def raw(system, directory):
     sockets.close(client.socket)
 
 
-def visitors(system):
+def connections(system):
     """The owner's connections, by the callbacks that its selector has for them."""
-    selector = system._port._role.join.__self__._selector
-    served = [getattr(key.data, "__self__", None) for key in list(selector.get_map().values())]
-    return [each for each in served if isinstance(each, server.Visitor)]
+    selector = system._port._role.join.__self__._poller._selector
+    served = [getattr(key.data[1], "__self__", None) for key in list(selector.get_map().values())]
+    return [each for each in served if isinstance(each, server.ClientConnection)]
 
 
 def test_every_call_and_its_answer_can_be_decoded():
@@ -125,8 +125,8 @@ def test_malformed_messages_are_each_refused(raw, system):
         *((Kind.CALL, body) for body in (b"", good[:-1], good + b"x", b"\x91" * 100_000)),
         (Kind.CALL, encode(["NoSuchCall"])),
         (Kind.CALL, encode(["FindRun", 1, 2, 3])),
-        (Kind.LOAN, good),
-        (Kind.STEP_ASIDE, b""),  # which only a caretaker heeds
+        (Kind.UPLOAD, good),
+        (Kind.STEP_DOWN, b""),  # which only a caretaker heeds
         (200, good),
         *((Kind.CALL, random.Random(seed).randbytes(50)) for seed in range(100)),
     ]
@@ -141,9 +141,9 @@ def test_malformed_messages_are_each_refused(raw, system):
 def test_a_client_that_leaves_in_mid_message_is_forgotten(system, directory):
     client = RawClient(directory)
     client.socket.sendall(sockets.HEADER.pack(Kind.CALL, 1, 100) + b"half")
-    eventually(lambda: visitors(system))
+    eventually(lambda: connections(system))
     sockets.close(client.socket)
-    eventually(lambda: not visitors(system))
+    eventually(lambda: not connections(system))
 
 
 def test_a_client_that_stops_reading_stalls_no_one_and_loses_nothing(raw, system, connect):
@@ -151,11 +151,11 @@ def test_a_client_that_stops_reading_stalls_no_one_and_loses_nothing(raw, system
     read = encode(queries.ReadCheckpoint(run._ref))
     frames = (sockets.HEADER.pack(Kind.CALL, n, len(read)) + read for n in range(1, 1_001))
     raw.socket.sendall(b"".join(frames))
-    [visitor] = eventually(lambda: visitors(system))
-    eventually(lambda: len(visitor.channel.unsent) >= server.MOST_UNSENT)
+    [connection] = eventually(lambda: connections(system))
+    eventually(lambda: len(connection.channel.unsent) >= server.MOST_UNSENT)
     assert connect().start(flows.double, 1).id
     assert system.start(flows.double, 2).result() == 4
-    assert len(visitor.channel.unsent) < 10 * 2**20  # of the 50 MB that it has asked for
+    assert len(connection.channel.unsent) < 10 * 2**20  # of the 50 MB that it has asked for
     assert [raw.answer()[0] for _ in range(1_000)] == list(range(1, 1_001))
 
 

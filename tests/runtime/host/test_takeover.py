@@ -10,8 +10,8 @@ import pytest
 
 from perdure import ActorSystem, CompletionRejected, StorageError, Workflow
 from perdure._host import lock, protocol
-from perdure._host.connection import Visit
-from perdure._host.pending import Pending
+from perdure._host.connection import OwnerConnection
+from perdure._host.pending import PendingCall
 from perdure.actors.protocol import commands, queries
 from perdure.storage.backends.lmdb.directory import Directory
 from tests.runtime.host import flows
@@ -117,7 +117,7 @@ def test_a_frozen_owner_gives_a_clear_error_and_can_be_thawed(
 def test_a_follower_that_gave_up_on_a_frozen_owner_takes_over_when_that_is_killed(
     open_host, open_system, freeze, impatient, signals, monkeypatch
 ):
-    monkeypatch.setattr("perdure._host.follower.REST_AFTER_FAILURE", 600)
+    monkeypatch.setattr("perdure._host.follower.BACKOFF_AFTER_FAILURE", 600)
     idle = Workflow("idle")
     idle.step(lambda ctx: signals.set("ran"), name="only", executor="threads")
     owner, follower = open_host(), open_system()
@@ -133,21 +133,24 @@ def test_a_follower_that_gave_up_on_a_frozen_owner_takes_over_when_that_is_kille
 def test_an_owners_last_answers_count_although_it_can_be_sent_nothing_more(
     system, connect, monkeypatch
 ):
-    monkeypatch.setattr("perdure._host.server.Door._pulse", lambda door: None)
-    client, speak, threads = connect(), Visit.speak, ThreadPoolExecutor()
+    monkeypatch.setattr("perdure._host.server.Server._send_heartbeats", lambda server: None)
+    client, send, threads = connect(), OwnerConnection.send, ThreadPoolExecutor()
     token = client.fences.issue("w", "a")
 
-    def speak_until_the_owner_has_gone(visit):
-        speak(visit)
-        if any(type(each.call) is commands.AcceptToken for each in visit._unanswered.sent.values()):
-            monkeypatch.setattr(Visit, "speak", speak)
-            assert select.select([visit._channel.descriptor], [], [], 30)[0]
+    def send_until_the_owner_has_gone(connection):
+        send(connection)
+        if any(
+            type(each.call) is commands.AcceptToken
+            for each in connection._pending.sent._waiters.values()
+        ):
+            monkeypatch.setattr(OwnerConnection, "send", send)
+            assert select.select([connection._channel.descriptor], [], [], 30)[0]
             system.close()
             threads.submit(client.flush)
-            eventually(lambda: visit._unanswered._arrived)
-            speak(visit)
+            eventually(lambda: connection._pending.queued)
+            send(connection)
 
-    monkeypatch.setattr(Visit, "speak", speak_until_the_owner_has_gone)
+    monkeypatch.setattr(OwnerConnection, "send", send_until_the_owner_has_gone)
     with threads:
         client.fences.accept("w", "a", token)  # which the next owner would reject
 
@@ -156,9 +159,11 @@ def test_every_wait_that_is_sent_again_has_only_the_rest_of_its_timeout():
     waits = [kind for kind in protocol.plain_calls() if "timeout" in kind.__struct_fields__]
     assert queries.AwaitStep in waits
     for kind in waits:
-        pending = Pending(kind(**dict.fromkeys(kind.__struct_fields__) | {"timeout": 20.0}), None)
+        pending = PendingCall(
+            kind(**dict.fromkeys(kind.__struct_fields__) | {"timeout": 20.0}), None
+        )
         pending._began -= 15
-        assert pending.what_is_left().timeout <= 5, kind
+        assert pending.remainder().timeout <= 5, kind
 
 
 @pytest.mark.parametrize("end", [lambda host: host.kill(), lambda host: host.stdin.close()])
@@ -185,7 +190,7 @@ def test_a_step_runs_under_the_new_owner_only_once_its_old_process_is_gone(
 
 
 def test_a_long_wait_does_not_count_as_a_frozen_owner(system, connect, impatient, monkeypatch):
-    monkeypatch.setattr("perdure._host.protocol.PULSE_EVERY", 0.01)
+    monkeypatch.setattr("perdure._host.protocol.HEARTBEAT_EVERY", 0.01)
     run = connect().start(flows.ask)
     run.wait()  # so that no commit can hold up the owner
     impatient(0.3)
@@ -206,17 +211,17 @@ def test_a_token_from_the_last_owner_is_rejected_and_never_issued_again(open_sys
 @pytest.mark.parametrize("left", ["draft.mdb", "data.mdb"])
 def test_a_backup_is_finished_by_the_next_owner(system, connect, tmp_path, left):
     system.start(flows.ask, id="r")
-    pending = Pending(commands.CopyStore(str(copy := tmp_path / "copy")), None)
-    system._port.perform(pending.what_is_left())
+    pending = PendingCall(commands.CopyStore(str(copy := tmp_path / "copy")), None)
+    system._port.perform(pending.remainder())
     (copy / "format").unlink()  # what an owner leaves that dies before or after its last rename
     (copy / "data.mdb").rename(copy / left)
-    system._port.perform(pending.what_is_left())
+    system._port.perform(pending.remainder())
     assert [run.id for run in connect(copy).runs()] == ["r"]
 
 
 def test_a_backup_that_is_sent_again_still_refuses_an_older_one(system, tmp_path):
     system.backup(tmp_path / "copy")
-    pending = Pending(commands.CopyStore(str(tmp_path / "copy")), None)
-    pending.what_is_left()
+    pending = PendingCall(commands.CopyStore(str(tmp_path / "copy")), None)
+    pending.remainder()
     with pytest.raises(ValueError, match="not empty"):
-        system._port.perform(pending.what_is_left())
+        system._port.perform(pending.remainder())

@@ -58,7 +58,7 @@ def test_an_idle_worker_runs_its_exit_handlers(system, signals, monkeypatch):
     def step(ctx):
         atexit.register(signals.set, "exited")
 
-    monkeypatch.setattr("perdure._executors.processes.TIME_TO_EXIT", DEADLINE)
+    monkeypatch.setattr("perdure._executors.local.worker.TIME_TO_EXIT", DEADLINE)
     result(system, step)
     system.close()
     assert signals.count("exited") == 1

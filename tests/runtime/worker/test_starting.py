@@ -34,7 +34,7 @@ def use_as_python(patch, folder, script):
 
 
 def hang(patch, folder):
-    patch.setattr("perdure._executors.pooled.SLOW_START", 0.3)
+    patch.setattr("perdure._executors.local.worker.SLOW_START", 0.3)
     use_as_python(patch, folder, "echo waiting for a licence >&2; exec sleep 600")
 
 
@@ -137,7 +137,7 @@ def test_what_a_worker_prints_while_it_starts_reaches_the_hosts_stderr(
 
 
 def test_a_worker_init_that_hangs_is_logged_and_shown(open_system, signals, caplog, monkeypatch):
-    monkeypatch.setattr("perdure._executors.pooled.SLOW_LOAD", 0.2)
+    monkeypatch.setattr("perdure._executors.local.worker.SLOW_LOAD", 0.2)
     system = open_system(workers=1, worker_init=lambda: signals.wait("may end"))
     runs = system.start_many(only(own_pid, retry=ONCE), range(2))
     await_reason(runs[1], "has been in worker_init")

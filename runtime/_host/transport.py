@@ -1,4 +1,4 @@
-"""A process's place in a directory: its owner or a follower, through forks, until it closes."""
+"""The transport to a directory's engine, which is in this process or behind the owner's socket."""
 
 import atexit
 import threading
@@ -9,7 +9,7 @@ from perdure._base.replies import BlockingReply
 from perdure._client.transport import Transport, closed
 from perdure._host import lock
 from perdure._host.follower import Follower
-from perdure._host.owner import Owner, Terms
+from perdure._host.owner import Owner, OwnerConfig
 from perdure._os import forks
 from perdure.actors.protocol.calls import Call, Reply
 from perdure.actors.protocol.commands import Register
@@ -20,9 +20,16 @@ from perdure.storage.backends.lmdb.directory import Directory
 _inherited: list[object] = []
 
 
-class Member(Transport):
-    def __init__(self, directory: Directory, terms: Terms, code: Iterable[Register] = ()) -> None:
-        self._directory, self._terms = directory, terms
+class DirectoryTransport(Transport):
+    """Sends calls to this process's role in the directory: its owner, or a follower.
+
+    It keeps the registered code, for whichever owner comes next, and starts anew after a fork.
+    """
+
+    def __init__(
+        self, directory: Directory, config: OwnerConfig, code: Iterable[Register] = ()
+    ) -> None:
+        self._directory, self._config = directory, config
         self._code = {registration.graph.workflow: registration for registration in code}
         self._role: Owner | Follower | None = None
         self._joining = threading.RLock()
@@ -31,7 +38,7 @@ class Member(Transport):
         lock.refuse_other_users(directory)
         directory.create()
         atexit.register(self.close)
-        forks.call_in_children(self._start_afresh)
+        forks.call_in_children(self._reset_in_child)
         try:
             self._open()
         except BaseException:
@@ -62,11 +69,11 @@ class Member(Transport):
                 role.join()
                 raise
         atexit.unregister(self.close)
-        forks.stop_calling(self._start_afresh)
+        forks.stop_calling(self._reset_in_child)
 
     def _open(self) -> None:
-        if self._may_own and not self._terms.options.passive:
-            self._role = Owner.claim(self._directory, self._terms, self._code.values())
+        if self._may_own and not self._config.options.passive:
+            self._role = Owner.claim(self._directory, self._config, self._code.values())
         if self._role is None:
             self.submit(ReadStats(), reached := BlockingReply())
             reached.wait()
@@ -74,11 +81,11 @@ class Member(Transport):
     def _follow(self) -> Owner | Follower | None:
         with self._joining:
             if self._role is None and not self._closing:
-                terms = self._terms if self._may_own else None
-                self._role = Follower(self._directory, terms, self._code.values())
+                config = self._config if self._may_own else None
+                self._role = Follower(self._directory, config, self._code.values())
         return self._role
 
-    def _start_afresh(self) -> None:
+    def _reset_in_child(self) -> None:
         """A forked child joins at its first call, since most children never make one."""
         _inherited.append(self._role)
         self._role, self._joining = None, threading.RLock()

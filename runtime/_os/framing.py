@@ -1,0 +1,57 @@
+"""Length-prefixed frames, which every stream between two processes is made of.
+
+A frame is a fixed header and then a body. The header's last field is the body's size, and a
+protocol may put fields of its own before that.
+"""
+
+import socket
+from collections.abc import Iterator
+from struct import Struct
+
+SIZE_ONLY = Struct("!Q")
+LARGEST_FRAME = 2**40 - 1  # so that stray text, read as a size, is refused rather than waited for
+READ_SIZE = 2**16
+NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # the host may not be ignoring that signal
+
+
+class ProtocolError(ConnectionError):
+    """The peer has sent something that is not a message, or that it has no reason to send."""
+
+
+class OversizedFrame(ProtocolError):
+    """A header announces a body that is over the limit."""
+
+
+def put_frame(buffer: bytearray, body: bytes, header: Struct = SIZE_ONLY, *fields: int) -> None:
+    buffer += header.pack(*fields, len(body))
+    buffer += body
+
+
+def receive_frame(blocking: socket.socket) -> bytes:
+    """The body of one frame. Not a byte beyond it is read."""
+    [size] = SIZE_ONLY.unpack(blocking.recv(SIZE_ONLY.size, socket.MSG_WAITALL))
+    return blocking.recv(size, socket.MSG_WAITALL)
+
+
+class FrameParser:
+    """Cuts a stream of bytes into frames. It does no I/O."""
+
+    def __init__(self, header: Struct = SIZE_ONLY, largest: int = LARGEST_FRAME) -> None:
+        self._header, self._largest = header, largest
+        self.unparsed = bytearray()
+
+    def feed(self, data: bytes = b"") -> Iterator[tuple[tuple[int, ...], bytearray]]:
+        """Each whole frame's header and body. Those not iterated over are kept for next time."""
+        buffer, header, start = self.unparsed, self._header, self._header.size
+        buffer += data
+        while buffer:
+            held = len(buffer)
+            # Padded with zeros, a partial header gives the least that the size can be.
+            fields = header.unpack_from(buffer if held >= start else buffer.ljust(start, b"\0"))
+            if (size := fields[-1]) > self._largest:
+                raise OversizedFrame(f"a message has {size} bytes; the limit is {self._largest}")
+            if held < (end := start + size):
+                return
+            body = buffer[start:end]
+            del buffer[:end]
+            yield fields, body
