@@ -13,13 +13,10 @@ class DurationEstimator:
     """A moving average of the seconds that tasks take, for each function that they run."""
 
     def __init__(self) -> None:
-        self._seconds: dict[str, float] = {}
-
-    def estimate(self, task: Task) -> float:
-        return self._seconds.get(task.pace, UNKNOWN)
+        self.seconds: dict[str, float] = {}  # by `Task.pace`
 
     def record(self, task: Task, seconds: float) -> None:
-        known, key = self._seconds, task.pace
+        known, key = self.seconds, task.pace
         if key in known:
             known[key] += WEIGHT_OF_LATEST * (seconds - known[key])
             return
@@ -28,4 +25,4 @@ class DurationEstimator:
         known[key] = seconds
 
     def forget(self, task: Task) -> None:
-        self._seconds.pop(task.pace, None)
+        self.seconds.pop(task.pace, None)

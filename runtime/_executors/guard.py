@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -35,10 +36,10 @@ class GuardedExecutor:
     def __init__(self, name: str, inner: TaskExecutor) -> None:
         self._name, self._inner = name.lstrip("\0"), inner
         # Perdure's own executors pass on only messages that they have decoded or made, and
-        # have nothing to flush until they have been given a task.
+        # have nothing to flush until they are given a task; until then, `flush` is a no-op.
         self._is_foreign = type(inner).__module__.partition(".")[0] != "perdure"
         self._is_open = False
-        self._needs_flush = self._is_foreign
+        self.flush: Callable[[], None] = self._flush if self._is_foreign else NoneType
         self._held: set[int] = set()  # the tokens of the tasks that have not ended
         self._retries: list[Action] = []  # calls to make again
         self._watched: dict[int, tuple[int, Action]] = {}
@@ -65,7 +66,7 @@ class GuardedExecutor:
     def submit(self, task: tasks.Task) -> bool:
         if self._outage.is_backing_off or not (self._is_open or self._open()):
             return False
-        token, self._needs_flush = task.token, True
+        token, self.flush = task.token, self._flush
         self._held.add(token)  # first, as it may report before it returns
         try:
             accepted = bool(self._inner.submit(task))
@@ -80,9 +81,9 @@ class GuardedExecutor:
             self._outage.reason, self._is_recovering = None, accepted
         return accepted
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         try:
-            if self._is_open and self._needs_flush:
+            if self._is_open:
                 self._inner.flush()
         except BaseException as error:
             self._fail("flush", error)

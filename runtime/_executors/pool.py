@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
-from perdure._executors.durations import DurationEstimator
+from perdure._executors.durations import UNKNOWN, DurationEstimator
 from perdure._executors.outage import StartOutage
 from perdure._executors.protocol import ExecutorHost
 from perdure._executors.reloads import ReloadDetector
@@ -51,7 +51,8 @@ class WorkerPool(ABC, Generic[W]):
             if self._reloads.any_since_last_check():
                 for stale in self._workers:
                     stale.renew()
-        depth = 1 if task.shares_loop else self._depth(self._durations.estimate(task))
+        seconds = self._durations.seconds.get(task.pace, UNKNOWN)
+        depth = 1 if task.shares_loop else self._depth(seconds)
         worker = self._choose_parked(task) if task.resumes else None
         if worker is None and task.shares_loop:
             worker = self._choose_loop()

@@ -47,7 +47,7 @@ class OwnerConnection:
         """Act on what the owner has sent. False if it has sent nothing."""
         if not self._channel.fill():
             return False
-        for (kind, number, _), body in self._channel.frames():
+        for (kind, number, _), body in self._channel.take():
             if kind == Kind.GREETING:
                 self._check_greeting(decode(body, type=Greeting))
             elif number == INITIAL_UPLOAD:

@@ -6,7 +6,6 @@ It runs on the dispatcher thread, so it must never block.
 import contextlib
 import errno
 import os
-from itertools import islice
 from selectors import EVENT_READ, EVENT_WRITE
 
 from msgspec.msgpack import decode, encode
@@ -148,11 +147,12 @@ class ClientConnection:
     def _take_calls(self) -> None:
         if not self._has_more:
             self.channel.fill()
-        taken = 0
-        for (kind, number, _), body in islice(self.channel.frames(), CALLS_PER_TURN):
-            self._receive(kind, number, body)
-            taken += 1
-        self._has_more = taken == CALLS_PER_TURN
+        room = CALLS_PER_TURN
+        while room and (frames := self.channel.take(room)):
+            room -= len(frames)
+            for (kind, number, _), body in frames:
+                self._receive(kind, number, body)
+        self._has_more = not room
 
     def _receive(self, kind: int, number: int, body: bytearray) -> None:
         reply = RemoteReply(self, number)

@@ -26,6 +26,7 @@ class Channel:
     def __init__(self, connected: socket.socket, largest_frame: int = sys.maxsize) -> None:
         self._socket = connected
         self._parser = FrameParser(HEADER, largest_frame)
+        self.take = self._parser.take
         self.descriptor = connected.fileno()
         self.unsent = bytearray()
 
@@ -38,7 +39,7 @@ class Channel:
                 del self.unsent[: self._socket.send(self.unsent, NO_SIGPIPE)]
 
     def fill(self) -> bool:
-        """Read what has arrived, for `frames`. False if nothing has."""
+        """Read what has arrived, for `take`. False if nothing has."""
         try:
             data = self._socket.recv(READ_SIZE)
         except BlockingIOError:
@@ -47,10 +48,6 @@ class Channel:
             raise ConnectionResetError("the other end has closed")
         self._parser.unparsed += data
         return True
-
-    def frames(self) -> Iterator[tuple[tuple[int, ...], bytearray]]:
-        """The header and body of each frame that has been read whole."""
-        return self._parser.feed()
 
     def is_to_same_user(self) -> bool:
         if sys.platform == "linux":

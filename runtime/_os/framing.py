@@ -5,13 +5,20 @@ protocol may put fields of its own before that.
 """
 
 import socket
-from collections.abc import Iterator
+import sys
 from struct import Struct
+from typing import TypeAlias
+
+from msgspec.msgpack import Encoder
 
 SIZE_ONLY = Struct("!Q")
 LARGEST_FRAME = 2**40 - 1  # so that stray text, read as a size, is refused rather than waited for
 READ_SIZE = 2**16
 NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # the host may not be ignoring that signal
+
+Frame: TypeAlias = tuple[tuple[int, ...], bytearray]  # the header's fields, and the body
+
+_encode = Encoder().encode
 
 
 class ProtocolError(ConnectionError):
@@ -27,6 +34,12 @@ def put_frame(buffer: bytearray, body: bytes, header: Struct = SIZE_ONLY, *field
     buffer += body
 
 
+def put_message(buffer: bytearray, message: object) -> None:
+    """Add a frame whose body is the message, as msgpack."""
+    buffer += SIZE_ONLY.pack(len(body := _encode(message)))
+    buffer += body
+
+
 def receive_frame(blocking: socket.socket) -> bytes:
     """The body of one frame. Not a byte beyond it is read."""
     [size] = SIZE_ONLY.unpack(blocking.recv(SIZE_ONLY.size, socket.MSG_WAITALL))
@@ -34,24 +47,24 @@ def receive_frame(blocking: socket.socket) -> bytes:
 
 
 class FrameParser:
-    """Cuts a stream of bytes into frames. It does no I/O."""
+    """Cuts into frames the bytes that are added to `unparsed`. It does no I/O."""
 
     def __init__(self, header: Struct = SIZE_ONLY, largest: int = LARGEST_FRAME) -> None:
         self._header, self._largest = header, largest
         self.unparsed = bytearray()
 
-    def feed(self, data: bytes = b"") -> Iterator[tuple[tuple[int, ...], bytearray]]:
-        """Each whole frame's header and body. Those not iterated over are kept for next time."""
+    def take(self, most: int = sys.maxsize) -> list[Frame]:
+        """The next whole frames. An oversized one raises only once those before it are taken."""
         buffer, header, start = self.unparsed, self._header, self._header.size
-        buffer += data
-        while buffer:
+        frames: list[Frame] = []
+        while buffer and len(frames) < most:
             held = len(buffer)
             # Padded with zeros, a partial header gives the least that the size can be.
             fields = header.unpack_from(buffer if held >= start else buffer.ljust(start, b"\0"))
-            if (size := fields[-1]) > self._largest:
+            if (size := fields[-1]) > self._largest and not frames:
                 raise OversizedFrame(f"a message has {size} bytes; the limit is {self._largest}")
-            if held < (end := start + size):
-                return
-            body = buffer[start:end]
+            if size > self._largest or held < (end := start + size):
+                break
+            frames.append((fields, buffer[start:end]))
             del buffer[:end]
-            yield fields, body
+        return frames

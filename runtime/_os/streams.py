@@ -4,11 +4,12 @@ import os
 import socket
 import stat
 from collections.abc import Callable
+from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE
 from typing import Generic, TypeVar
 
 from msgspec import DecodeError
-from msgspec.msgpack import Decoder, Encoder
+from msgspec.msgpack import Decoder
 
 from perdure._os import forks
 from perdure._os.framing import (
@@ -17,15 +18,13 @@ from perdure._os.framing import (
     FrameParser,
     OversizedFrame,
     ProtocolError,
-    put_frame,
+    put_message,
 )
 from perdure._os.poller import Watch
 
 M = TypeVar("M")
 
 READS_PER_TURN = 16
-
-encode = Encoder().encode
 
 
 class MessageWriter:
@@ -38,14 +37,12 @@ class MessageWriter:
         self._watch, self._descriptor = watch, descriptor
         self._is_open, self._is_watched = True, False
         self.unsent = bytearray()
+        self.put: Callable[[object], None] = partial(put_message, self.unsent)
         self._socket: socket.socket | None = None
         if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
             self._socket = socket.socket(fileno=descriptor)
             self._socket.setblocking(False)
         os.set_blocking(descriptor, False)
-
-    def put(self, message: object) -> None:
-        put_frame(self.unsent, encode(message))
 
     def flush(self) -> None:
         if not (self._is_open and (unsent := self.unsent)):
@@ -88,7 +85,7 @@ class MessageReader(Generic[M]):
     ) -> None:
         self._watch, self._descriptor, self._decode = watch, descriptor, decoder.decode
         self._receive, self._ended = receive, ended
-        self._frames = FrameParser()
+        self._parser = FrameParser()
         self.is_open = True
         self.missed_heartbeats = 0  # for the owner to count; any bytes that arrive reset it
         os.set_blocking(descriptor, False)
@@ -109,17 +106,19 @@ class MessageReader(Generic[M]):
                 self._ended(None)
                 return False
             self.missed_heartbeats = 0
+            self._parser.unparsed += data
             try:
-                for _header, body in self._frames.feed(data):
-                    try:
-                        message = self._decode(body)
-                    except (DecodeError, UnicodeError, RecursionError) as error:
-                        raise ProtocolError(str(error)) from None
-                    self._receive(message)
-                    if not self.is_open:
-                        return False
+                while self._parser.unparsed and (frames := self._parser.take()):
+                    for _header, body in frames:
+                        try:
+                            message = self._decode(body)
+                        except (DecodeError, UnicodeError, RecursionError) as error:
+                            raise ProtocolError(str(error)) from None
+                        self._receive(message)
+                        if not self.is_open:
+                            return False
             except OversizedFrame:
-                self._ended(ProtocolError(f"it begins with {bytes(self._frames.unparsed[:80])!r}"))
+                self._ended(ProtocolError(f"it begins with {bytes(self._parser.unparsed[:80])!r}"))
                 return False
             except ProtocolError as error:
                 self._ended(error)

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from perdure._base.errors import StepMisuse
 from perdure._base.pending import PendingRequests
 from perdure._base.replies import BlockingReply
-from perdure._os.framing import put_frame
+from perdure._os.framing import put_message
 from perdure._os.process_group import kill_own_group
-from perdure._os.streams import encode
 from perdure._worker import wire
 from perdure.actors.protocol import tasks
 
@@ -35,12 +34,12 @@ class HostChannel:
     def buffer(self, message: tasks.Message) -> None:
         """Have the message go with the next one."""
         with self._lock:
-            put_frame(self._unsent, encode(message))
+            put_message(self._unsent, message)
 
     def send(self, message: tasks.Message) -> None:
         if not self.in_fork:
             with self._lock:
-                put_frame(self._unsent, encode(message))
+                put_message(self._unsent, message)
                 self._write()
         elif isinstance(message, tasks.Asked):
             raise StepMisuse("a step's forked child cannot use ctx for this; do it before the fork")

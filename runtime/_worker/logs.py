@@ -85,7 +85,7 @@ def routing_kept() -> Iterator[None]:
 
 def _loggers() -> list[logging.Logger]:
     known = list(logging.root.manager.loggerDict.values())
-    return [logging.root, *(each for each in known if isinstance(each, logging.Logger))]
+    return [logging.root, *[each for each in known if isinstance(each, logging.Logger)]]
 
 
 def _plain(value: object) -> object:

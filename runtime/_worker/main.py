@@ -51,9 +51,10 @@ class Worker:
         os.dup2(self._pipes.stderr, 2)
         forks.close(self._pipes.stderr)
         self._channel.send(wire.Ready())
-        frames, decode = FrameParser(), Decoder(wire.Order).decode
+        parser, decode = FrameParser(), Decoder(wire.Order).decode
         while data := os.read(self._pipes.orders, READ_SIZE):
-            for _, body in frames.feed(data):
+            parser.unparsed += data
+            for _, body in parser.take():
                 order: wire.Order = decode(body)
                 if isinstance(order, tasks.Task):
                     self._run(order)
@@ -137,9 +138,10 @@ class Worker:
 
     def _listen(self) -> None:
         """On a thread of its own: deliver what must arrive while a step is running."""
-        frames, decode = FrameParser(), Decoder(wire.Notification).decode
+        parser, decode = FrameParser(), Decoder(wire.Notification).decode
         while data := os.read(self._pipes.notices, READ_SIZE):
-            for _, body in frames.feed(data):
+            parser.unparsed += data
+            for _, body in parser.take():
                 notice: wire.Notification = decode(body)
                 if isinstance(notice, wire.Served):
                     self._channel.deliver(notice)

@@ -8,8 +8,7 @@ import time
 import pytest
 
 from perdure import ProcessExecutor, RemoteExecutor, ThreadExecutor
-from perdure._os.framing import put_frame
-from perdure._os.streams import encode
+from perdure._os.framing import put_message
 from perdure.actors.protocol import tasks
 from tests.runtime.executors.support import flow, hang, result, step_of
 from tests.runtime.worker.support import ONCE, cost, error_of, only, own_pid
@@ -145,7 +144,7 @@ def test_a_report_that_is_nonsense_is_a_loss_with_a_reason(open_system, outcome)
 def frames(*messages):
     buffer = bytearray()
     for message in messages:
-        put_frame(buffer, encode(message))
+        put_message(buffer, message)
     return bytes(buffer)
 
 
