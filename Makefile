@@ -9,7 +9,18 @@ SHORT_SUITE := tests/end_to_end/core tests/runtime/worker tests/runtime/cli test
 	tests/end_to_end/test_telemetry.py --ignore tests/end_to_end/core/test_limits.py --ignore tests/end_to_end/core/test_graphs.py \
 	--ignore tests/end_to_end/core/test_random_graphs.py --ignore tests/runtime/worker/test_failures.py
 
-.PHONY: demo demo-conda wheel test test-newest test-lowest test-ray soak lint bench bench-ray
+# The slower suites, each with a target `test-<name>`. `make test` runs whatever none of them does.
+SUITES := workers hosts faults simulation browser benchmarks
+workers_TESTS := tests/runtime/worker
+hosts_TESTS := tests/runtime/host
+faults_TESTS := tests/faults
+simulation_TESTS := tests/simulation
+browser_TESTS := tests/runtime/ui/test_browser.py
+benchmarks_TESTS := tests/test_benchmarks.py
+PYTEST := $(BIN)/python -m pytest --numprocesses 4
+
+.PHONY: demo demo-conda wheel test test-all $(SUITES:%=test-%) test-newest test-lowest test-ray \
+	bytecode chromium soak lint bench bench-ray
 
 # With PYTHON= or WHEEL=, the demo gets an environment of its own: .venv may be another Python's.
 ifeq ($(PYTHON)$(WHEEL),python3)
@@ -31,10 +42,22 @@ wheel: .venv-build/.build
 	rm -f dist/perdure-*
 	.venv-build/bin/python -m build --quiet
 
-test: .venv/.dev
-	.ci/install-chromium
+test: bytecode
+	$(PYTEST) $(foreach suite,$(SUITES),$($(suite)_TESTS:%=--ignore=%)) $(ARGS)
+
+$(SUITES:%=test-%): test-%: bytecode
+	$(PYTEST) $($*_TESTS) $(ARGS)
+
+test-browser: chromium
+
+test-all: test $(SUITES:%=test-%)
+
+# Tests start hundreds of interpreters, which should not each compile the source.
+bytecode: .venv/.dev
 	$(BIN)/python -m compileall -q storage actors runtime tests
-	$(BIN)/python -m pytest --numprocesses 4 $(ARGS)
+
+chromium:
+	.ci/install-chromium
 
 test-newest: wheel .conda/$(NEWEST)/bin/python
 	.ci/install-wheel .conda/$(NEWEST)/bin/python .venv-newest $(BUILT)

@@ -1,6 +1,8 @@
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -91,3 +93,20 @@ def test_the_wheel_holds_every_file_under_the_one_name(tmp_path):
         for path in (source / layer).rglob("*")
         if path.is_file()
     }
+
+
+def test_ci_runs_every_test_file_once_on_the_main_python():
+    targets = " ".join(re.findall(r"^make (.*)", (ROOT / ".ci/run").read_text(), re.M)).split()
+    plan = subprocess.check_output(["make", "--dry-run", "ARGS=", *targets], cwd=ROOT, text=True)
+    config = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["pytest"]["ini_options"]
+
+    def files_under(paths):
+        return {file for file in files for path in paths if file.is_relative_to(ROOT / path)}
+
+    files, ran = sorted(ROOT.glob("tests/**/test_*.py")), []
+    for line in re.findall(r"\.venv/bin/python -m pytest(.*)", plan):
+        words = line.split() + config["addopts"]
+        named = [word for word in words if word.startswith("tests")]
+        ignored = {word.removeprefix("--ignore=") for word in words if word.startswith("--ignore=")}
+        ran += files_under(named or config["testpaths"]) - files_under(ignored - set(named))
+    assert sorted(ran) == files
