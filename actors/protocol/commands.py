@@ -11,20 +11,23 @@ from perdure.storage.schema.records import Hooks, RunRecord, ScheduleRecord
 
 
 class FreesRoom:
-    """Marks a call that is the way out of a full disk, and so may use the disk's reserve."""
+    """Marks a command that frees disk space, and so may use the reserve on a full disk."""
 
     __slots__ = ()
 
 
 class Register(Call[None]):
+    """Store a workflow's graph and, if there is `code`, make it what the runs execute."""
+
     graph: PackedGraph
     code: Code | None
 
 
 class Started(Struct, array_like=True):
-    """Either the runs' numbers or, by position, the stored inputs whose bytes differ.
+    """The answer to `Start`: the runs' numbers, or else the inputs that may conflict.
 
-    In the second case nothing has started: only the caller can unpickle and compare them.
+    `differing` maps a position to the stored input of the run that has that id, where its bytes
+    differ. Then nothing has started: only the caller can unpickle and compare them.
     """
 
     numbers: list[int]
@@ -32,6 +35,8 @@ class Started(Struct, array_like=True):
 
 
 class Start(Call[Started]):
+    """Start a run for each id and input. An id that exists gives the run that has it."""
+
     workflow: str
     graph: bytes | None  # None: the newest that was registered
     ids: list[str]
@@ -45,24 +50,34 @@ class Start(Call[Started]):
 
 
 class Retry(Call[RunRecord]):
+    """Start the run `id` from a closed run, keeping the steps that completed."""
+
     run: RunRef
     from_step: str | None
     id: str
 
 
 class Delete(Call[None], FreesRoom):
+    """Delete a closed run. It is not an error if the run is already gone."""
+
     run: RunRef
 
 
 class Pause(Call[None]):
+    """Start no more steps of a run until it is resumed."""
+
     run: RunRef
 
 
 class Resume(Call[None]):
+    """End a run's pause, or try a blocked run again."""
+
     run: RunRef
 
 
 class Cancel(Call[bool], FreesRoom):
+    """Cancel a run. The answer is whether this call, known by `call_id`, decided its outcome."""
+
     run: RunRef
     reason: str
     kill: bool
@@ -70,6 +85,8 @@ class Cancel(Call[bool], FreesRoom):
 
 
 class Send(Call[None]):
+    """Give a run the input `name`. A second one with the same `id` does nothing."""
+
     run: RunRef
     name: str
     value: bytes
@@ -78,59 +95,79 @@ class Send(Call[None]):
 
 
 class Flush(Call[None]):
-    pass
+    """Commit the buffered status updates now."""
 
 
 class IssueToken(Call[int]):
+    """Issue a fencing token for `key`, which supersedes any earlier one."""
+
     key: tuple[str, str]
 
 
 class AcceptToken(Call[None]):
+    """Consume the token if it is the current one for `key`, or raise `CompletionRejected`."""
+
     key: tuple[str, str]
     token: int | None
 
 
 class RevokeToken(Call[None]):
+    """Withdraw a fencing token, if it is the current one for `key`."""
+
     key: tuple[str, str]
     token: int | None  # None: whichever is current
 
 
 class TakeGate(Call[None]):
+    """Lock an account in the name of `holder`."""
+
     account: str
     holder: str
     note: str
 
 
 class ReleaseGate(Call[bool]):
+    """Release the hold of `holder`. The answer is whether there was one."""
+
     account: str
     holder: str
     call_id: bytes
 
 
 class NextJobId(Call[int], FreesRoom):
-    pass
+    """Reserve an id for a purge job."""
 
 
 class EnqueuePurge(Call[int], FreesRoom):
+    """Lock an account and queue its purge. The answer is the job's id."""
+
     order: OrderRecord
     hooks: Hooks  # those of the caller, which the job will wait for
 
 
 class StopPurges(Call[int | None]):
-    """Answers with the job that is still running."""
+    """Start no more purges until the next open. The answer is the job that is running."""
 
 
 class CopyStore(Call[None]):
+    """Copy the live records: a backup to `destination`, or a compaction."""
+
     destination: str | None  # None: compact in place
 
 
 class PutSchedule(Call[None]):
+    """Create a schedule, or replace the one with its id."""
+
     schedule: ScheduleRecord
 
 
 class Unschedule(Call[None]):
+    """Remove a schedule, if it exists."""
+
     id: str
 
 
 class CrashActor(Call[None]):
+    """Crash an actor on purpose, for `perdure.testing.crash_actor`."""
+
     name: str

@@ -23,7 +23,7 @@ class RunNotFound(Refusal, LookupError):
 
 @public
 class RunConflict(Refusal):
-    """The id belongs to a run with another workflow, account or input."""
+    """The id is taken by a run with another workflow, account or input."""
 
 
 @public
@@ -63,7 +63,7 @@ class PurgeConflict(Refusal):
 
 @public
 class CompletionRejected(Refusal):
-    """A token was not the current one. `reason` says why."""
+    """A fencing token was not the current one. `reason` says why."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
@@ -75,7 +75,7 @@ class CompletionRejected(Refusal):
 
 @public
 class ActorCrashed(PerdureError):
-    """The actor that had the call crashed. The call changed nothing and can be repeated."""
+    """The actor that handled the call crashed. The call changed nothing and can be repeated."""
 
 
 @public

@@ -25,7 +25,7 @@ LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 def prometheus(stats: Mapping[str, Any]) -> str:
-    """`stats` holds the fields of a `Stats`, by name."""
+    """The text of every metric. `stats` holds the fields of a `Stats`, by name."""
     workers = Counter(worker.executor for worker in stats["workers"])
     lines = [
         *_metric("runs", "gauge", "Runs in the store.", _labelled("status", stats["runs"].items())),
@@ -39,6 +39,7 @@ def prometheus(stats: Mapping[str, Any]) -> str:
 
 
 def _labelled(label: str, values: Iterable[tuple[str, int]]) -> dict[str, int]:
+    """Samples keyed by their label, written as `{label="text"}` with the text escaped."""
     return {f'{{{label}="{text.translate(LABEL_ESCAPES)}"}}': value for text, value in values}
 
 

@@ -17,15 +17,17 @@ from perdure.storage.schema.values import Value
 
 
 class Query(Call[T]):
-    """Changes nothing, so it is answered even while commits fail."""
+    """A call that only reads what has committed, so it is answered even while commits fail."""
 
 
 class RunQuery(Query[T]):
+    """A query about one run that is answered at once, without waiting."""
+
     run: RunRef
 
 
 class Checkpoint(Struct, array_like=True):
-    """What a run has done, with every value inline."""
+    """A run's input and finished steps, with the values themselves rather than references."""
 
     workflow: str
     input: bytes
@@ -33,17 +35,23 @@ class Checkpoint(Struct, array_like=True):
 
 
 class FindRun(Query[RunRecord]):
+    """Look a run up by id. Unless `any_account` is set, it must belong to `account`."""
+
     id: str
     account: str | None
     any_account: bool
 
 
 class RunPage(Struct, array_like=True):
+    """The answer to `ListRuns`. It may be empty without being the last."""
+
     records: list[RunRecord]
     before: int | None  # where the next page starts, if there is one
 
 
 class ListRuns(Query[RunPage]):
+    """One page of the runs that match, newest first."""
+
     status: RunStatus | None
     workflow: str | None
     account: str | None
@@ -51,11 +59,11 @@ class ListRuns(Query[RunPage]):
 
 
 class ReadRecord(RunQuery[RunRecord]):
-    pass
+    """A run's stored record, which has its status."""
 
 
 class AwaitRun(Query[RunRecord | None]):
-    """Answers None after `timeout`, so that no wait outlives its caller for long."""
+    """Wait for a run's outcome, and give its record, or None after `timeout`."""
 
     run: RunRef
     until_idle: bool  # closed or stalled; otherwise, until the verdict is final
@@ -63,58 +71,74 @@ class AwaitRun(Query[RunRecord | None]):
 
 
 class ReadValue(RunQuery[bytes]):
+    """The bytes of one of a run's values, which may be stored apart from its event."""
+
     value: Value
 
 
 class ReadInfo(RunQuery[RunInfo]):
+    """A run's `RunInfo`. With `steps`, this replays its log."""
+
     steps: bool
 
 
 class ReadFailures(RunQuery[list[Failure]]):
-    pass
+    """The steps and items of a run that failed for good."""
 
 
 class ReadCheckpoint(RunQuery[Checkpoint]):
-    pass
+    """What a new run needs in order to skip this run's finished steps."""
 
 
 class StepResult(Struct, array_like=True):
+    """The answer to `AwaitStep`. `value` is None if the run ended without that result."""
+
     value: Value | None
     verdict: Verdict | None  # the run's, if that ended the wait
 
 
 class AwaitStep(Query[StepResult | None]):
+    """Wait until a step completes or its run ends. The answer is None after `timeout`."""
+
     run: RunRef
     step: str
     timeout: float
 
 
 class ReadLastInput(RunQuery[Value | None]):
+    """The latest input that a step received, if any."""
+
     step: str
 
 
 class ReadHistory(RunQuery[list[EventView]]):
-    pass
+    """All of a run's events, in order."""
 
 
 class StreamPage(Struct, array_like=True):
+    """The answer to `ReadStream`: emitted values, each with its cursor."""
+
     items: list[tuple[int, Emission]]
     ended: bool
 
 
 class ReadStream(Query[StreamPage | None]):
+    """Wait for output past the cursor `after`. The answer is None after `timeout`."""
+
     run: RunRef
     after: int
     timeout: float
 
 
 class KvGet(Query[bytes | None]):
+    """The value of one of an account's keys."""
+
     account: str | None
     key: bytes
 
 
 class KvScan(Query[list[tuple[bytes, bytes]]]):
-    """One page. An empty one is the last."""
+    """One page of an account's keys under `prefix`, with their values. An empty one is the last."""
 
     account: str | None
     prefix: bytes
@@ -122,18 +146,22 @@ class KvScan(Query[list[tuple[bytes, bytes]]]):
 
 
 class ReadStats(Query[Stats]):
-    pass
+    """The counts of runs, and the engine's counters."""
 
 
 class ReadHolders(Query[dict[str, str]]):
+    """The holders of an account's gate, each with its note."""
+
     account: str
 
 
 class ListGates(Query[dict[str, dict[str, str]]]):
-    pass
+    """Every locked account, with its holders."""
 
 
 class FindPurge(Query[int | None]):
+    """The id of an account's latest purge job, if it has had one."""
+
     account: str
 
 
@@ -144,13 +172,17 @@ class ListPurges(Query[list[int]]):
 
 
 class ReadPurge(Query[PurgeReport]):
+    """A purge job's current record."""
+
     job_id: int
 
 
 class AwaitPurge(Query[PurgeReport | None]):
+    """Wait for a purge job to end, and give its record, or None after `timeout`."""
+
     job_id: int
     timeout: float
 
 
 class ListSchedules(Query[list[ScheduleInfo]]):
-    pass
+    """The schedules, except those of locked accounts."""

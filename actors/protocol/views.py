@@ -1,4 +1,4 @@
-"""What callers are shown of runs, purges and the system."""
+"""Read-only records that describe runs, purges and the system to callers."""
 
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -18,11 +18,14 @@ def moment(at: float) -> datetime: ...
 @overload
 def moment(at: float | None) -> datetime | None: ...
 def moment(at: float | None) -> datetime | None:
+    """A Unix time as a datetime in UTC."""
     return None if at is None else datetime.fromtimestamp(at, UTC)
 
 
 @public
 class StepStatus(StrEnum):
+    """The state of a step. `retrying` is the wait between two attempts."""
+
     PENDING = "pending"
     RUNNING = "running"
     WAITING = "waiting"
@@ -35,6 +38,8 @@ class StepStatus(StrEnum):
 
 @public
 class Progress(Struct, frozen=True):
+    """What a step last gave to `ctx.progress`."""
+
     done: int | float | None
     total: int | float | None
     note: str | None
@@ -42,6 +47,8 @@ class Progress(Struct, frozen=True):
 
 @public
 class StepInfo(Struct, frozen=True):
+    """The state of one step of a run, at the time of `run.info()`."""
+
     name: str
     status: StepStatus
     after: tuple[str, ...]
@@ -62,6 +69,12 @@ class StepInfo(Struct, frozen=True):
 
 @public
 class RunInfo(Struct, frozen=True):
+    """The state of a run, at the time of `run.info()`.
+
+    `ended_at` is when its outcome was decided, and `closed_at` when its last execution and its
+    clean-up had ended too.
+    """
+
     id: str
     workflow: str
     account: str | None
@@ -87,6 +100,8 @@ class Failure(Struct, frozen=True):
 
 
 class EventView(Struct, frozen=True):
+    """A history event as the engine sends it. The client makes an `Event` of it."""
+
     kind: str
     at: datetime
     step: str | None
@@ -97,6 +112,8 @@ class EventView(Struct, frozen=True):
 
 @public
 class PurgeState(StrEnum):
+    """The state of a purge job."""
+
     QUEUED = "queued"
     RUNNING = "running"
     DONE = "done"
@@ -124,6 +141,8 @@ class PurgeReport(Struct, frozen=True):
 
 @public
 class ScheduleInfo(Struct, frozen=True):
+    """A stored schedule. `next_at` is None once it will never be due again."""
+
     id: str
     workflow: str
     cron: str
@@ -136,6 +155,8 @@ class ScheduleInfo(Struct, frozen=True):
 
 @public
 class WorkerInfo(Struct, frozen=True):
+    """One worker of an executor."""
+
     executor: str
     name: str
     steps: int  # how many it holds now
@@ -143,7 +164,10 @@ class WorkerInfo(Struct, frozen=True):
 
 @public
 class Stats(Struct, frozen=True):
-    """`runs` covers the whole store; the counters start at zero when an owner opens it."""
+    """Counts of runs, steps and commits.
+
+    `runs` covers the whole store; the counters start at zero when an owner opens it.
+    """
 
     hosted: bool  # whether a host runs steps; False while only `connect` has the store open
     runs: dict[RunStatus, int]

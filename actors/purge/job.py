@@ -1,4 +1,4 @@
-"""A purge job's state, as the fold of its log. It is pure.
+"""A purge job's state, computed from its events with no I/O.
 
     queued -> started -> runner returned -> erased -> swept -> hold released -> ended
 
@@ -16,6 +16,8 @@ HOLDER_PREFIX = "purge/"
 
 
 class Job(Struct):
+    """How far a purge has got. After a crash, the purge actor continues from this."""
+
     log: list[PurgeEvent]
     queued: events.PurgeQueued
     started_at: float | None = None
@@ -31,6 +33,7 @@ class Job(Struct):
 
     @classmethod
     def fold(cls, log: list[PurgeEvent]) -> "Job":
+        """Replay a job's events."""
         assert isinstance(log[0], events.PurgeQueued)
         job = cls(log, log[0])
         for event in log:
@@ -43,6 +46,7 @@ class Job(Struct):
 
     @property
     def holder(self) -> str:
+        """The name in which the job holds its account's gate."""
         return f"{HOLDER_PREFIX}{self.order.job_id}"
 
     @property
@@ -52,6 +56,7 @@ class Job(Struct):
         return PurgeState.QUEUED if self.started_at is None else PurgeState.RUNNING
 
     def report(self, position: int | None) -> PurgeReport:
+        """The job as callers see it. `position` is the number of jobs ahead of it."""
         order = self.order
         return PurgeReport(
             job_id=order.job_id,

@@ -1,1 +1,1 @@
-"""Starting runs at the ticks of cron lines."""
+"""Cron schedules. A tick is a time that matches a schedule's cron line, and starts a run."""

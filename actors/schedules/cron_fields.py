@@ -18,7 +18,10 @@ class BadLine(ValueError):
 
 @dataclass(frozen=True)
 class Field:
-    """A field's values run from `low` to `high`. With a `period`, they then begin again."""
+    """One field of a cron line, such as the hour.
+
+    Its values run from `low` to `high`. With a `period`, a range may wrap around, as in `22-2`.
+    """
 
     title: str
     low: int
@@ -66,7 +69,7 @@ class Field:
 
 
 class Weekday(Field):
-    """`low` is the number of Sunday. Whatever it is, the rewritten field counts from 0."""
+    """The weekday field. `low` is Sunday's number in the input; in the output it is always 0."""
 
     def _rewrite_term(self, term: str) -> str:
         if term == "L":  # Quartz's last day of the week

@@ -33,7 +33,7 @@ MACROS = {
 
 # What comes along when a line is pasted: quotes, invisible spaces and typographic dashes.
 _PASTED = str.maketrans("\u2011\u2013\u2212", "---", "\"'`\u2018\u2019\u201c\u201d\u200b\ufeff")
-_COMMENT = re.compile(r"(?<!\S)#(?![1-5]\s*$).*")  # "MON #2" is more likely a slip than a comment
+_COMMENT = re.compile(r"(?<!\S)#(?![1-5]\s*$).*")  # "MON #2" is more likely a typo than a comment
 _LEADING_ZONE = re.compile(r"(?:CRON_)?TZ\s*=\s*(\S+)\s+(.*)", re.I | re.S)
 _TRAILING_ZONE = re.compile(r"UTC|GMT|[A-Z]\w+/[A-Z]\S+")
 _WRAPPED = re.compile(r"cron\s*\((.*)\)", re.I | re.S)
@@ -46,7 +46,10 @@ _RELATIVE_DAY = re.compile(r"(?:L(?:-([12]?\d|30))?|(0?[1-9]|[12]\d|3[01]))(W?)$
 
 @dataclass(frozen=True)
 class CronLine:
-    """`expression` is six fields for cronsim. `years` and `days` hold what it cannot express."""
+    """A parsed cron line.
+
+    `expression` is six fields for cronsim, and `years` and `days` hold what cronsim cannot express.
+    """
 
     expression: str
     zone: str | None
@@ -55,10 +58,11 @@ class CronLine:
 
     @property
     def is_interval(self) -> bool:
+        """Whether the minute or the hour begins with `*`, rather than naming a time of day."""
         return any(field.startswith("*") for field in self.expression.split()[1:3])
 
     def readings_after(self, start: datetime) -> Iterator[datetime]:
-        """The readings of a wall clock that match, in order."""
+        """The local times after `start` that match, in order, with no time zone."""
         from cronsim import CronSim
 
         years = self.years or range(start.year, start.year + YEARS_SEARCHED + 1)
@@ -85,7 +89,10 @@ class CronLine:
 
 @lru_cache(maxsize=1024)
 def parse(line: str) -> CronLine:
-    """Raises `BadLine`. A field that is merely malformed may be left for cronsim to refuse."""
+    """Parse a cron line, or raise `BadLine`.
+
+    A malformed field may be left for cronsim to refuse.
+    """
     text, zone = _COMMENT.sub("", line.translate(_PASTED)).strip(), None
     if found := _LEADING_ZONE.fullmatch(text):
         zone, text = found.groups()
@@ -104,6 +111,7 @@ def parse(line: str) -> CronLine:
 
 
 def _expand_macro(text: str) -> str:
+    """Replace a macro such as `@daily` by its fields, and refuse those that name no time."""
     word = re.split(r"[\s(]", text, maxsplit=1)[0].lower()
     if word in MACROS:
         rest = text[len(word) :]
@@ -135,6 +143,7 @@ def _without_command(text: str) -> list[str]:
 
 
 def _read_fields(words: list[str], zone: str | None, *, is_wrapped: bool) -> CronLine:
+    """Work out which field is which among five, six or seven, and normalise each."""
     if not 5 <= len(words) <= 7:
         raise BadLine(f"it has {len(words)} fields; {USAGE}, and no command")
     lacks_seconds = len(words) == 5 or (len(words) == 6 and _ends_with_year(words, is_wrapped))

@@ -1,4 +1,4 @@
-"""Cron schedules. A tick's run, and the note that the tick is spent, commit together."""
+"""Starts the runs of schedules. A tick's run commits together with the schedule's next time."""
 
 from datetime import UTC, datetime
 from hashlib import blake2b
@@ -41,7 +41,11 @@ class Scheduler:
         self.timers = DurableTimers(store.ticks, clock, self._timer_fired)
 
     def put(self, schedule: ScheduleRecord) -> None:
-        """A host declares its schedules at every start, so an unchanged one keeps its place."""
+        """Create or replace a schedule.
+
+        A host declares its schedules at every start, so one whose line and zone are unchanged keeps
+        its next tick, even if that is overdue.
+        """
         self._catalog.resolve(schedule.workflow)
         new = replace(schedule, space=self._accounts.space_to_write(schedule.account))
         old = self._store.schedules.get(new.id.encode())
@@ -67,6 +71,7 @@ class Scheduler:
             self.timers.expect(schedule.next_at)
 
     def _write(self, schedule: ScheduleRecord, entry: ScheduleRecord | None) -> None:
+        """Write `entry` under the keys and index entries of `schedule`; None deletes them."""
         key, listing = schedule.id.encode(), None if entry is None else schedule.id
         self._store.schedules.put(key, entry)
         if schedule.space != SHARED_SPACE:
@@ -79,6 +84,7 @@ class Scheduler:
             logs.error("schedule %r stops until it is declared again", key, exc_info=error)
 
     def _tick(self, key: bytes) -> None:
+        """Handle a due tick: start its run if the policies allow, and set the next timer."""
         schedule = self._store.schedules.require(key)
         tick, now = schedule.next_at, self._clock.now()
         if tick is None or self._store.erased.get(u64(schedule.space)):
@@ -91,6 +97,7 @@ class Scheduler:
         self._save(_advanced(schedule, tick))
 
     def _is_wanted(self, schedule: ScheduleRecord, missed: bool) -> bool:
+        """Whether the gate and the policies `missed` and `overlap` let this tick start a run."""
         if self._accounts.gate_time(schedule.account)[1]:
             return False
         if missed and schedule.missed != "once":
@@ -101,6 +108,7 @@ class Scheduler:
         return last is None or last.closed_at is not None
 
     def _start(self, schedule: ScheduleRecord, tick: float) -> int:
+        """Start the tick's run, unless it exists, and give its number."""
         run_id = _run_id(schedule.id, tick)
         if (existing := self._runs.find(run_id)) is not None:
             return existing.number
@@ -114,12 +122,14 @@ class Scheduler:
 
 
 def _advanced(schedule: ScheduleRecord, past: float) -> ScheduleRecord:
+    """The schedule with its next tick set to the first one after `past`."""
     past = max(past, schedule.seen_until)  # the clock may have been set back
     next_at = tick_after(schedule.cron, schedule.tz, past)
     return replace(schedule, seen_until=past, next_at=None if next_at == NEVER else next_at)
 
 
 def _run_id(schedule_id: str, tick: float) -> str:
+    """The id of a tick's run. A long schedule id is cut, and ends in a hash to stay unique."""
     stem = schedule_id.encode()
     if len(stem) > LONGEST_ID_STEM:
         stem = stem[: LONGEST_ID_STEM - 16] + blake2b(stem, digest_size=8).hexdigest().encode()

@@ -1,12 +1,12 @@
 """When a cron line is due in a time zone.
 
-cronsim finds the readings of the wall clock that match, and this module the instants that have
-them. Given a zone itself, cronsim skips ticks or loops for ever where a change of time does not
-fall on the hour.
+A reading is a local time as a wall clock shows it. cronsim finds the readings that match, and this
+module turns them into Unix times. Given a zone itself, cronsim skips ticks or loops for ever where
+a daylight saving change does not fall on the hour.
 
-A time of day, such as `30 2 * * *`, is due once: at the first of two readings, or at the end of
-the gap that swallowed it. An interval, whose minute or hour begins with `*`, is due whenever the
-wall clock matches.
+A time of day, such as `30 2 * * *`, is due once: the first time if the clock shows it twice, or
+right after the jump if the clock skips it. An interval, whose minute or hour begins with `*`, is
+due whenever the wall clock matches.
 """
 
 import math
@@ -40,19 +40,20 @@ def tick_after(cron: str, tz: str, since: float) -> float:
 
 
 def last_tick(cron: str, tz: str, first: float, until: float) -> float:
-    """The last tick up to `until`, given that `first` is one. It is found by halving."""
+    """The last tick up to `until`, given that `first` is one. It is found by binary search."""
     seconds = range(int(first), int(until))
     followed = bisect_right(seconds, until, key=lambda second: tick_after(cron, tz, second))
     return tick_after(cron, tz, seconds[followed - 1]) if followed else first
 
 
 def _instants(reading: datetime, zone: tzinfo) -> list[float]:
-    """When the wall clock reads so: once, twice or never."""
+    """The Unix times at which the wall clock shows `reading`: one, two or none."""
     early, late = (reading.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
     return sorted({early, late}) if early <= late else []
 
 
 def _first_instant(reading: datetime, zone: tzinfo) -> float:
+    """The first Unix time with this reading or, if the clock skips it, the end of the jump."""
     while not (instants := _instants(reading, zone)):
         reading = reading.replace(second=0) + timedelta(minutes=1)
     return instants[0]

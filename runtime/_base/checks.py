@@ -1,4 +1,8 @@
-"""Checks of arguments, made at the call so that nothing bad reaches the store."""
+"""Checks of arguments, made at the call so that nothing bad reaches the store.
+
+Each returns the value in its normal form, or raises `TypeError` or `ValueError`. `what` names the
+argument in the message.
+"""
 
 import inspect
 import re
@@ -34,7 +38,7 @@ def typed(what: str, value: object, kind: type[T]) -> T:
 
 
 def name(what: str, value: object) -> str:
-    """An id, an account, or the name of anything."""
+    """Check an id, an account or any other name: not empty, not too long, and with no NUL."""
     checked = typed(what, value, str)
     if not as_bytes(what, checked, MAX_NAME_SIZE):
         raise ValueError(f"{what} must not be empty")
@@ -48,10 +52,12 @@ def optional_name(what: str, value: object) -> str | None:
 
 
 def text(what: str, value: object) -> str:
+    """Check free text, such as a reason. If it is too long to store, it is cut."""
     return storable(typed(what, value, str))
 
 
 def as_bytes(what: str, value: object, limit: int) -> bytes:
+    """Check bytes, or text as UTF-8, of at most `limit` bytes."""
     if isinstance(value, str):
         try:
             value = value.encode()
@@ -80,6 +86,7 @@ def integer(what: str, value: object, least: int = -LARGEST_INTEGER) -> int:
 
 
 def optional_count(what: str, value: object) -> int | None:
+    """Check a positive integer, or None."""
     return None if value is None else integer(what, value, 1)
 
 
@@ -88,6 +95,7 @@ def optional_duration(what: str, value: object) -> float | None:
 
 
 def time_limit(what: str, value: object) -> float | None:
+    """Check a duration of more than 0, or None for no limit."""
     if (seconds := optional_duration(what, value)) == 0:
         raise ValueError(f"{what} must be more than 0; pass None to have no limit")
     return seconds
@@ -121,7 +129,10 @@ def signature(function: Callable[..., Any], *, follow_wrapped: bool = True) -> i
 
 
 def taking(what: str, value: F, *parameters: str) -> F:
-    """A function that is called later and elsewhere, with one argument for each of `parameters`."""
+    """Check that a function accepts one argument for each of `parameters`.
+
+    It is called later and in another process, where the mistake would be harder to trace.
+    """
     function(what, value)
     if isinstance(value, FunctionType):  # a signature costs more than the rest of defining a step
         code = value.__code__

@@ -1,4 +1,4 @@
-"""The errors that steps and handles raise, or that a step raises to steer its retries."""
+"""The errors that steps and handles raise, or that a step raises to control its retries."""
 
 from datetime import timedelta
 
@@ -11,12 +11,12 @@ from perdure.storage.schema.values import ErrorInfo
 
 @public
 class NonRetryable(PerdureError):
-    """Fails the step at once, whatever attempts it has left."""
+    """Raised by a step to fail at once, whatever attempts it has left."""
 
 
 @public
 class RetryAfter(PerdureError):
-    """Runs the step again after `seconds`, and spends no attempt."""
+    """Raised by a step to run again after `seconds`, without using an attempt."""
 
     def __init__(self, seconds: float | timedelta) -> None:
         self.seconds = max(time_left("seconds", seconds), 0.0)
@@ -112,6 +112,7 @@ class MissingCode(Exception):
 
 
 def raise_unless_completed(run_id: str, verdict: Verdict) -> None:
+    """Raise `RunCancelled` or `RunFailed` if that is the run's outcome."""
     if verdict.status is RunStatus.CANCELLED:
         raise RunCancelled(run_id, verdict.reason or "")
     if verdict.error is not None:

@@ -1,7 +1,8 @@
-"""One implementation for a call's blocking and awaitable forms.
+"""Makes the blocking and the awaitable form of a method from one implementation.
 
-An operation is a generator. It yields requests, is sent their answers, and does no I/O itself.
-A handle's `_port` performs the requests, either way.
+That implementation is an operation, `Op`: a generator that yields requests, is sent their answers,
+and does no I/O itself. With `def _flush(self): yield Flush()`, a class has `flush =
+blocking(_flush)` and its async twin `flush = awaitable(_flush)`.
 """
 
 import functools
@@ -15,12 +16,16 @@ Op: TypeAlias = Generator[Any, Any, T]
 
 
 class Port(Protocol):
+    """Performs an operation's requests: a transport in a host, or a session in a step."""
+
     def perform(self, request: Any, /) -> Any: ...
 
     async def perform_async(self, request: Any, /) -> Any: ...
 
 
 class Handle(Protocol):
+    """An object whose methods are operations, such as a `Run`."""
+
     @property
     def _port(self) -> Port: ...
 
@@ -29,13 +34,17 @@ H = TypeVar("H", bound=Handle)
 
 
 class Pages(Generic[T]):
-    """A long result. `fetch` gives the next page, or None after the last."""
+    """A result that is read a page at a time. `fetch` gives the next, or None after the last."""
 
     def __init__(self, fetch: Callable[[], Op[Iterable[T] | None]]) -> None:
         self.fetch = fetch
 
 
 def drive(op: Op[T], port: Port) -> T:
+    """Run an operation to its end, blocking on each request.
+
+    A request's error is thrown into it.
+    """
     try:
         request = next(op)
         while True:
@@ -50,6 +59,7 @@ def drive(op: Op[T], port: Port) -> T:
 
 
 async def drive_async(op: Op[T], port: Port) -> T:
+    """Like `drive`, but awaits each request."""
     try:
         request = next(op)
         while True:
@@ -64,6 +74,8 @@ async def drive_async(op: Op[T], port: Port) -> T:
 
 
 def blocking(op: Callable[Concatenate[H, P], Op[T]]) -> Callable[Concatenate[H, P], T]:
+    """Make a blocking method from an operation."""
+
     def call(handle: H, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return drive(op(handle, *args, **kwargs), handle._port)
 
@@ -73,6 +85,8 @@ def blocking(op: Callable[Concatenate[H, P], Op[T]]) -> Callable[Concatenate[H, 
 def awaitable(
     op: Callable[Concatenate[H, P], Op[T]],
 ) -> Callable[Concatenate[H, P], Coroutine[Any, Any, T]]:
+    """Make an async method from an operation."""
+
     async def call(handle: H, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await drive_async(op(handle, *args, **kwargs), handle._port)
 
@@ -82,6 +96,8 @@ def awaitable(
 def iterating(
     op: Callable[Concatenate[H, P], Pages[T]],
 ) -> Callable[Concatenate[H, P], Iterator[T]]:
+    """Make a method that returns an iterator from one that returns `Pages`."""
+
     def items(pages: Pages[T], port: Port) -> Iterator[T]:
         while (page := drive(pages.fetch(), port)) is not None:
             yield from page
@@ -95,6 +111,8 @@ def iterating(
 def async_iterating(
     op: Callable[Concatenate[H, P], Pages[T]],
 ) -> Callable[Concatenate[H, P], AsyncIterator[T]]:
+    """Make a method that returns an async iterator from one that returns `Pages`."""
+
     async def items(pages: Pages[T], port: Port) -> AsyncIterator[T]:
         while (page := await drive_async(pages.fetch(), port)) is not None:
             for item in page:

@@ -17,7 +17,7 @@ holder_option = click.option(
     "--holder", default="operator", metavar="NAME", help="Whose hold.  [default: operator]"
 )
 
-PATIENCE = 2.0  # after this long, a purge says what it is waiting for
+EXPLAIN_WAIT_AFTER = 2.0  # seconds, after which `purge` says what it is waiting for
 
 
 @click.command(cls=Command)
@@ -49,7 +49,7 @@ def purge(
         _confirm(f"Erase all data of account {account!r} in {invocation.store().path}?")
     with invocation.connect() as client:
         job = client.purge(account, **order)
-        first_wait = PATIENCE if timeout is None else min(PATIENCE, timeout)
+        first_wait = EXPLAIN_WAIT_AFTER if timeout is None else min(EXPLAIN_WAIT_AFTER, timeout)
         try:
             report = job.result(timeout=first_wait)
         except TimeoutError:
@@ -65,9 +65,10 @@ def purge(
 
 
 def _confirm(question: str) -> None:
+    """Ask on the terminal, and raise unless the answer is yes."""
     if not sys.stdin or not sys.stdin.isatty():
         raise Problem(Exit.USAGE, "a purge cannot be undone; with no terminal to ask on, add --yes")
-    click.echo(output.inert(f"{question} This cannot be undone. [y/N] "), nl=False, err=True)
+    click.echo(output.escaped(f"{question} This cannot be undone. [y/N] "), nl=False, err=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise Problem(Exit.REFUSED, "nothing was purged")
 

@@ -1,4 +1,4 @@
-"""The commands that start runs and change their course."""
+"""The commands that start, pause, resume, cancel and retry runs, and send them input."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -82,7 +82,7 @@ def send(
         awaited = {step.waiting_for for step in run_views.all_steps(run.info()) if step.waiting_for}
         run.send(name, value, **options)
         invocation.report({"id": run.id, "name": name}, f"sent '{name}' to {run.id}")
-        if awaited and name not in awaited:  # most likely a slip, which would otherwise not show
+        if awaited and name not in awaited:  # most likely a typo, which would otherwise not show
             others = output.shortened(", ".join(f"'{other}'" for other in sorted(awaited)))
             output.note(f"the run waits for {others}; '{name}' is kept until a step asks for it")
 
@@ -133,7 +133,10 @@ def cancel(invocation: Invocation, run_ids: tuple[str, ...], reason: str, kill: 
 def _for_each(
     invocation: Invocation, run_ids: tuple[str, ...], act: Callable[["Run[Any]"], None]
 ) -> Exit:
-    """A run that refuses does not hold up the others. The first refusal is the exit code."""
+    """Apply `act` to each run, and print its new status.
+
+    A refusal does not stop the others; the first one gives the exit code.
+    """
     code = Exit.OK
     with invocation.connect() as client:
         for run_id in run_ids:
@@ -155,6 +158,7 @@ def _has_ended(run: "Run[Any]") -> RunEnded:
 
 
 def _report_new(invocation: Invocation, client: "Client", run: "Run[Any]") -> None:
+    """Print a new run's id, and a note if no host is there to run it."""
     invocation.report({"id": run.id}, run.id)
     if not client.stats().hosted:
         output.note(f"{why.NO_HOST}; the run is stored, and goes on when one starts")

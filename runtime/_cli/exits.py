@@ -1,4 +1,4 @@
-"""How a command ends: its exit code, and the one line that says why."""
+"""Exit codes, and which error gives which."""
 
 from enum import IntEnum
 
@@ -9,6 +9,8 @@ from perdure.actors.protocol.errors import Refusal
 
 
 class Exit(IntEnum):
+    """The exit codes of `perdure`. Scripts rely on the numbers."""
+
     OK = 0
     FAILED = 1  # what the command waited for went wrong; the command itself did not
     USAGE = 2
@@ -25,6 +27,8 @@ class Exit(IntEnum):
 
 
 class Problem(Exception):
+    """An error that ends a command with an exit code and one line on standard error."""
+
     def __init__(self, code: Exit, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -43,6 +47,7 @@ _CODES: list[tuple[type[Exception] | tuple[type[Exception], ...], Exit]] = [
 
 
 def as_problem(error: Exception) -> Problem:
+    """The exit code and the message for any error."""
     match error:
         case Problem():
             return error

@@ -66,6 +66,8 @@ def ls(
 def _matching(
     client: "Client", statuses: set[str], filters: dict[str, Any]
 ) -> Iterator[tuple["Run[Any]", "RunInfo"]]:
+    """The runs that have any of `statuses`, or all if it is empty, newest first."""
+
     def with_status(status: str | None) -> Iterator[tuple["Run[Any]", "RunInfo"]]:
         for run in client.runs(status=status, **filters):
             with contextlib.suppress(RunNotFound, AccountLocked):  # since it was listed
@@ -80,6 +82,7 @@ def _matching(
 def _summaries(
     found: Iterator[tuple["Run[Any]", "RunInfo"]], hosted: bool
 ) -> Iterator[dict[str, Any]]:
+    """The data of each line of `ls`. A run that was deleted or locked meanwhile is left out."""
     for run, info in found:
         try:
             info = run.info() if info.closed_at is None else info
@@ -135,6 +138,7 @@ def show(invocation: Invocation, run_id: str, with_history: bool) -> None:
 
 
 def _value_of(history: list["Event"], kind: str) -> "StoredValue | None":
+    """The value of the first event of this kind."""
     return next((event.value for event in history if event.kind == kind), None)
 
 

@@ -1,4 +1,4 @@
-"""The options that every command takes, before or after its name, and the store they name."""
+"""The options `--dir` and `--json`, which every command takes before or after its name."""
 
 import contextlib
 import os
@@ -22,6 +22,8 @@ DIRECTORY_VARIABLE = "PERDURE_DIR"
 
 
 class Invocation:
+    """The values of `--dir` and `--json` in one use of the command line."""
+
     def __init__(self) -> None:
         self.dir: str | None = None
         self.json = False
@@ -38,6 +40,7 @@ class Invocation:
         return Path(os.path.expanduser(named)).absolute()
 
     def store(self) -> Directory:
+        """The directory that was named. It must already hold a store."""
         directory = Directory(self.path())
         if not directory.holds_store():
             source = DIRECTORY_VARIABLE if self.dir is None else "--dir"
@@ -48,6 +51,7 @@ class Invocation:
         return perdure.connect(self.store().path)
 
     def report(self, data: object, message: str) -> None:
+        """Print `message` or, with --json, `data`."""
         if self.json:
             output.print_json(data)
         else:
@@ -56,7 +60,7 @@ class Invocation:
     def list(
         self, items: Iterable[Any], headings: Sequence[str], row: Callable[[Any], output.Row]
     ) -> None:
-        """A table or, with --json, a line of JSON for each item."""
+        """Print a table or, with --json, a line of JSON for each item."""
         if self.json:
             for item in items:
                 output.print_json(item)
@@ -65,6 +69,7 @@ class Invocation:
 
 
 def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+    """Store an option in the `Invocation`. A default must not replace an earlier value."""
     if value not in (None, False):
         setattr(context.ensure_object(Invocation), str(option.name), value)
 
@@ -76,6 +81,8 @@ def _directories(
 
 
 class Command(click.Command):
+    """A click command that also takes `--dir` and `--json`."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         shared: dict[str, Any] = {"callback": _remember, "expose_value": False}
@@ -89,6 +96,8 @@ class Command(click.Command):
 
 
 class Group(Command, click.Group):
+    """A click group that takes `--dir` and `--json`, as do its commands."""
+
     command_class = Command
 
 
@@ -97,6 +106,7 @@ pass_invocation = click.make_pass_decorator(Invocation, ensure=True)
 
 @contextlib.contextmanager
 def on_sigterm(handle: Callable[[], object]) -> Iterator[None]:
+    """Call `handle` on SIGTERM, for the length of the block."""
     before = signal.signal(signal.SIGTERM, lambda *_: handle())
     try:
         yield

@@ -18,7 +18,7 @@ file_option = click.option(
 
 
 def read_json(inline: str | None, file: BinaryIO | None = None, what: str = "the argument") -> Any:
-    """None if neither is given."""
+    """Parse the JSON of an argument or a file. The result is None if neither is given."""
     if inline is not None and file is not None:
         raise Problem(Exit.USAGE, "give the JSON either inline or with --file, not both")
     if file is not None:
@@ -45,7 +45,7 @@ def _parse(content: bytes, source: str, hint: str) -> Any:
 
 
 def _finite(text: str) -> float:
-    """Python reads NaN and Infinity, which JSON does not have, and takes 1e999 for infinity."""
+    """Parse a float, but refuse NaN, Infinity and 1e999, which Python's parser accepts."""
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text[:40]} is not a finite number")
     return number

@@ -1,4 +1,4 @@
-"""Reading the keys that steps have written."""
+"""The commands that read the key-value store."""
 
 import base64
 import os
@@ -32,7 +32,7 @@ def get(invocation: Invocation, key: str, account: str | None) -> None:
     if invocation.json:
         output.print_json(_field("key", os.fsencode(key)) | _field("value", value))
     elif sys.stdout.isatty():
-        output.print_lines(map(output.inert, _text(value).removesuffix("\n").split("\n")))
+        output.print_lines(map(output.escaped, _text(value).removesuffix("\n").split("\n")))
     else:
         click.echo(value, nl=False)
 
@@ -49,7 +49,7 @@ def ls(invocation: Invocation, prefix: str, account: str | None) -> None:
                 output.print_json(_field("key", key) | _field("value", value))
             else:
                 cells = _text(key), output.shortened(_text(value))
-                output.print_lines(["\t".join(map(output.inert, cells))])
+                output.print_lines(["\t".join(map(output.escaped, cells))])
 
 
 def _text(content: bytes) -> str:
@@ -57,6 +57,7 @@ def _text(content: bytes) -> str:
 
 
 def _field(name: str, content: bytes) -> dict[str, str]:
+    """A JSON field for bytes: `name` if they are UTF-8, and otherwise `name_base64`."""
     try:
         return {name: content.decode()}
     except UnicodeDecodeError:

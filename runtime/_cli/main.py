@@ -33,6 +33,7 @@ def perdure() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -73,7 +74,10 @@ def _complete(instruction: str) -> int:
 
 
 def _drop_unwritable_output() -> None:
-    """Otherwise the interpreter would try again on its way out, and print that it failed."""
+    """Point a stream that cannot be flushed at /dev/null.
+
+    Otherwise the interpreter would flush it again on exit, and print that this failed.
+    """
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

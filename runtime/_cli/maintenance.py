@@ -1,4 +1,4 @@
-"""The commands that look after the store itself."""
+"""The commands that compact, back up and verify the store."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""All that is printed goes through here, so that users' text stays text."""
+"""Prints for every command. Users' text is escaped, so it cannot control the terminal."""
 
 import json
 import os
@@ -24,7 +24,7 @@ _COLOURS = {
 
 
 class Status(NamedTuple):
-    """A cell that is coloured by its word."""
+    """A table cell that holds a status, and is coloured by it."""
 
     word: str
 
@@ -32,8 +32,8 @@ class Status(NamedTuple):
 Row = Sequence[Status | str | int | None]
 
 
-def inert(text: str) -> str:
-    """`text` on one line, with all that a terminal would act on or hide written as an escape."""
+def escaped(text: str) -> str:
+    """`text` on one line, with every unprintable character written as a backslash escape."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
@@ -44,10 +44,12 @@ def shortened(text: str, limit: int = 200) -> str:
 
 
 def when(at: datetime | None) -> str | None:
+    """A time in the local zone, to the second."""
     return None if at is None else at.astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
 def span(seconds: float) -> str:
+    """A duration in one unit, such as "3 min"."""
     if seconds < 1:
         return f"{max(seconds, 0) * 1000:.0f} ms"
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
@@ -84,7 +86,7 @@ def table(rows: Iterable[Row], headings: Sequence[str] = ()) -> Iterator[str]:
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    """Print lines that are inert already."""
+    """Print lines that are already escaped."""
     for line in lines:
         click.echo(line)
 
@@ -94,15 +96,17 @@ def print_json(data: object) -> None:
 
 
 def say(message: str) -> None:
-    click.echo(inert(message))
+    """Print one line of a result on standard output."""
+    click.echo(escaped(message))
 
 
 def note(message: str) -> None:
-    click.echo(inert(f"perdure: {message}"), err=True)
+    """Print a remark or an error on standard error."""
+    click.echo(escaped(f"perdure: {message}"), err=True)
 
 
 def _text(cell: Status | str | int | None) -> str:
-    return "-" if cell is None else inert(str(cell.word if isinstance(cell, Status) else cell))
+    return "-" if cell is None else escaped(str(cell.word if isinstance(cell, Status) else cell))
 
 
 def _styled(text: str, **style: Any) -> str:

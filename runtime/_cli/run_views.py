@@ -1,4 +1,4 @@
-"""A run as lines of text and as JSON data."""
+"""Formats a run as lines of text and as JSON data, for `ls`, `show` and `watch`."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from perdure import ErrorInfo
 from perdure._cli import why
-from perdure._cli.output import Row, Status, inert, now, shortened, span, table, when
+from perdure._cli.output import Row, Status, escaped, now, shortened, span, table, when
 
 if TYPE_CHECKING:
     from perdure import Event, Failure, RunInfo, StepInfo, StoredValue
@@ -18,12 +18,13 @@ BRIEF_PREVIEW = 120
 
 
 def summary_data(info: "RunInfo", explanation: str | None) -> dict[str, Any]:
-    """What is known of a run without its steps."""
+    """The JSON of a run in `ls`, which has no steps."""
     fields = ("id", "workflow", "account", "status", "reason", "created_at", "closed_at")
     return {name: getattr(info, name) for name in fields} | {"why": explanation}
 
 
 def value_data(value: "StoredValue | None") -> dict[str, Any] | None:
+    """The JSON of a stored value: its `preview`, and its `data` if JSON can hold all of it."""
     if value is None:
         return None
     data = {"preview": value.preview()}
@@ -42,6 +43,7 @@ def run_data(info: "RunInfo", explanation: str | None) -> dict[str, Any]:
 
 
 def heading_lines(info: "RunInfo", explanation: str | None, *more: Row) -> Iterator[str]:
+    """The table at the top of `show` and `watch`. Empty rows are left out."""
     rows: list[Row] = [
         ("Run", info.id),
         ("Workflow", info.workflow),
@@ -56,10 +58,13 @@ def heading_lines(info: "RunInfo", explanation: str | None, *more: Row) -> Itera
 
 
 def all_steps(info: "RunInfo") -> list["StepInfo"]:
+    """The run's steps, and then its `undo` and `on_finish` steps."""
     return [*info.steps.values(), *info.cleanup.values()]
 
 
 def step_lines(steps: Iterable["StepInfo"], results: dict[str, "StoredValue"]) -> Iterator[str]:
+    """The table of steps, each with its result or else what it is doing."""
+
     def row(step: "StepInfo") -> Row:
         result = results.get(step.name)
         detail = why.of_step(step) if result is None else result.preview(BRIEF_PREVIEW)
@@ -72,7 +77,7 @@ def step_lines(steps: Iterable["StepInfo"], results: dict[str, "StoredValue"]) -
 
 
 def error_lines(info: "RunInfo", failures: list["Failure"]) -> Iterator[str]:
-    """The errors that were final, and then those of the steps that are being tried again."""
+    """Tracebacks: of the final failures, and then of the steps that will be retried."""
     errors = [
         (f"{'undo:' if f.undo else ''}{_label(f.step, f.item)} failed:", f.error) for f in failures
     ]
@@ -83,8 +88,8 @@ def error_lines(info: "RunInfo", failures: list["Failure"]) -> Iterator[str]:
     ]
     for title, error in errors[:TRACEBACKS_SHOWN]:
         yield ""
-        yield inert(title)
-        yield from ("  " + inert(line) for line in (error.traceback or str(error)).splitlines())
+        yield escaped(title)
+        yield from ("  " + escaped(line) for line in (error.traceback or str(error)).splitlines())
     if len(errors) > TRACEBACKS_SHOWN:
         yield ""
         yield f"--json lists the other {len(errors) - TRACEBACKS_SHOWN:,} errors."

@@ -1,4 +1,4 @@
-"""The commands that stay up: a dedicated host, and the dashboard."""
+"""The long-running commands: `serve`, a dedicated host, and `ui`, the dashboard."""
 
 import contextlib
 import importlib
@@ -24,8 +24,7 @@ from perdure._cli.invocation import Command, Invocation, on_sigterm, pass_invoca
 if TYPE_CHECKING:
     from perdure import ActorSystem
 
-LOOK_EVERY = 1.0
-UI_PACKAGES = ("jinja2", "starlette", "uvicorn")
+HEALTH_CHECK_INTERVAL = 1.0
 
 
 @click.command(cls=Command)
@@ -55,16 +54,20 @@ def serve(invocation: Invocation, target: str, grace: float) -> None:
 
 
 def _wait_for_stop(system: "ActorSystem", stops: queue.SimpleQueue[None]) -> None:
-    """Raises if the system stops by itself, so that whatever supervises this process can act."""
+    """Wait for SIGTERM.
+
+    This raises if the system stops by itself, so that a process manager can restart it.
+    """
     while True:
         try:
-            return stops.get(timeout=LOOK_EVERY)
+            return stops.get(timeout=HEALTH_CHECK_INTERVAL)
         except queue.Empty:
-            with contextlib.suppress(StorageError):  # which passes
+            with contextlib.suppress(StorageError):  # such as a full disk, which may be temporary
                 system.stats()
 
 
 def _load(target: str) -> Any:
+    """Import `MODULE:ATTRIBUTE`, looking in the current directory first."""
     module, _, path = target.partition(":")
     is_dotted = all(name.isidentifier() for name in f"{module}.{path}".split("."))
     if not is_dotted or (module.endswith(".py") and os.path.isfile(module)):
@@ -84,6 +87,7 @@ def _load(target: str) -> Any:
 
 
 def _open(invocation: Invocation, target: str, attribute: Any) -> "ActorSystem":
+    """Open a system from a workflow, a list of them, or a function that returns one."""
     workflows = [attribute] if isinstance(attribute, Workflow) else attribute
     if isinstance(workflows, list | tuple) and workflows:
         if all(isinstance(workflow, Workflow) for workflow in workflows):
@@ -99,6 +103,7 @@ def _open(invocation: Invocation, target: str, attribute: Any) -> "ActorSystem":
 
 
 def _arguments_for(opener: Callable[..., object], invocation: Invocation, target: str) -> list[Any]:
+    """The directory, if the user's function takes one and should get it; or else nothing."""
     parameter = next(iter(check.signature(opener).parameters.values()), None)
     if parameter is None or parameter.kind >= parameter.KEYWORD_ONLY:
         if invocation.dir is not None:
@@ -112,6 +117,7 @@ def _arguments_for(opener: Callable[..., object], invocation: Invocation, target
 
 
 def _call_users_code(what: str, function: Callable[..., Any], *arguments: object) -> Any:
+    """Call `function`. What it raises becomes one line that names the file and the line."""
     try:
         return function(*arguments)
     except PerdureError:
@@ -127,19 +133,21 @@ def _call_users_code(what: str, function: Callable[..., Any], *arguments: object
         raise Problem(Exit.USAGE, message) from error
 
 
-class _InertFormatter(logging.Formatter):
+class _EscapingFormatter(logging.Formatter):
+    """A log formatter that escapes control characters, as all other output does."""
+
     def formatMessage(self, record: logging.LogRecord) -> str:
-        return output.inert(super().formatMessage(record))
+        return output.escaped(super().formatMessage(record))
 
     def format(self, record: logging.LogRecord) -> str:
         """A traceback keeps its lines, indented so that none can pass for a record."""
-        return "\n  ".join(map(output.inert, super().format(record).split("\n")))
+        return "\n  ".join(map(output.escaped, super().format(record).split("\n")))
 
 
 def _log_to_stderr() -> None:
-    """This does nothing if the served code has set up logging itself."""
+    """Send log records to standard error, unless the served code has set up logging."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_InertFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    handler.setFormatter(_EscapingFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
 
 
@@ -160,6 +168,8 @@ def _log_to_stderr() -> None:
 @pass_invocation
 def ui(invocation: Invocation, host: str, port: int, token: str | None) -> None:
     """Serve the dashboard, and print its address."""
+    from perdure._ui.dashboard import UI_PACKAGES
+
     if not all(map(find_spec, UI_PACKAGES)):
         raise Problem(Exit.UNAVAILABLE, "the dashboard needs an extra: pip install 'perdure[ui]'")
     from perdure._ui.serve import serve

@@ -1,4 +1,4 @@
-"""Following a run until it is closed."""
+"""The command `watch`, which polls a run until it is closed."""
 
 import math
 import sys
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 
     from perdure import Client, Run, RunInfo
 
-Sight = tuple["RunInfo", str | None]
+Observation = tuple["RunInfo", str | None]
 
-SHORTEST_REST = 0.2
-# Reading a huge run keeps its host busy, so the rest is long compared with the reading.
-REST_PER_SECOND_READ = 10
+MIN_POLL_INTERVAL = 0.2
+# Reading a huge run keeps its host busy, so the pause is long compared with the reading.
+PAUSE_PER_SECOND_READ = 10
 # When not all steps fit on the screen, these come first.
 _URGENCY = {"running": 0, "retrying": 0, "waiting": 0, "failed": 1, "pending": 2}
 
@@ -36,17 +36,20 @@ def watch(invocation: Invocation, run_id: str, timeout: float | None) -> None:
     """Follow a run to its end. Exits with 0 only if it completed."""
     timeout = check.optional_duration("--timeout", timeout)
     with invocation.connect() as client:
-        sights = _follow(client, client.run(run_id), math.inf if timeout is None else timeout)
+        observations = _follow(client, client.run(run_id), math.inf if timeout is None else timeout)
         if invocation.json:
-            _print_json(sights)
+            _print_json(observations)
         elif sys.stdout.isatty():
-            _draw(sights)
+            _draw(observations)
         else:
-            _print_changes(sights)
+            _print_changes(observations)
 
 
-def _follow(client: "Client", run: "Run[Any]", timeout: float) -> Iterator[Sight]:
-    """Ends once the run has completed, and raises if it ends otherwise or not in time."""
+def _follow(client: "Client", run: "Run[Any]", timeout: float) -> Iterator[Observation]:
+    """Yield the run's state, and why it is so, at each poll.
+
+    This ends once the run has completed, and raises if it ends otherwise or not in time.
+    """
     deadline = time.monotonic() + timeout
     while True:
         began = time.monotonic()
@@ -58,23 +61,25 @@ def _follow(client: "Client", run: "Run[Any]", timeout: float) -> Iterator[Sight
         if now >= deadline:
             message = f"run {run.id!r} is still {info.status} after {timeout:g} s; it goes on"
             raise Problem(Exit.TIMED_OUT, message)
-        time.sleep(min(max(SHORTEST_REST, (now - began) * REST_PER_SECOND_READ), deadline - now))
+        pause = max(MIN_POLL_INTERVAL, (now - began) * PAUSE_PER_SECOND_READ)
+        time.sleep(min(pause, deadline - now))
     if info.status is not RunStatus.COMPLETED:
         reason = output.shortened(info.reason or "no reason was given")
         raise Problem(Exit.FAILED, f"run {run.id!r} {info.status}: {reason}")
 
 
-def _print_json(sights: Iterator[Sight]) -> None:
+def _print_json(observations: Iterator[Observation]) -> None:
     last = None
-    for sight in sights:
-        if sight != last:
-            output.print_json(run_views.run_data(*sight))
-        last = sight
+    for observation in observations:
+        if observation != last:
+            output.print_json(run_views.run_data(*observation))
+        last = observation
 
 
-def _print_changes(sights: Iterator[Sight]) -> None:
+def _print_changes(observations: Iterator[Observation]) -> None:
+    """Print a line for each step whose state has changed. This is the form for a pipe."""
     shown: dict[str, str] = {}
-    for info, explanation in sights:
+    for info, explanation in observations:
         states = {
             f"step {step.name}": f"{step.status}  {why.of_step(step)}"
             for step in run_views.all_steps(info)
@@ -87,15 +92,17 @@ def _print_changes(sights: Iterator[Sight]) -> None:
         shown = states
 
 
-def _draw(sights: Iterator[Sight]) -> None:
+def _draw(observations: Iterator[Observation]) -> None:
+    """Redraw the run in place. This is the form for a terminal."""
     from rich.live import Live
 
     with Live(auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
-        for info, explanation in sights:
+        for info, explanation in observations:
             live.update(_screen(info, explanation, live.console.height), refresh=True)
 
 
 def _screen(info: "RunInfo", explanation: str | None, height: int) -> "RenderableType":
+    """One frame of the live view, cut to the terminal's height."""
     from rich.console import Group
     from rich.progress_bar import ProgressBar
     from rich.text import Text

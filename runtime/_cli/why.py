@@ -14,7 +14,11 @@ STEPS_NAMED = 3
 
 
 def of_run(run: "Run[Any]", info: "RunInfo", *, hosted: bool) -> str | None:
-    """`info` must have its steps, unless the run is closed."""
+    """One line that says why the run is in its status.
+
+    `info` must have its steps, unless the run is closed. `hosted` is whether any process is running
+    steps.
+    """
     if info.closed_at is not None:
         return info.reason
     if info.status is RunStatus.BLOCKED:
@@ -40,6 +44,7 @@ def of_run(run: "Run[Any]", info: "RunInfo", *, hosted: bool) -> str | None:
 
 
 def of_step(step: "StepInfo") -> str:
+    """One line that says what the step is doing or waiting for, or why it failed."""
     error = shortened(str(step.error))
     if step.items and step.status != "failed":
         counts = ", ".join(f"{count:,} {status}" for status, count in step.items.items())

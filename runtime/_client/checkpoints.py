@@ -13,7 +13,7 @@ from perdure.storage.schema.events import Carried
 
 
 class Document(Struct, omit_defaults=True):
-    """msgspec writes bytes as base64. A step with no result was skipped."""
+    """The JSON form of a checkpoint. Bytes are base64, and a step with no result was skipped."""
 
     version: Literal[1]
     workflow: str
@@ -34,6 +34,7 @@ def write(checkpoint: Checkpoint) -> str:
 
 
 def read(text: str, workflow: str) -> Checkpoint:
+    """Parse a checkpoint, and raise `InvalidCheckpoint` unless it is one of `workflow`."""
     try:
         document = msgspec.json.decode(text.removeprefix("\N{BYTE ORDER MARK}"), type=Document)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

@@ -11,7 +11,10 @@ LONGEST_LINE = 1024
 
 
 def check_timetable(schedule_id: str, cron: str, tz: str) -> Op[str]:
-    """Gives the schedule's time zone: the one that the line names, or else `tz`."""
+    """Raise `ValueError` unless the cron line will ever be due, and give its time zone.
+
+    That is the zone which the line names, or else `tz`.
+    """
     from cronsim import CronSimError
 
     from perdure.actors.schedules.cron_fields import BadLine

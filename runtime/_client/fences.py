@@ -1,4 +1,4 @@
-"""The fence actor, lent to the host for work that it hands out itself."""
+"""`system.fences`: the fence actor's tokens, for work that the host hands out itself."""
 
 from typing import cast
 
@@ -10,8 +10,10 @@ from perdure.storage.exports import public
 
 
 class _FenceCalls:
-    def __init__(self, link: Transport) -> None:
-        self._port = link
+    """The operations behind the blocking and the async fences."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._port = transport
 
     def _issue(self, workflow_id: str, activity_id: str) -> Op[int]:
         """A token that supersedes any earlier one for this activity. Tokens never repeat."""
@@ -33,7 +35,10 @@ class _FenceCalls:
 
 @public
 class CompletionFences(_FenceCalls):
-    """Fences live in memory, and start empty after any restart."""
+    """Tokens that let only the newest attempt at an activity report its result.
+
+    They live in memory, so a restart revokes them all.
+    """
 
     issue = blocking(_FenceCalls._issue)
     accept = blocking(_FenceCalls._accept)
@@ -42,6 +47,8 @@ class CompletionFences(_FenceCalls):
 
 
 class AsyncCompletionFences(_FenceCalls):
+    """`CompletionFences`, with awaitable methods."""
+
     issue = awaitable(_FenceCalls._issue)
     accept = awaitable(_FenceCalls._accept)
     revoke = awaitable(_FenceCalls._revoke)

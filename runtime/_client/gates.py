@@ -1,4 +1,4 @@
-"""Locking an account out."""
+"""`system.gates`: locking and unlocking accounts."""
 
 from typing import cast
 
@@ -10,8 +10,10 @@ from perdure.actors.protocol import commands, queries
 
 
 class _GateCalls:
-    def __init__(self, link: Transport) -> None:
-        self._port = link
+    """The operations behind `Gates` and `AsyncGates`."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._port = transport
 
     def _holders(self, account: str) -> Op[dict[str, str]]:
         """Who holds the account's gate, each with its note."""
@@ -22,7 +24,7 @@ class _GateCalls:
         return cast(dict[str, dict[str, str]], (yield queries.ListGates()))
 
     def _take(self, account: str, holder: str, note: str = "") -> Op[None]:
-        """Lock the account until `holder` releases it. Its runs stand as if paused."""
+        """Lock the account until `holder` releases it. No step of its runs starts meanwhile."""
         account, holder = check.name("account", account), check.name("holder", holder)
         yield commands.TakeGate(account, holder, check.text("note", note))
 
@@ -33,6 +35,8 @@ class _GateCalls:
 
 
 class Gates(_GateCalls):
+    """The accounts' gates. An account is locked while its gate has at least one holder."""
+
     holders = blocking(_GateCalls._holders)
     held = blocking(_GateCalls._held)
     take = blocking(_GateCalls._take)
@@ -40,6 +44,8 @@ class Gates(_GateCalls):
 
 
 class AsyncGates(_GateCalls):
+    """`Gates`, with awaitable methods."""
+
     holders = awaitable(_GateCalls._holders)
     held = awaitable(_GateCalls._held)
     take = awaitable(_GateCalls._take)

@@ -1,4 +1,4 @@
-"""A host's view of the committed keys. Only steps write them."""
+"""`system.kv`: reading the key-value store from a host."""
 
 from typing import cast
 
@@ -12,8 +12,10 @@ Pair = tuple[bytes, bytes]
 
 
 class _KvCalls:
-    def __init__(self, link: Transport) -> None:
-        self._port = link
+    """The operations behind `Kv` and `AsyncKv`."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._port = transport
 
     def _get(self, key: bytes | str, *, account: str | None = None) -> Op[bytes | None]:
         """The value in `account`'s keyspace, or None."""
@@ -36,10 +38,14 @@ class _KvCalls:
 
 
 class Kv(_KvCalls):
+    """A read-only view of the committed keys. Only steps write them, as effects."""
+
     get = blocking(_KvCalls._get)
     scan = iterating(_KvCalls._scan)
 
 
 class AsyncKv(_KvCalls):
+    """`Kv`, with awaitable methods."""
+
     get = awaitable(_KvCalls._get)
     scan = async_iterating(_KvCalls._scan)

@@ -18,8 +18,10 @@ from perdure.storage.schema.values import ErrorInfo
 
 
 class _JobCalls:
-    def __init__(self, link: Transport, job_id: int) -> None:
-        self._port = link
+    """The operations behind `PurgeJob` and `AsyncPurgeJob`."""
+
+    def __init__(self, transport: Transport, job_id: int) -> None:
+        self._port = transport
         self.id = job_id
 
     def _info(self) -> Op[PurgeReport]:
@@ -39,12 +41,16 @@ class _JobCalls:
 
 
 class AsyncPurgeJob(_JobCalls):
+    """A `PurgeJob`, with awaitable methods."""
+
     info = awaitable(_JobCalls._info)
     result = awaitable(_JobCalls._result)
 
 
 @public
 class PurgeJob(_JobCalls):
+    """A handle to one purge of an account. Each property reads the job's current record."""
+
     info = blocking(_JobCalls._info)
     result = blocking(_JobCalls._result)
 
@@ -82,8 +88,10 @@ class PurgeJob(_JobCalls):
 
 
 class _QueueCalls:
-    def __init__(self, link: Transport, hooks: Hooks) -> None:
-        self._port = link
+    """The operations behind `PurgeQueue` and `AsyncPurgeQueue`."""
+
+    def __init__(self, transport: Transport, hooks: Hooks) -> None:
+        self._port = transport
         self._hooks = hooks
 
     def _next_job_id(self) -> Op[int]:
@@ -122,6 +130,8 @@ class _QueueCalls:
 
 
 class AsyncPurgeQueue(_QueueCalls):
+    """The `PurgeQueue`, with awaitable methods."""
+
     next_job_id = awaitable(_QueueCalls._next_job_id)
     enqueue = awaitable(_QueueCalls._enqueue)
     status = awaitable(_QueueCalls._status)
@@ -131,6 +141,8 @@ class AsyncPurgeQueue(_QueueCalls):
 
 @public
 class PurgeQueue(_QueueCalls):
+    """The queue of purge jobs, `system.purges`. They run one at a time, in order."""
+
     next_job_id = blocking(_QueueCalls._next_job_id)
     enqueue = blocking(_QueueCalls._enqueue)
     status = blocking(_QueueCalls._status)

@@ -1,4 +1,4 @@
-"""What a run's history and stream are made of."""
+"""The entries of `run.history()` and `run.stream()`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -52,7 +52,10 @@ class Event:
 @public
 @dataclass(frozen=True, slots=True)
 class Output:
-    """One `ctx.emit`. `execution` counts the step's executions, so that a repeat can be told."""
+    """A value that a step gave to `ctx.emit`.
+
+    `execution` changes when the step runs again, so a reader can recognise repeated output.
+    """
 
     cursor: int
     value: Any

@@ -14,6 +14,11 @@ BYTES_PER_COMMIT = 8 * 2**20
 
 
 def start_all(start: commands.Start) -> Op[list[calls.RunRef]]:
+    """Start the runs in batches, and give a reference to each.
+
+    If an id is taken and the stored input has other bytes, the two are compared here, since the
+    engine never unpickles. If they are equal, the batch is sent again with the stored bytes.
+    """
     refs: list[calls.RunRef] = []
     for batch in _batches(start):
         started: commands.Started = yield batch
@@ -31,6 +36,7 @@ def start_all(start: commands.Start) -> Op[list[calls.RunRef]]:
 
 
 def _batches(start: commands.Start) -> Iterator[commands.Start]:
+    """Split a start into batches that are small enough for one commit each."""
     first = size = 0
     for end, encoded in enumerate(start.inputs, 1):
         size += len(encoded)
@@ -40,7 +46,7 @@ def _batches(start: commands.Start) -> Iterator[commands.Start]:
 
 
 def _are_equal(stored: bytes, given: bytes) -> bool:
-    """Equal values can pickle to different bytes."""
+    """Compare two encoded values by `==`, since equal values can pickle to different bytes."""
     try:
         return bool(decode(stored) == decode(given))
     except Exception:  # such as arrays, which have no one truth value

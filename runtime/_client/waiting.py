@@ -1,4 +1,4 @@
-"""Waits of any length, made of short calls, so that none outlives its caller for long."""
+"""Long polling. A wait is a series of short calls, so an abandoned one soon leaves the engine."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,20 +13,26 @@ T = TypeVar("T")
 
 
 def wait_for(
-    link: Transport,
+    transport: Transport,
     ask: Callable[[float], Call[T | None]],
     timeout: Duration | None,
     what: str,
     obstacle: Callable[[], Op[str | None]] | None = None,
 ) -> Op[T]:
-    """After `timeout`, `obstacle` may say why more waiting would not help."""
+    """Repeat the call `ask(seconds)` until its answer is not None.
+
+    After `timeout` this raises a `TimeoutError` that begins with `what`, and has what `obstacle`
+    says is in the way.
+    """
     seconds = check.optional_duration("timeout", timeout)
-    deadline = float("inf") if seconds is None else link.monotonic() + seconds
+    deadline = float("inf") if seconds is None else transport.monotonic() + seconds
     while True:
-        answer: T | None = yield ask(max(min(deadline - link.monotonic(), link.longest_wait), 0.0))
+        answer: T | None = yield ask(
+            max(min(deadline - transport.monotonic(), transport.longest_wait), 0.0)
+        )
         if answer is not None:
             return answer
-        if link.monotonic() >= deadline:
+        if transport.monotonic() >= deadline:
             why = None if obstacle is None else (yield from obstacle())
             advice = why or "it goes on, so wait again if need be"
             raise TimeoutError(f"{what} after {seconds:g} s; {advice}")

@@ -18,7 +18,7 @@ from perdure.storage.schema.values import ERROR, LIST, NONE, PICKLE, PLAIN, Erro
 
 @dataclass(eq=False, slots=True)
 class Name:
-    """A class or a function."""
+    """A reference to a class or a function, which is not imported."""
 
     module: str
     name: str
@@ -35,7 +35,7 @@ class Group:
 
 @dataclass(eq=False, slots=True)
 class Instance:
-    """What calling `maker` would give, and all that would then be put into it."""
+    """An object as its pickle describes it: a call of `maker`, then its items and state."""
 
     maker: Any
     arguments: list[Any]
@@ -50,24 +50,27 @@ class TooManyParts(ValueError):
 
 
 def outline(encoded: bytes, most_parts: int) -> Any:
-    """Raises `ValueError` if `encoded` is malformed, or `TooManyParts`."""
+    """The outline of a stored value.
+
+    Raises `ValueError` if `encoded` is malformed, or `TooManyParts` after `most_parts` opcodes.
+    """
     try:
         return _read(encoded, iter(range(most_parts)))
     except (AttributeError, LookupError, RecursionError, TypeError, msgspec.DecodeError) as error:
         raise ValueError("the value is malformed") from error
 
 
-def _read(encoded: bytes, allowance: Iterator[int]) -> Any:
-    _spend(allowance)
+def _read(encoded: bytes, budget: Iterator[int]) -> Any:
+    _spend(budget)
     if encoded.startswith(PICKLE):
-        machine = _Machine()
+        machine = _PickleMachine()
         for opcode, argument, _ in pickletools.genops(encoded[1:]):
-            _spend(allowance)
+            _spend(budget)
             machine.execute(opcode.name, argument)
         return machine.stack.pop()
     if encoded.startswith(LIST):
         items = msgspec.msgpack.decode(encoded[1:], type=list[bytes])
-        return Group(list, [_read(item, allowance) for item in items])
+        return Group(list, [_read(item, budget) for item in items])
     if encoded.startswith(ERROR):
         error = msgspec.msgpack.decode(encoded[1:], type=ErrorInfo)
         return Instance(Name("perdure", "ErrorInfo"), [error.type, error.message])
@@ -76,12 +79,14 @@ def _read(encoded: bytes, allowance: Iterator[int]) -> Any:
     return _from_data(decode(encoded))
 
 
-def _spend(allowance: Iterator[int]) -> None:
-    if next(allowance, None) is None:
+def _spend(budget: Iterator[int]) -> None:
+    """Count one part against the budget."""
+    if next(budget, None) is None:
         raise TooManyParts("the value has too many parts")
 
 
 def _from_data(data: Any) -> Any:
+    """The outline of a value that is stored as plain data rather than as a pickle."""
     if isinstance(data, dict):
         return Group(dict, pairs=[(_from_data(k), _from_data(v)) for k, v in data.items()])
     if isinstance(data, list | tuple):
@@ -97,7 +102,7 @@ _SCALARS = {
 _EMPTY = {"EMPTY_LIST": list, "EMPTY_TUPLE": tuple, "EMPTY_DICT": dict, "EMPTY_SET": set}
 
 
-class _Machine:
+class _PickleMachine:
     """Pickle's stack machine, for the opcodes that protocol 5 writes."""
 
     def __init__(self) -> None:
@@ -127,6 +132,7 @@ class _Machine:
             self.stack.append(self._make(opcode, argument))
 
     def _make(self, opcode: str, argument: Any) -> Any:
+        """The outline that an opcode pushes on the stack."""
         match opcode:
             case "BINGET" | "LONG_BINGET":
                 return self._memo[argument]

@@ -54,8 +54,11 @@ def plain(encoded: bytes) -> Any:
     return data
 
 
-def _as_data(value: Any, done: dict[Group, tuple[Any, int, int]], room: int) -> Any:
-    """The data, with the least length and the depth that it has when written out."""
+def _as_data(value: Any, done: dict[Group, tuple[Any, int, int]], depth_left: int) -> Any:
+    """An outline as JSON data, with a lower bound of its length as text, and its depth.
+
+    `done` caches shared parts, so that each is converted once.
+    """
     match value:
         case str():
             return value, len(value) + 3, 0
@@ -65,13 +68,13 @@ def _as_data(value: Any, done: dict[Group, tuple[Any, int, int]], room: int) -> 
             return value, value.bit_length() // 4 + 2, 0
         case float() if math.isfinite(value):
             return value, 4, 0
-        case Group() if value in done and done[value][2] <= room:
+        case Group() if value in done and done[value][2] <= depth_left:
             return done[value]
-        case Group(kind) if kind in (list, tuple, dict) and room and value not in done:
+        case Group(kind) if kind in (list, tuple, dict) and depth_left and value not in done:
             if not all(isinstance(key, str) for key, _ in value.pairs):
                 raise ValueError("the value is not JSON data: it has a key that is not text")
             members = chain.from_iterable(value.pairs) if kind is dict else value.items
-            parts = [_as_data(member, done, room - 1) for member in members]
+            parts = [_as_data(member, done, depth_left - 1) for member in members]
             size = 2 + sum(part[1] for part in parts)
             if size > MAX_VALUE_SIZE:
                 raise ValueError(f"as JSON, the value is over {MAX_VALUE_SIZE} bytes")
@@ -83,7 +86,10 @@ def _as_data(value: Any, done: dict[Group, tuple[Any, int, int]], room: int) -> 
 
 
 class _Writer:
-    """`within` holds what a value is a part of, so that a cycle ends."""
+    """Writes an outline as text, lazily, piece by piece.
+
+    In its methods, `within` holds the containers around the value, so that a cycle is cut short.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -140,6 +146,7 @@ class _Writer:
             yield chain(label, ["="], self.write(value, within))
 
     def _state(self, state: Any, within: tuple[object, ...]) -> Iterator[Pieces]:
+        """An object's attributes, from the forms of state that common classes pickle."""
         match state:
             case Group(pairs=[("__dict__", Group(pairs=fields)), *_]):  # pydantic's models
                 yield from self._fields(fields, within)
@@ -168,7 +175,7 @@ def _with_commas(parts: Iterable[Pieces]) -> Pieces:
 
 
 def _familiar(instance: Instance) -> Instance:
-    """The standard library's classes whose pickled form means nothing to a reader."""
+    """Rewrite dates, UUIDs and time zones, whose pickled form means nothing to a reader."""
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         match instance:
             case Instance(Name("datetime", "date" | "time" | "datetime") as name, [bytes(), *_]):

@@ -1,4 +1,4 @@
-"""The changes that the dashboard can make. Each is a JSON body, so nothing is ever unpickled."""
+"""The routes under `/api/`, which make changes. Bodies are JSON, so nothing is unpickled."""
 
 import json
 import math
@@ -18,11 +18,16 @@ Answer = dict[str, object] | None
 
 
 class Action(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of one `POST /api/<name>`. A subclass's name, in lower case, is its route."""
+
     async def apply(self, client: Client) -> Answer:
+        """Make the change, and give the JSON to answer with, if any."""
         raise NotImplementedError
 
 
 class Pause(Action):
+    """Pause a run."""
+
     run: str
 
     async def apply(self, client: Client) -> None:
@@ -30,6 +35,8 @@ class Pause(Action):
 
 
 class Resume(Action):
+    """Resume a paused or blocked run."""
+
     run: str
 
     async def apply(self, client: Client) -> None:
@@ -37,6 +44,8 @@ class Resume(Action):
 
 
 class Cancel(Action):
+    """Cancel a run."""
+
     run: str
     reason: str = ""
     kill: bool = False
@@ -47,6 +56,8 @@ class Cancel(Action):
 
 
 class Send(Action):
+    """Send input to a run."""
+
     run: str
     name: str
     value: Any = None
@@ -59,6 +70,8 @@ class Send(Action):
 
 
 class Retry(Action):
+    """Start a new run that redoes what a closed one did not complete."""
+
     run: str
     from_step: str | None = None
     id: str | None = None
@@ -69,6 +82,8 @@ class Retry(Action):
 
 
 class Lock(Action):
+    """Take a hold on an account's gate."""
+
     account: str
     note: str = ""
     holder: str = OPERATOR
@@ -78,6 +93,8 @@ class Lock(Action):
 
 
 class Release(Action):
+    """Release a hold on an account's gate."""
+
     account: str
     holder: str = OPERATOR
 
@@ -86,6 +103,8 @@ class Release(Action):
 
 
 class Purge(Action):
+    """Queue the purge of an account. `confirm` must repeat its name."""
+
     account: str
     confirm: str
     reason: str = ""
@@ -101,6 +120,8 @@ class Purge(Action):
 
 
 class Unschedule(Action):
+    """Remove a schedule."""
+
     schedule: str
 
     async def apply(self, client: Client) -> None:
@@ -111,6 +132,7 @@ ACTIONS = {action.__name__.lower(): action for action in Action.__subclasses__()
 
 
 async def perform(client: Client, action: type[Action], request: Request) -> Response:
+    """Parse the request's body as `action`, and apply it."""
     body = await _read(request)
     try:
         asked = msgspec.convert(
@@ -122,6 +144,7 @@ async def perform(client: Client, action: type[Action], request: Request) -> Res
 
 
 async def _read(request: Request) -> bytearray:
+    """The request's body, which must be JSON and no larger than `LARGEST_BODY`."""
     # No form can send this type, which is a second guard against cross-site writes.
     kind = request.headers.get("content-type", "").partition(";")[0]
     if kind.strip().lower() != "application/json":

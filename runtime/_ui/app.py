@@ -44,6 +44,7 @@ PROBLEMS: dict[type[Exception], tuple[int, str]] = {
 
 
 def build(client: Client, authorize: Authorize) -> Guard:
+    """The whole ASGI app: pages, actions and static files, behind a `Guard`."""
     static = Mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     routes = [
         *(Route(path, partial(page, client)) for path, page in PAGES.items()),
@@ -64,11 +65,13 @@ def build(client: Client, authorize: Authorize) -> Guard:
 
 
 async def _drop_slash(request: Request) -> Response:
+    """Redirect `/run/` to `/run`, by a relative address."""
     name, query = request.scope["path"].split("/")[-2], request.scope["query_string"]
     return RedirectResponse(f"../{name}?{query.decode('latin-1')}".removesuffix("?"))
 
 
 async def _explain(request: Request, error: Exception) -> Response:
+    """Turn an error into a response with the status that `PROBLEMS` gives it, or else 409."""
     if isinstance(error, HTTPException):
         response = problem(request, error.status_code, error.detail)
         response.headers.update(error.headers or {})

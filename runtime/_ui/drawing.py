@@ -11,12 +11,16 @@ ACROSS, DOWN, MARGIN = 44, 14, 6  # the gaps
 
 @dataclass(eq=False)
 class Slot:
-    """A place in a column: for a box, or else a lane for the edges from a box further left."""
+    """A place in a column of the graph.
+
+    It holds a box or, as a lane, carries the edges of a box further left past this column.
+    `sources` are the slots that its edges come from.
+    """
 
     box: Box
     is_lane: bool
     x: int
-    feeds: list["Slot"] = field(default_factory=list)
+    sources: list["Slot"] = field(default_factory=list)
     y: int = 0  # of its middle
 
     @property
@@ -26,6 +30,8 @@ class Slot:
 
 @dataclass
 class Drawing:
+    """The geometry of a graph, in pixels, for the template that writes its SVG."""
+
     width: int
     height: int
     boxes: list[Slot]
@@ -34,11 +40,12 @@ class Drawing:
 
 
 def draw(columns: list[list[Box]]) -> Drawing:
+    """Give each box a position and each edge a path."""
     grid = _slots(columns)
     height = max(map(_height, grid)) + 2 * MARGIN
     for column in grid:
-        # Beside what feeds it, to keep crossings few.
-        column.sort(key=lambda slot: fmean([feed.y for feed in slot.feeds] or [0]))
+        # Level with its sources, to keep crossings few.
+        column.sort(key=lambda slot: fmean([source.y for source in slot.sources] or [0]))
         top = (height - _height(column)) // 2
         for slot in column:
             slot.y = top + slot.height // 2
@@ -48,11 +55,12 @@ def draw(columns: list[list[Box]]) -> Drawing:
         slots[-1].x + WIDTH + MARGIN,
         height,
         [slot for slot in slots if not slot.is_lane],
-        [_path(feed, slot) for slot in slots for feed in slot.feeds],
+        [_path(source, slot) for slot in slots for source in slot.sources],
     )
 
 
 def _slots(columns: list[list[Box]]) -> list[list[Slot]]:
+    """Each column's boxes, and a lane for every earlier box whose edges must cross it."""
     last_needed = {
         parent: index for index, boxes in enumerate(columns) for b in boxes for parent in b.parents
     }
@@ -73,6 +81,7 @@ def _height(column: list[Slot]) -> int:
 
 
 def _path(start: Slot, end: Slot) -> str:
+    """The SVG path of an edge between neighbouring columns."""
     bend = end.x - ACROSS // 2
     curve = f"M{start.x + WIDTH} {start.y}C{bend} {start.y} {bend} {end.y} {end.x} {end.y}"
     return f"{curve}h{WIDTH}" if end.is_lane else curve

@@ -1,4 +1,4 @@
-"""Sorts a run's steps into columns, and folds them until the graph is small enough to draw."""
+"""Sorts a run's steps into columns, and merges (folds) some so that the graph fits a page."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -27,7 +27,7 @@ RANK = {status: rank for rank, status in enumerate(URGENCY)}
 
 @dataclass(eq=False)
 class Box:
-    """One step, or several that are folded together."""
+    """A node of the drawn graph: one step, or several that are folded together."""
 
     steps: list[StepInfo]
     parents: list["Box"] = field(default_factory=list)
@@ -62,6 +62,7 @@ def fold(steps: Mapping[str, StepInfo], selected: str | None) -> list[list[Box]]
 
 
 def _levels(steps: Mapping[str, StepInfo]) -> list[list[StepInfo]]:
+    """The steps by depth: each level depends only on those before it."""
     sorter = TopologicalSorter({name: step.after for name, step in steps.items()})
     sorter.prepare()
     levels = []
@@ -81,6 +82,7 @@ def _levels_to_show(levels: list[list[StepInfo]], ranks: dict[str, int]) -> set[
 
 
 def _column(level: list[StepInfo], ranks: dict[str, int]) -> list[Box]:
+    """A level's boxes. If there are too many, the least urgent steps share one."""
     if len(level) <= MOST_ROWS:
         return [Box([step]) for step in level]
     ordered = sorted(level, key=lambda step: ranks[step.name])

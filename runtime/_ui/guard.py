@@ -1,4 +1,4 @@
-"""What every request passes first: the refusal of cross-site writes, and the host's own check."""
+"""Access control: refuses cross-site writes, calls `authorize`, and adds security headers."""
 
 import inspect
 from collections.abc import Callable
@@ -30,7 +30,10 @@ HEADERS = {
 
 
 class Guard:
-    """It wraps the app from outside, so that `authorize` sees the request as the host left it."""
+    """ASGI middleware that checks every request but those for the route `public`.
+
+    It wraps the app from outside, so that `authorize` sees the request as the host left it.
+    """
 
     def __init__(self, app: ASGIApp, authorize: Authorize, *, public: BaseRoute) -> None:
         self._app = app
@@ -55,6 +58,7 @@ class Guard:
         await (refusal or self._app)(scope, receive, send_with_headers)
 
     async def _refusal(self, request: Request) -> Response | None:
+        """The response that refuses the request, or None if it is allowed."""
         if request.method not in ("GET", "HEAD") and is_cross_site(request.headers):
             return problem(request, 403, "Refused", CROSS_SITE)
         answer = await run_in_threadpool(self._authorize, request)  # a plain check may block

@@ -14,7 +14,10 @@ DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def is_cross_site(headers: Headers) -> bool:
-    """A request with neither `Sec-Fetch-Site` nor `Origin` is not a browser's."""
+    """Whether a page of another site made the request.
+
+    One with neither `Sec-Fetch-Site` nor `Origin` is not a browser's, and passes.
+    """
     if (site := headers.get("sec-fetch-site")) is not None:
         return site != "same-origin"
     try:
@@ -24,6 +27,7 @@ def is_cross_site(headers: Headers) -> bool:
 
 
 def _is_own_origin(headers: Headers) -> bool:
+    """Whether `Origin` names this server, allowing for a proxy that changes the port."""
     origin, host = urlsplit(headers["origin"]), urlsplit(f"//{headers.get('host', '')}")
     if origin.scheme not in DEFAULT_PORTS or not host.hostname or origin.hostname != host.hostname:
         return False

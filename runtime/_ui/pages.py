@@ -21,6 +21,7 @@ FILTERS = ("status", "workflow", "account")
 
 
 async def runs(client: Client, request: Request) -> Response:
+    """The list of runs, filtered by the query."""
     filters = {name: request.query_params.get(name) or None for name in FILTERS}
     cursor = request.query_params.get("before")
     before = await _find(client, cursor) if cursor else None
@@ -41,6 +42,7 @@ async def runs(client: Client, request: Request) -> Response:
 
 
 async def accounts(client: Client, request: Request) -> Response:
+    """The gates that are held, and the purge jobs."""
     held = await client.aio.gates.held()
     holds = [(account, *hold) for account, holders in held.items() for hold in holders.items()]
     jobs = Page([job async for job in client.aio.purges.jobs()], number_in(request, "page"))
@@ -61,6 +63,7 @@ async def schedules(client: Client, request: Request) -> Response:
 
 
 async def system(client: Client, request: Request) -> Response:
+    """The workers and the counters."""
     return render(request, "system.html", stats=await client.aio.stats())
 
 
@@ -77,7 +80,7 @@ async def _find(client: Client, run_id: str) -> Run[Any] | None:
 
 
 async def _summary(run: Run[Any]) -> RunInfo | None:
-    """None for a run that was deleted or locked since it was listed."""
+    """A run's line in the list, or None if it was deleted or locked since it was listed."""
     try:
         info = await run.aio.info(steps=False)
         return await run.aio.info() if info.status == "waiting" else info  # to say what for

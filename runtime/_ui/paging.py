@@ -11,7 +11,7 @@ PAGE_SIZE = 50
 
 
 class Page(Generic[T]):
-    """Pages count from 1. A number out of range gives the nearest page."""
+    """One page of a sequence. Pages count from 1, and a number out of range gives the nearest."""
 
     def __init__(self, everything: Sequence[T], number: int) -> None:
         self.total = len(everything)
@@ -22,6 +22,7 @@ class Page(Generic[T]):
 
 
 def number_in(request: Request, name: str, default: int = 1) -> int:
+    """A whole number from the request's query."""
     text = request.query_params.get(name) or str(default)
     if not text.isdecimal():
         raise ValueError(f"{name} must be a whole number, not {text!r}")
@@ -29,6 +30,7 @@ def number_in(request: Request, name: str, default: int = 1) -> int:
 
 
 async def take(items: AsyncIterator[T], count: int) -> list[T]:
+    """The first `count` items, or all if there are fewer."""
     taken: list[T] = []
     while len(taken) < count and (item := await anext(items, None)) is not None:
         taken.append(item)

@@ -14,7 +14,7 @@ from starlette.responses import HTMLResponse, Response
 from perdure._ui import wording
 
 # Control characters, and those that would reorder the text around them or cannot be encoded.
-UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def render(request: Request, template: str, status: int = 200, /, **context: object) -> Response:
@@ -24,7 +24,7 @@ def render(request: Request, template: str, status: int = 200, /, **context: obj
 
 
 def problem(request: Request, status: int, title: str, message: str = "") -> Response:
-    """A page for someone who is reading, and JSON for a change."""
+    """An error response: a page for a GET, and JSON for a change."""
     if request.method in ("GET", "HEAD"):
         return render(
             request, "problem.html", status, code=HTTPStatus(status), title=title, message=message
@@ -39,15 +39,17 @@ def root_of(request: Request) -> str:
 
 
 def link(page: str, /, **query: object) -> str:
+    """A relative link to a page. Query parameters that are None are left out."""
     given = urlencode({name: value for name, value in query.items() if value is not None})
     return f"./{page}?{given}" if given else f"./{page}"
 
 
 def _visible(value: object) -> object:
+    """Write unprintable characters as escapes, in everything that a template prints."""
     if isinstance(value, Markup):
         return value
     text = "" if value is None else str(value).replace("\r\n", "\n")
-    return UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)
+    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 _templates = jinja2.Environment(

@@ -37,11 +37,13 @@ class Row:
 
 
 async def run(client: Client, request: Request) -> Response:
+    """A run's page: its graph, and its timeline or its history."""
     handle = await client.aio.run(request.query_params.get("id", ""))
     return await run_in_threadpool(_run_page, request, handle, await client.aio.stats())
 
 
 async def event(client: Client, request: Request) -> Response:
+    """The page of one event in a run's history."""
     handle = await client.aio.run(request.query_params.get("id", ""))
     return await run_in_threadpool(_event_page, request, handle)
 
@@ -97,13 +99,14 @@ def _event_page(request: Request, handle: Run[Any]) -> Response:
 
 
 def _size(info: RunInfo) -> int:
-    """In steps, items and rounds, which is about how long its history is."""
+    """The number of the run's steps, items and rounds, as an estimate of its history's length."""
     return sum(1 + step.round + sum((step.items or {}).values()) for step in info.steps.values())
 
 
 def _timeline(
     request: Request, info: RunInfo, tracks: Tracks, step: StepInfo | None
 ) -> dict[str, Any]:
+    """The template's variables for the timeline."""
     rows = _rows(info, tracks, step)
     only = request.query_params.get("status")
     page = Page([row for row in rows if only in (None, row.status)], number_in(request, "page"))
@@ -116,6 +119,7 @@ def _timeline(
 
 
 def _rows(info: RunInfo, tracks: Tracks, step: StepInfo | None) -> list[Row]:
+    """The timeline's rows: the selected map's items, the selected step, or else all steps."""
     if step is not None and step.items:
         items = [
             Row(step, item, track.status, track)
@@ -131,6 +135,7 @@ def _rows(info: RunInfo, tracks: Tracks, step: StepInfo | None) -> list[Row]:
 
 
 def _history(request: Request, history: list[Event], step: str | None) -> dict[str, Any]:
+    """The template's variables for one page of the history."""
     numbered = [(n, each) for n, each in enumerate(history, 1) if step in (None, each.step)]
     page = Page(numbered, number_in(request, "page"))
     deadline = time.monotonic() + PREVIEW_SECONDS

@@ -42,7 +42,10 @@ def serve(
 
 
 class TokenCheck:
-    """Admits a bearer of the token, or a browser that has traded it for a cookie."""
+    """The `authorize` of `perdure ui`: admits a bearer token, or the cookie that it sets.
+
+    `names` are the host names that it answers to, or None for any.
+    """
 
     def __init__(self, token: str, cookie: str, names: set[str] | None) -> None:
         self._token = token
@@ -70,7 +73,10 @@ class TokenCheck:
         return refusal
 
     def _is_our_host(self, header: str) -> bool:
-        """A site can point its own name at the loopback address, but cannot pose as an address."""
+        """Whether `Host` is an IP address or an allowed name.
+
+        This stops DNS rebinding, in which a site points its own name at the loopback address.
+        """
         name = (header[1:].partition("]") if header[:1] == "[" else header.partition(":"))[0]
         try:
             ipaddress.ip_address(name)
@@ -85,4 +91,5 @@ class TokenCheck:
 
 
 def _same(offered: str, secret: str) -> bool:
+    """Compare in constant time."""
     return hmac.compare_digest(offered.encode(), secret.encode())

@@ -1,4 +1,4 @@
-"""Folds a run's history into tracks: for each step and map item, its executions and its waits."""
+"""Turns a run's history into a timeline: for each step and item, its executions and waits."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,8 +8,8 @@ from perdure._client.records import Event
 
 MOST_SPANS = 60
 
-# For each kind of event: the track's status from then on, and how the execution that it ends did.
-TURNS = {
+# For each kind of event: the track's status from then on, and the outcome of the execution it ends.
+TRANSITIONS = {
     "step_started": ("running", "lost"),
     "step_completed": ("completed", "completed"),
     "step_skipped": ("skipped", "skipped"),
@@ -21,11 +21,13 @@ TURNS = {
     "step_woke": ("pending", "lost"),
     "input_received": ("pending", "running"),
 }
-LASTING = ("running", "waiting", "retrying")
+OPEN_STATUSES = ("running", "waiting", "retrying")
 
 
 @dataclass(slots=True)
 class Span:
+    """One bar of the timeline: an execution or a wait. `end` is None while it lasts."""
+
     kind: str
     start: datetime
     end: datetime | None
@@ -34,24 +36,28 @@ class Span:
 
 @dataclass(slots=True)
 class Track:
+    """One row of the timeline: the spans of a step or of a map's item."""
+
     status: str = "pending"
     spans: list[Span] = field(default_factory=list)
     executions: int = 0
     last: Event | None = None  # the event that gave it its status
 
-    def turn(self, number: int, event: Event) -> None:
-        status, ending = TURNS[event.kind]
+    def apply(self, number: int, event: Event) -> None:
+        """End the open span and begin the next. Past `MOST_SPANS`, the oldest are merged."""
+        status, ending = TRANSITIONS[event.kind]
         if ending == self.status == "running":
             return  # a step can take input without suspending
         self.close(event.at, ending, number)
         self.status, self.last = status, event
         self.executions += status == "running"
-        if status in LASTING and (event.kind != "step_continued" or "until" in event.details):
+        if status in OPEN_STATUSES and (event.kind != "step_continued" or "until" in event.details):
             self.spans.append(Span(status, event.at, None, number))
         if len(self.spans) > MOST_SPANS:
             self.spans[0].kind, self.spans[0].end = "folded", self.spans.pop(1).end
 
     def close(self, at: datetime, ending: str, number: int) -> None:
+        """End the open span, if any. If it is an execution, `ending` says how it went."""
         if self.spans and (span := self.spans[-1]).end is None:
             span.end = at
             if span.kind == "running":
@@ -62,7 +68,7 @@ Tracks = dict[tuple[str, int | None], Track]
 
 
 def tracks_of(history: Iterable[Event]) -> Tracks:
-    """By step and item. A map's own track runs from its expansion to its end."""
+    """A run's tracks, by step and item. A map's own runs from its expansion to its end."""
     tracks: Tracks = {}
     for number, event in enumerate(history, 1):
         if event.kind == "run_decided":
@@ -70,20 +76,21 @@ def tracks_of(history: Iterable[Event]) -> Tracks:
         elif event.step is not None and event.kind == "map_expanded":
             tracks[event.step, None] = Track("running", [Span("running", event.at, None, number)])
             tracks.update({(event.step, item): Track() for item in range(event.details["items"])})
-        elif event.step is not None and event.kind in TURNS:
-            tracks.setdefault((event.step, event.item), Track()).turn(number, event)
+        elif event.step is not None and event.kind in TRANSITIONS:
+            tracks.setdefault((event.step, event.item), Track()).apply(number, event)
     return tracks
 
 
 def _cut_short(tracks: Iterable[Track], number: int, at: datetime) -> None:
+    """Mark every unfinished track as cancelled, since the run's outcome is decided."""
     for track in tracks:
-        if track.status in (*LASTING, "pending"):
+        if track.status in (*OPEN_STATUSES, "pending"):
             track.close(at, "cancelled", number)
             track.status = "cancelled"
 
 
 class Axis:
-    """Places the spans of some tracks, in percent of the time that they cover."""
+    """The time axis. It places spans in percent of the time that the given tracks cover."""
 
     def __init__(self, tracks: Iterable[Track], origin: datetime, now: datetime) -> None:
         spans = [span for track in tracks for span in track.spans]

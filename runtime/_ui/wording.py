@@ -1,4 +1,4 @@
-"""Numbers, times and long texts, as people read them."""
+"""Template filters that format numbers, times and long texts."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -17,6 +17,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def duration(span: timedelta) -> str:
+    """A duration in at most two units, such as "3 min 20 s"."""
     seconds = max(span.total_seconds(), 0.0)
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
@@ -26,6 +27,7 @@ def duration(span: timedelta) -> str:
 
 
 def relative(moment: datetime, now: datetime) -> str:
+    """A time such as "in 2 h 5 min" or "3 d ago"."""
     parts = _in_units(int(abs((moment - now).total_seconds())))
     if not parts:
         return "now"
@@ -42,7 +44,7 @@ def clip(text: object, length: int) -> str:
 
 
 def sentence(message: str) -> str:
-    """An error's message, to stand on its own."""
+    """An error's message with a capital and a full stop."""
     return f"{message[:1].upper()}{message[1:].rstrip('.')}."
 
 
@@ -66,7 +68,7 @@ def _wait_of(step: StepInfo, now: datetime) -> str | None:
 
 
 def _in_units(seconds: int) -> list[str]:
-    """From the largest unit that is not zero, down."""
+    """Days, hours, minutes and seconds, from the largest unit that is not zero."""
     parts: list[str] = []
     for unit, size in UNITS:
         count, seconds = divmod(seconds, size)

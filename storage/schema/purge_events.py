@@ -9,7 +9,7 @@ from perdure.storage.schema.values import ErrorInfo
 
 
 class OrderRecord(Struct, frozen=True, array_like=True):
-    """What a caller asked of a purge."""
+    """The stored form of a `PurgeOrder`."""
 
     account: str
     job_id: int
@@ -21,7 +21,11 @@ class OrderRecord(Struct, frozen=True, array_like=True):
 
 
 class PurgeQueued(Event, tag=1):
-    """The job has joined the queue. This is the first event of its log."""
+    """The job was queued and its account locked.
+
+    `needs_runner` and `needs_release` say whether it must wait for a host that has `purge_runner`
+    and `gate_release`.
+    """
 
     order: OrderRecord
     place: int  # its key in the queue
@@ -30,46 +34,46 @@ class PurgeQueued(Event, tag=1):
 
 
 class PurgeStarted(Event, tag=2):
-    """The job has reached the head of the queue."""
+    """The job reached the head of the queue."""
 
 
 class RunnerCalled(Event, tag=3):
-    """The user's runner hook is about to be called."""
+    """The host's `purge_runner` is about to be called."""
 
 
 class RunnerReturned(Event, tag=4):
-    """The runner hook has returned without an error."""
+    """The host's `purge_runner` returned without an error."""
 
 
 class AccountErased(Event, tag=5):
-    """The account has a new, empty space. What `space` holds is unreachable."""
+    """The account's data, all stored under the number `space`, became unreachable."""
 
     space: int
     runs: int
 
 
 class AccountSwept(Event, tag=6):
-    """The records are deleted, and compacted away if the order asked for that."""
+    """The records were deleted, and compacted away if the order asked for that."""
 
 
 class PurgeAborted(Event, tag=7):
-    """The job has failed."""
+    """The job failed. Its hold on the gate is still to be released."""
 
     error: ErrorInfo
 
 
 class HoldReleased(Event, tag=8):
-    """The job no longer holds the account's gate."""
+    """The job's hold on the account's gate was released."""
 
 
 class PurgeEnded(Event, tag=9):
-    """The job is over. `release_error` is set if the release hook failed."""
+    """The job is over. `release_error` is why the host's `gate_release` failed, if it did."""
 
     release_error: ErrorInfo | None
 
 
 class RunnerInterrupted(Event, tag=10):
-    """The system itself cut the last call short, so that call does not count."""
+    """The system itself interrupted `purge_runner`, so that call does not count."""
 
 
 PurgeEvent: TypeAlias = (
