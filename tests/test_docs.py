@@ -1,3 +1,4 @@
+import ast
 import itertools
 import re
 import sys
@@ -8,6 +9,7 @@ import perdure
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SOURCE = [path for top in ("storage", "actors", "runtime") for path in (ROOT / top).rglob("*.py")]
 
 
 def code_of(page):
@@ -35,12 +37,45 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_headings(page):
+    for file, anchor in re.findall(r"\]\(([\w./-]*)#([^)]+)\)", page.read_text()):
+        text = (page.parent / (file or page.name)).read_text()
+        headings = re.findall(r"^#+ (.*)", text.lower(), re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
 def test_each_guarantee_names_tests_that_exist():
     sections = (ROOT / "docs/guarantees.md").read_text().split("\n## G")[1:]
     named = [re.findall(r"`(\S+\.py)::(\w+)`", section) for section in sections]
     assert len(named) == 8 and all(named)
     for file, test in itertools.chain(*named):
         assert f"def {test}(" in (ROOT / "tests" / file).read_text()
+
+
+def definitions():
+    """Each name that the source defines: bare, and as `Class.member` or `module.member`."""
+    for path in SOURCE:
+        tree = ast.parse(path.read_text())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Module | ast.ClassDef):
+                owner = getattr(node, "name", path.stem)
+                for member in node.body:
+                    targets = getattr(member, "targets", [getattr(member, "target", member)])
+                    for target in targets:
+                        name = getattr(target, "name", None) or getattr(target, "id", "")
+                        yield from (name, f"{owner}.{name}")
+            elif isinstance(node, ast.arg):
+                yield node.arg
+
+
+def test_every_name_and_path_in_the_architecture_exists():
+    page = re.sub(r"```.*?```", "", (ROOT / "docs/architecture.md").read_text(), flags=re.S)
+    names = {text for text in re.findall(r"`([^`]+)`", page) if re.fullmatch(r"[\w./]+", text)}
+    known = {*definitions(), *(path.name for path in SOURCE)}
+    known |= {"perdure", "perdure.__all__", "perdure.actors", "perdure.storage", "perdure.testing"}
+    assert "Engine.turn" in names
+    assert {name for name in names - known if not (ROOT / name).exists()} == set()
 
 
 def test_every_public_name_is_in_the_reference():
