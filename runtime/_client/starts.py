@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from perdure._base.ops import Op
-from perdure._base.values import decode
+from perdure._base.values import decode, same_pickle
 from perdure.actors.protocol import calls, commands
 from perdure.actors.protocol.errors import RunConflict
 
@@ -48,6 +48,6 @@ def _batches(start: commands.Start) -> Iterator[commands.Start]:
 def _are_equal(stored: bytes, given: bytes) -> bool:
     """Compare two encoded values by `==`, since equal values can pickle to different bytes."""
     try:
-        return bool(decode(stored) == decode(given))
+        return same_pickle(stored, given) or bool(decode(stored) == decode(given))
     except Exception:  # such as arrays, which have no one truth value
         return False

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, make_dataclass
 import msgspec
 import pytest
 
-from perdure import UnstorableValue
+from perdure import RunConflict, UnstorableValue
 from perdure._base.values import MissingClass, decode, encode, looks_encoded, same_pickle
 from perdure._inspect.preview import plain, preview
+from tests.end_to_end.core.tools import echo, single
 from tests.runtime.base import changing_classes
 
 
@@ -126,6 +127,23 @@ def test_a_repeated_input_is_known_by_its_pickle_unless_its_fields_differ(define
     old, new, other = as_released(value), as_now(value), as_now(type(value)(1, 3))
     assert same_pickle(old, new) and not same_pickle(old, other)
     assert not same_pickle(new, as_now(define("high low")(1, 2)))
+
+
+@dataclass(eq=False)
+class Incomparable:
+    number: int
+
+
+def test_a_start_is_safe_to_repeat_across_releases_though_its_input_has_no_equality(
+    system, monkeypatch
+):
+    wf = single(echo)
+    with monkeypatch.context() as released:
+        released.setattr("perdure._base.values.dumps", as_released)
+        run = system.start(wf, Incomparable(1), id="r")
+    assert system.start(wf, Incomparable(1), id="r") == run
+    with pytest.raises(RunConflict, match="another input"):
+        system.start(wf, Incomparable(2), id="r")
 
 
 def test_two_classes_that_became_one_never_trade_fields(define, monkeypatch):
