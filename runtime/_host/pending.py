@@ -43,7 +43,7 @@ class PendingCall:
             target.settle()
             return commands.Flush()  # only the answer was lost, and this one's is the same
         else:
-            target.draft.unlink()
+            target.discard_backup()
         return self.call
 
 

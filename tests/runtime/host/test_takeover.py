@@ -219,6 +219,17 @@ def test_a_backup_is_finished_by_the_next_owner(system, connect, tmp_path, left)
     assert [run.id for run in connect(copy).runs()] == ["r"]
 
 
+@pytest.mark.parametrize("left", ["format", "format.new"])
+def test_a_backup_that_had_declared_its_format_is_begun_again(system, connect, tmp_path, left):
+    system.start(flows.ask, id="r")
+    pending = PendingCall(commands.CopyStore(str(copy := tmp_path / "copy")), None)
+    system._port.perform(pending.remainder())
+    (copy / "format").rename(copy / left)  # a format after the first goes ahead of the data
+    (copy / "data.mdb").rename(copy / "draft.mdb")
+    system._port.perform(pending.remainder())
+    assert [run.id for run in connect(copy).runs()] == ["r"]
+
+
 def test_a_backup_that_is_sent_again_still_refuses_an_older_one(system, tmp_path):
     system.backup(tmp_path / "copy")
     pending = PendingCall(commands.CopyStore(str(tmp_path / "copy")), None)
