@@ -16,7 +16,7 @@ def compact(invocation: Invocation) -> None:
     directory = invocation.store()
 
     def size() -> int:
-        files = (directory.data, directory.journal)
+        files = (directory.data, directory.wal)
         return sum(file.stat().st_size for file in files if file.exists())
 
     before = size()

@@ -79,9 +79,8 @@ class Dispatcher:
         self._poller.close()
 
     def code(self, workflow: str) -> Code:
-        thread_mark.set(
-            self._identity
-        )  # a step that runs in the host begins by asking for its code
+        # A step that runs in the host begins by asking for its code.
+        thread_mark.set(self._identity)
         return self._code[workflow]
 
     def call_later(self, delay: float, action: Callable[[], object]) -> Timer:

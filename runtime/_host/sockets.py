@@ -12,7 +12,7 @@ from pathlib import Path
 from perdure._os import forks
 from perdure._os.framing import NO_SIGPIPE, FrameParser, put_frame
 from perdure.storage.backends.lmdb.directory import Directory, permission_advice
-from perdure.storage.descriptors import occupy_standard_streams, open_file
+from perdure.storage.descriptors import open_file
 from perdure.storage.errors import StorageError
 
 LONGEST_ADDRESS = 100  # bytes; the kernels take 104 or 108
@@ -78,7 +78,6 @@ def listen(directory: Directory) -> socket.socket:
 
 def accept(listener: socket.socket) -> socket.socket:
     with forks.held_off:
-        occupy_standard_streams()
         return _private(listener.accept()[0])
 
 
@@ -102,7 +101,6 @@ def close(private: socket.socket) -> None:
 def _new_socket() -> Iterator[socket.socket]:
     """It is closed only if the block raises."""
     with forks.held_off:
-        occupy_standard_streams()
         new = _private(socket.socket(socket.AF_UNIX))
     try:
         yield new

@@ -61,10 +61,10 @@ class Directory:
         # Absolute, because the host may change its working directory.
         self.path = Path(os.path.expanduser(path)).absolute()
         self.data = self.path / "data.mdb"
-        self.journal = self.path / "journal"  # the write-ahead log
+        self.wal = self.path / "journal"  # the write-ahead log
         self.draft = self.path / "draft.mdb"  # a copy that is not yet complete
         self.blank = self.path / "blank.mdb"  # a new store that is not yet complete
-        self.reserve = Reserve(self.path / "reserve", (self.data, self.journal))
+        self.reserve = Reserve(self.path / "reserve", (self.data, self.wal))
         self.format = self.path / "format"
         self.new_format = self.path / "format.new"  # the next one, until it is complete
         self.seal = self.path / "seal"

@@ -74,10 +74,10 @@ class WriteAheadLog:
         self.close()
         if self._is_needed:
             self.checkpoint({})
-        if self._database.is_in_place() and self._directory.journal.exists():
+        if self._database.is_in_place() and self._directory.wal.exists():
             self._database.settle()  # or the disk might still name a generation
             with writing(self._directory.path):
-                self._directory.journal.unlink(missing_ok=True)
+                self._directory.wal.unlink(missing_ok=True)
 
     def close(self) -> None:
         """Let go of the file, and leave it as it is."""

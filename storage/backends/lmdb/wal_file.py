@@ -34,9 +34,9 @@ class LogFile:
         """Write every block now, so that later syncs need no room and no metadata."""
         self._directory = directory
         self._generation, self._offset = b"", SIZE
-        with writing(directory.journal):
+        with writing(directory.wal):
             flags = os.O_RDWR | os.O_CREAT
-            self._descriptor = descriptors.hold(descriptors.open_file(directory.journal, flags))
+            self._descriptor = descriptors.hold(descriptors.open_file(directory.wal, flags))
             try:
                 self._identity = os.fstat(self._descriptor)
                 with open(self._descriptor, "r+b", closefd=False) as file:
@@ -48,7 +48,7 @@ class LogFile:
                 raise
 
     def is_in_place(self) -> bool:
-        return is_same_file(self._directory.journal, self._identity)
+        return is_same_file(self._directory.wal, self._identity)
 
     def begin_generation(self, generation: bytes, commit: int) -> None:
         self._generation, self._offset = generation, 0
@@ -81,21 +81,21 @@ class LogFile:
 
 def replay(directory: Directory, generation: bytes, commit: int) -> Iterator[Batch]:
     """The batches of `generation`, if there is one. Only the last write may have been cut short."""
-    data = directory.journal.read_bytes() if directory.journal.exists() else b""
+    data = directory.wal.read_bytes() if directory.wal.exists() else b""
     footer = _body_at(data, FOOTER_AT, b"")
     if footer is not None and int.from_bytes(footer) > commit:
-        raise directory.damaged(f"{directory.data.name} is older than {directory.journal.name}")
+        raise directory.damaged(f"{directory.data.name} is older than {directory.wal.name}")
     if not generation:
         return
     if len(data) != SIZE or footer is None:
-        raise directory.damaged(f"{directory.journal.name} is missing or incomplete")
+        raise directory.damaged(f"{directory.wal.name} is missing or incomplete")
     offset = 0
     while body := _body_at(data, offset, generation):
         yield _decode(body)
         offset += _padded(HEADER + len(body))
     later_blocks = range(offset + BLOCK, SIZE, BLOCK)
     if any(_body_at(data, later, generation) is not None for later in later_blocks):
-        raise directory.damaged(f"a commit in {directory.journal.name} does not match its checksum")
+        raise directory.damaged(f"a commit in {directory.wal.name} does not match its checksum")
 
 
 def _frame(generation: bytes, body: bytes) -> bytes:
