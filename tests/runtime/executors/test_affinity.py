@@ -61,6 +61,7 @@ class Pool:
         task = tasks.Task(token, "w", "f", pace, shares_loop, False, "s", "r", None, b"", b"")
         task.resumes, before = resumes, self.executor.workers()
         self.executor.submit(task)
+        self.executor.flush()  # as the engine does at the end of each turn
         return next((n for n, held in self.executor.workers().items() if held > before[n]), None)
 
     def end(self, name, token, outcome, seconds=0.0):
