@@ -47,7 +47,7 @@ from perdure.actors.run.services import RunServices
 from perdure.actors.run.task_builder import TaskBuilder
 from perdure.actors.schedules.scheduler import Scheduler
 from perdure.storage import store as stores
-from perdure.storage.backends.protocol import Backend
+from perdure.storage.backends.protocol import FIRST_FORMAT, NEWEST_FORMAT, Backend
 from perdure.storage.errors import PerdureError
 from perdure.storage.store import Store
 
@@ -78,7 +78,8 @@ class Engine:
         self._posted: deque[Callable[[], object]] = deque()
         self._recovering = True
 
-        self._store = store = Store(backend)
+        # A passive engine runs no step, so it writes no record that the first format lacks.
+        self._store = store = Store(backend, FIRST_FORMAT if options.passive else NEWEST_FORMAT)
         committed = Store(backend)
         tokens = itertools.count(store.allocate(stores.Counter.EPOCH) * TOKENS_PER_EPOCH)
         self._work = work = UnitOfWork(store, options.flush_threshold)
@@ -97,7 +98,10 @@ class Engine:
 
         self._catalog = catalog = Catalog(store)
         self._accounts = accounts = Accounts(store, committed, clock, work, admission, self._locked)
-        builder, event_counts = TaskBuilder(catalog, executors, admission), Counter[type]()
+        builder, event_counts = (
+            TaskBuilder(catalog, executors, admission, tracker.parked),
+            Counter[type](),
+        )
         run_services = RunServices(
             store, committed, clock, work, catalog, accounts, tracker, builder,
             FailureLog(clock, work), event_counts, runs_steps=not options.passive,
@@ -131,7 +135,7 @@ class Engine:
         self._commands = CommandRouter(
             store, work, jobs, catalog, accounts, runs, self._recovery,
             Starter(store, catalog, accounts, runs, tokens), scheduler, collector, copier,
-            fences, self._purges,
+            tracker.parked, fences, self._purges,
         )  # fmt: skip
 
     def open(self, registrations: Iterable[commands.Register], reply: Reply) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from perdure import _old_paths
 from perdure._base.checks import MAX_KV_VALUE_SIZE
 from perdure._base.errors import (
+    ActivityFailed,
     ConflictingEffect,
     EffectsSealed,
     NonRetryable,
@@ -21,10 +22,12 @@ from perdure._base.errors import (
     WaitTimeout,
 )
 from perdure._define.endings import Cancel, Continue, Fail, Skip, Succeed
+from perdure._define.functions import Call
 from perdure._define.policies import Queue, Retry
 from perdure._define.purge_order import PurgeOrder
 from perdure._define.workflow import Workflow
 from perdure._step.context import Context, Outcome
+from perdure._step.decorators import activity, current, workflow
 from perdure._step.effects import EffectsHandle
 from perdure.actors.protocol.errors import (
     AccountLocked,
@@ -74,8 +77,10 @@ if TYPE_CHECKING:
 __all__ = [
     "MAX_KV_VALUE_SIZE",
     "AccountLocked",
+    "ActivityFailed",
     "ActorCrashed",
     "ActorSystem",
+    "Call",
     "Cancel",
     "Client",
     "CompletionFences",
@@ -140,8 +145,11 @@ __all__ = [
     "WaitTimeout",
     "WorkerInfo",
     "Workflow",
+    "activity",
     "connect",
+    "current",
     "dashboard",
+    "workflow",
 ]
 
 # What only a host needs is loaded on first use, since every worker imports this package too.

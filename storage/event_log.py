@@ -39,13 +39,13 @@ class EventLog(Table[list[RunEvent]]):
 def _events(link: Link) -> list[RunEvent]:
     """A record's events. Of a step's progress between two other changes, only the last is kept."""
     events: list[RunEvent] = []
-    has_later_progress: tuple[int, ...] = ()
+    has_later_progress: tuple[tuple[int, str | None], ...] = ()
     while link is not UNSTAGED:
         link, event = link
         if type(event) is StepProgressed:
-            if event.node in has_later_progress:
+            if (event.node, event.call) in has_later_progress:
                 continue
-            has_later_progress += (event.node,)
+            has_later_progress += ((event.node, event.call),)
         elif has_later_progress and type(event) is not StepStarted:
             has_later_progress = ()
         events.append(event)

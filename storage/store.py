@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Any
 
-from perdure.storage.backends.protocol import Backend
+from perdure.storage.backends.protocol import FIRST_FORMAT, Backend
 from perdure.storage.copy import LiveCopy
 from perdure.storage.event_log import EventLog
 from perdure.storage.schema.graph import PackedGraph
@@ -35,10 +35,11 @@ class Store:
     """The tables over one backend. Writes to them are staged, and committed as one batch.
 
     A second `Store` on the same backend, never written to, is a view of what is committed.
+    The backend's format is raised to `least_format` before the first commit.
     """
 
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    def __init__(self, backend: Backend, least_format: int = FIRST_FORMAT) -> None:
+        self.backend, self._least_format = backend, least_format
         self.copy: LiveCopy | None = None  # in progress, so it must see every commit
         self._undo: UndoLog = []
         self._tables: list[Table[Any]] = []
@@ -103,6 +104,8 @@ class Store:
         batch: dict[bytes, bytes | None] = {}
         for table in written:
             table.add_staged_to(batch)
+        if self.backend.format_version < self._least_format:
+            self.backend.upgrade_format(self._least_format)
         self.backend.commit(batch)
         for table in written:
             table.staged.clear()

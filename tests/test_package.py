@@ -13,7 +13,8 @@ from tests.support import ROOT
 
 # Released names stay for good, so add one only on purpose.
 EXPORTS = """
-    MAX_KV_VALUE_SIZE AccountLocked ActorCrashed ActorSystem Cancel Client CompletionFences
+    MAX_KV_VALUE_SIZE AccountLocked ActivityFailed ActorCrashed ActorSystem Call Cancel Client
+    CompletionFences
     CompletionRejected ConflictingEffect Context Continue CorruptStore EffectsHandle EffectsSealed
     ErrorInfo Event ExecutorHost Fail Failure InvalidCheckpoint InvalidWorkflow NoResult
     NonRetryable NotWaiting Outcome Output PerdureError ProcessExecutor Progress PurgeConflict
@@ -21,7 +22,8 @@ EXPORTS = """
     RemoteExecutor ReservedKey Retry RetryAfter Run RunCancelled RunConflict RunEnded RunFailed
     RunInfo RunNotClosed RunNotFound RunStatus ScheduleInfo Skip Stats StepInfo StepMisuse
     StepStatus StorageError StoredValue Succeed SystemClosed TaskExecutor ThreadExecutor
-    UnstorableValue ValueTooLarge WaitTimeout WorkerInfo Workflow connect dashboard
+    UnstorableValue ValueTooLarge WaitTimeout WorkerInfo Workflow activity connect current dashboard
+    workflow
 """
 
 # A module, an import that it must not make, and the contract that says so.

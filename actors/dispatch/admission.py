@@ -9,7 +9,7 @@ import heapq
 import itertools
 import sys
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from operator import itemgetter
 from weakref import WeakValueDictionary
 
@@ -17,7 +17,6 @@ from perdure.actors.core.clock import Clock, Timers
 from perdure.actors.dispatch.execution import Execution, Lane, Limit, Place
 from perdure.actors.protocol.code import QueueSpec
 from perdure.storage.store import Store
-from perdure.storage.table import u64
 
 
 class RateLimit(Limit):
@@ -76,19 +75,27 @@ class Admission:
             else:
                 full.add(id(lane))
 
-    def note_start(self, execution: Execution) -> None:
+    def note_start(self, limits: Iterable[Limit], start_id: bytes) -> None:
         """Count a start against its queue's rate, in the commit that confirms that start."""
-        for limit in execution.limits:
+        for limit in limits:
             if isinstance(limit, RateLimit):
                 while self._spent_rates:
                     self._store.rates.delete(self._spent_rates.popleft())
-                key = limit.prefix + u64(execution.task.token)
+                key = limit.prefix + start_id
                 self._store.rates.put(key, self._clock.now())
                 self._free_later(limit, key, limit.per)
 
-    def release(self, execution: Execution) -> None:
-        for limit in execution.limits:
-            if execution.began_at is None or not isinstance(limit, RateLimit):
+    def acquire(self, limits: Collection[Limit]) -> bool:
+        """Take places for an activity, unless it would have to wait or to jump the line."""
+        if any(limit.used >= limit.capacity or limit.parked for limit in limits):
+            return False
+        for limit in limits:
+            limit.used += 1
+        return True
+
+    def release(self, limits: Iterable[Limit], *, began: bool) -> None:
+        for limit in limits:
+            if not (began and isinstance(limit, RateLimit)):
                 self._free(limit)
 
     def limit(self, kind: str, name: str, capacity: int) -> Limit:
@@ -109,6 +116,9 @@ class Admission:
         """True if it was open."""
         gate = Limit(0)
         return self._gates.setdefault(account, gate) is gate
+
+    def is_gated(self, account: str | None) -> bool:
+        return account in self._gates
 
     def closed_gates(self) -> list[str]:
         return [account for account in self._gates if account is not None]

@@ -23,6 +23,15 @@ class Limit:
         self.parked: list[Place] = []
 
 
+class RunningCall(Struct):
+    """What an activity holds while it runs inside an execution."""
+
+    limits: tuple[Limit, ...]
+    lease: float | None
+    timeout_timer: Timer | None = None
+    lease_timer: Timer | None = None
+
+
 class Execution(Struct, eq=False):
     """One dispatch of a step, from its offer until its owner has taken in how it ended.
 
@@ -37,6 +46,7 @@ class Execution(Struct, eq=False):
     limits: tuple[Limit, ...] = ()
     timeout: float | None = None
     lease: float | None = None
+    reserved: tuple[Limit, ...] = ()  # those of its limits that are for its next activity
 
     order: int = 0  # its place among equals, kept if it is recalled
     wanted: bool = True  # False once its owner has withdrawn it
@@ -47,6 +57,7 @@ class Execution(Struct, eq=False):
     refused_to_stop: bool = False  # killing it took the whole event loop
     timeout_timer: Timer | None = None
     lease_timer: Timer | None = None
+    calls: dict[str, RunningCall] | None = None  # by key
 
     @property
     def lane(self) -> Lane:

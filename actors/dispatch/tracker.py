@@ -1,5 +1,6 @@
 """Tracks every task from its offer to its outcome, and enforces its timeout and lease."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
@@ -10,10 +11,19 @@ from perdure.actors.core.actor import ActorRef
 from perdure.actors.core.clock import Clock, Timer, Timers
 from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.dispatch.admission import Admission
-from perdure.actors.dispatch.execution import INTERRUPTED, Execution, Lane, Reported, Revoke
+from perdure.actors.dispatch.execution import (
+    INTERRUPTED,
+    Execution,
+    Lane,
+    Reported,
+    Revoke,
+    RunningCall,
+)
+from perdure.actors.dispatch.parked import ParkedFunctions
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.executor import Executor
 from perdure.storage.schema.values import ErrorInfo, storable
+from perdure.storage.table import u64
 
 # A lease runs from a step's beginning. Until then its worker gets this much more, for imports.
 TIME_TO_BEGIN = 60.0
@@ -44,6 +54,8 @@ class TaskTracker:
         self._live: dict[int, Execution] = {}  # launched and not yet ended, by token
         # The lanes in which a step has ended or become ready since the last commit.
         self._best_uncommitted: dict[Lane, float] = {}
+        self._starts = itertools.count()
+        self.parked = ParkedFunctions(executors)
         self.is_closing = self._is_out_of_patience = False
 
     # For the actors that own executions.
@@ -98,13 +110,47 @@ class TaskTracker:
         if notice.token in self._live:
             self._executors[execution.executor].notify(notice)
 
-    def answer(self, execution: Execution, asked: tasks.Asked, value: object) -> None:
-        """Answer a step's request, once what that request changed has committed."""
-        answer = tasks.Answer(asked.token, asked.request, value)
+    def answer(self, execution: Execution, answer: tasks.Answer) -> None:
+        """Answer a step, once what its request changed has committed."""
         self._work.after_prompt_commit(partial(self.notify, execution, answer))
 
     def refuse(self, execution: Execution, asked: tasks.Asked) -> None:
         self.notify(execution, tasks.Answer(asked.token, asked.request, refused=True))
+
+    def begin_call(self, execution: Execution, begin: tasks.BeginActivity) -> bool:
+        """Give an activity its place in its queue, and time it. False if the queue is full."""
+        limits = () if begin.queue is None else self._admission.queue_limits(begin.queue)
+        if limits and limits == execution.reserved:
+            execution.limits = tuple(each for each in execution.limits if each not in limits)
+            execution.reserved = ()
+        elif all(limit in execution.limits for limit in limits):
+            limits = ()  # it shares its caller's place
+        elif self._admission.acquire(limits):
+            self._admission.note_start(limits, u64(execution.task.token) + u64(next(self._starts)))
+        else:
+            return False
+        if limits or begin.timeout is not None or begin.lease is not None:
+            self.end_call(execution, begin.key)
+            call = RunningCall(limits, begin.lease)
+            execution.calls = {} if execution.calls is None else execution.calls
+            execution.calls[begin.key] = call
+            if begin.timeout is not None:
+                overdue = tasks.CallOverdue(begin.key, _timed_out(begin.timeout))
+                call.timeout_timer = self._kill_later(execution, begin.timeout, overdue)
+            self._renew_call_lease(execution, begin.key)
+        return True
+
+    def end_call(self, execution: Execution, key: str) -> None:
+        if execution.calls and (call := execution.calls.pop(key, None)) is not None:
+            for timer in filter(None, (call.timeout_timer, call.lease_timer)):
+                timer.cancel()
+            self._admission.release(call.limits, began=True)
+
+    def is_live(self, execution: Execution) -> bool:
+        return execution.task.token in self._live
+
+    def takes_new_work(self, account: str | None) -> bool:
+        return not (self.is_closing or self._admission.is_gated(account))
 
     # For those who look on.
 
@@ -133,6 +179,8 @@ class TaskTracker:
 
     def actor_discarded(self, ref: ActorRef) -> None:
         self.withdraw(ref)
+        if isinstance(ref.name, int):
+            self.parked.drop(ref.name)  # it may know of changes that the crash has lost
         self.fence_off(self.owned_by(ref).values(), kill=True)
 
     def message_lost(self, ref: ActorRef, message: object) -> bool:
@@ -207,8 +255,11 @@ class TaskTracker:
                     self._begin(execution, report)
                     begun.append(Reported(execution, report))
             else:
-                if isinstance(report, tasks.Progressed) and execution.lease is not None:
-                    self._renew_lease(execution, execution.lease)
+                if isinstance(report, tasks.Progressed):
+                    if execution.lease is not None:
+                        self._renew_lease(execution, execution.lease)
+                    if report.call is not None:
+                        self._renew_call_lease(execution, report.call)
                 tell(Reported(execution, report))
         for reported in begun:
             if reported.report.token in self._live:  # else its outcome brings the news
@@ -218,14 +269,12 @@ class TaskTracker:
         execution.began_at = self._clock.now()
         execution.worker = storable(began.worker)
         if execution.limits:
-            self._admission.note_start(execution)
+            self._admission.note_start(execution.limits, u64(began.token))
         if execution.lease is not None:
             self._renew_lease(execution, execution.lease)
         if execution.timeout is not None:
-            error = ErrorInfo("StepTimeout", f"it ran past its timeout of {execution.timeout:g} s")
-            execution.timeout_timer = self._kill_later(
-                execution, execution.timeout, tasks.Raised(error)
-            )
+            outcome = _timed_out(execution.timeout)
+            execution.timeout_timer = self._kill_later(execution, execution.timeout, outcome)
 
     def _end(self, execution: Execution, ended: tasks.Ended) -> None:
         del self._live[ended.token]
@@ -235,8 +284,12 @@ class TaskTracker:
         if execution.lease_timer is not None:
             execution.lease_timer.cancel()
         if execution.limits:
-            self._admission.release(execution)
+            self._admission.release(execution.limits, began=execution.began_at is not None)
+        for key in list(execution.calls or ()):
+            self.end_call(execution, key)
         outcome = ended.outcome
+        if isinstance(outcome, tasks.Suspended) and outcome.parked:
+            self.parked.add(execution, outcome.seen)
         if isinstance(outcome, tasks.Recalled) and execution.wanted and not execution.killed_as:
             execution.launched = False
             self._fences.tell(Revoke(execution, ended.token))
@@ -252,8 +305,15 @@ class TaskTracker:
     def _renew_lease(self, execution: Execution, seconds: float) -> None:
         if execution.lease_timer is not None:
             execution.lease_timer.cancel()
-        loss = tasks.Lost(f"its lease of {execution.lease:g} s ran out")
-        execution.lease_timer = self._kill_later(execution, seconds, loss)
+        execution.lease_timer = self._kill_later(execution, seconds, _expired(execution.lease))
+
+    def _renew_call_lease(self, execution: Execution, key: str) -> None:
+        call = (execution.calls or {}).get(key)
+        if call is not None and call.lease is not None:
+            if call.lease_timer is not None:
+                call.lease_timer.cancel()
+            overdue = tasks.CallOverdue(key, _expired(call.lease))
+            call.lease_timer = self._kill_later(execution, call.lease, overdue)
 
     def _kill_later(self, execution: Execution, delay: float, outcome: tasks.Outcome) -> Timer:
         kill: Callable[[], None] = partial(self._kill, execution, outcome)
@@ -263,3 +323,11 @@ class TaskTracker:
         if execution.killed_as is None:
             execution.killed_as = outcome
             self._executors[execution.executor].kill(execution.task.token)
+
+
+def _timed_out(seconds: float) -> tasks.Raised:
+    return tasks.Raised(ErrorInfo("StepTimeout", f"it ran past its timeout of {seconds:g} s"))
+
+
+def _expired(lease: float | None) -> tasks.Lost:
+    return tasks.Lost(f"its lease of {lease:g} s ran out")

@@ -6,6 +6,7 @@ from perdure.actors.accounts import Accounts
 from perdure.actors.core.actor import WAKE, ActorRef
 from perdure.actors.core.jobs import BackgroundJobs
 from perdure.actors.core.unit_of_work import UnitOfWork
+from perdure.actors.dispatch.parked import ParkedFunctions
 from perdure.actors.handlers.lookups import require_closed, require_run
 from perdure.actors.handlers.starts import Starter
 from perdure.actors.maintenance.copying import Copier
@@ -36,6 +37,7 @@ class CommandRouter(Struct, frozen=True):
     scheduler: Scheduler
     collector: GarbageCollector
     copier: Copier
+    parked: ParkedFunctions
     fences: ActorRef
     purges: ActorRef
 
@@ -98,6 +100,7 @@ class CommandRouter(Struct, frozen=True):
         if command.code is None:
             self.work.reply(reply, None)
         else:
+            self.parked.drop_where(lambda parked: parked.workflow == command.graph.workflow)
             self.jobs.add(self.recovery.refresh_blocked({command.graph.workflow}), reply)
 
     def _delete(self, run: RunRef) -> None:

@@ -96,7 +96,8 @@ class QueryHandler:
         state = self._replay(record)
         match query:
             case queries.ReadInfo():
-                return run_views.info(record, state, self._delays(record.number))
+                log = RunLog(self._store, record.number).events()
+                return run_views.info(record, state, self._delays(record.number), log)
             case queries.ReadFailures():
                 return run_views.failures(state)
             case queries.ReadHistory():

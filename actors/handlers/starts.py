@@ -10,7 +10,7 @@ from perdure.actors.protocol.errors import RunConflict
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.log import RunLog, start_of
 from perdure.actors.run.machine import inheritance
-from perdure.actors.run.messages import NewRun
+from perdure.actors.run.messages import NewRun, check_same_run
 from perdure.actors.run.registry import RunRegistry
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.store import Store
@@ -41,7 +41,7 @@ class Starter:
         inputs: dict[str, bytes] = {}
         for run_id, encoded in zip(start.ids, start.inputs, strict=True):
             if (record := runs.find(run_id)) is not None:
-                _check_same(record, start.workflow, start.account)
+                check_same_run(record, start.workflow, start.account)
                 numbers[run_id] = record.number
                 encoded = self._store.fetch(u64(record.number), start_of(self._store, record).input)
             inputs.setdefault(run_id, encoded)
@@ -61,7 +61,7 @@ class Starter:
         store = self._store
         old = require_closed(require_run(store, retry.run), "retried")
         if (existing := self._runs.find(retry.id)) is not None:
-            _check_same(existing, old.workflow, old.account)
+            check_same_run(existing, old.workflow, old.account)
             is_related = start_of(store, existing).nonce == start_of(store, old).nonce
             if existing.number <= old.number or not is_related:
                 raise RunConflict(f"run {retry.id!r} is not a retry of {old.id!r}; use another id")
@@ -83,13 +83,4 @@ class Starter:
                 nonce=start.nonce,
                 scheduled_at=start.scheduled_at,
             )
-        )
-
-
-def _check_same(record: RunRecord, workflow: str, account: str | None) -> None:
-    if record.account != account:
-        raise RunConflict(f"the id {record.id!r} is taken by another account's run; use another")
-    if record.workflow != workflow:
-        raise RunConflict(
-            f"the id {record.id!r} is taken by a run of {record.workflow!r}; use another"
         )

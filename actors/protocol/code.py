@@ -7,6 +7,7 @@ from msgspec import Struct
 # Users' names cannot hold a NUL, so these never collide with them.
 ON_FINISH = "\0on_finish"
 UNDO = "\0undo:"
+CALL_UNDO = "\0undo call:"  # no workflow has this function: the task names the activity
 # The host's purge hooks are registered as the functions of this workflow.
 HOOKS, RUNNER, RELEASE = "\0purge", "purge_runner", "gate_release"
 
@@ -23,6 +24,7 @@ class FunctionSpec(Struct, frozen=True, array_like=True):
     is_async: bool
     pace: str
     queue: QueueSpec | None = None
+    replayed: bool = False  # it is a workflow function
 
 
 class Code(Struct, array_like=True):

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from perdure.storage.schema.events import Entry, Verdict, Wait
-from perdure.storage.schema.graph import PackedGraph
+from perdure.actors.protocol.code import QueueSpec
+from perdure.storage.schema.events import Entry, Site, UndoCall, Verdict
+from perdure.storage.schema.graph import PackedGraph, RetryPolicy
 from perdure.storage.schema.values import ErrorInfo, Value
 
 
@@ -46,17 +47,29 @@ class Task(Message):
     trace: dict[str, str] | None = None
     is_async: bool = False
     run_number: int = 0  # never reused, unlike the id
-    resumes: int = 0  # the token of an earlier task whose function is parked in its worker
+    journal_order: int = 0  # the number of the last change to its run's journals
+    resumes: int = 0  # the token of a task that left its function parked
+    journal_after: int = 0  # with `resumes`, `journal` has only the changes after this one
+    accepted_until: int = 0  # calls recorded up to this change match whatever their arguments
+    labels: dict[str, int] = {}  # how often the run has called each activity, for a function
+
+
+NO_REQUEST = -1  # in an `Asked` that wants no answer, and in an `Answer` that nobody asked for
 
 
 class Answer(Message):
+    """The answer to an `Asked`. It may also bring the changes to the journal, in their order."""
+
     token: int
     request: int
     value: Any = None
     refused: bool = False  # the execution may no longer do that, and should give up
+    entries: dict[str, Entry] | None = None
 
 
 class Cancelled(Message):
+    """The execution's outcome will be dropped; or, if it has ended, its parked function is."""
+
     token: int
 
 
@@ -79,6 +92,10 @@ class Spawn(Message):
     id: str
     workflow: PackedGraph | str
     input: bytes
+    priority: int | None = None  # None: its parent's
+    serial_key: str | None = None
+    delay: float | None = None
+    has_given_id: bool = False  # so that another run may have it
 
 
 class Effects(Message):
@@ -108,18 +125,7 @@ class Raised(Message):
     error: ErrorInfo
     retryable: bool = True
     retry_after: float | None = None
-
-
-class Suspended(Message):
-    wait: Wait
-    parked: bool = False  # its worker keeps the function, for a later task to resume
-
-
-class Missing(Message):
-    """The step's code, or the class of a value, cannot be loaded."""
-
-    reason: str
-    traceback: str = ""  # for the log
+    exception: bytes | None = None  # encoded, if it can be rebuilt
 
 
 class Lost(Message):
@@ -128,6 +134,41 @@ class Lost(Message):
     reason: str
     counted: bool = True
     alone: bool = False
+
+
+class OpenCall(Message):
+    """Records a wait or a sleep. It ends after `delay`, or `at` a time, or with input."""
+
+    key: str
+    site: Site | None
+    delay: float | None = None  # a negative one has passed
+    at: float | None = None
+    only_if_answered: bool = False  # otherwise the step will suspend, and bring it along then
+
+
+class Suspended(Message):
+    """The step can do nothing until its journal has another answer, or a queue has room."""
+
+    seen: int  # the number of the last change to the journal that it knows
+    opening: OpenCall | None = None  # a call that is recorded only now
+    is_due: bool = False  # it has an activity to begin, so it needs no answer to go on
+    queue: QueueSpec | None = None  # in which that activity needs a place
+    parked: bool = False  # its function stays in its worker, and need not be replayed there
+
+
+class CallOverdue(Message):
+    """The engine ended the execution, since one of its activities outran its timeout or lease."""
+
+    key: str
+    outcome: Raised | Lost
+
+
+class Missing(Message):
+    """The step's code or a value's class cannot be loaded, or a replay does not match."""
+
+    reason: str
+    traceback: str = ""  # for the log
+    only_arguments: bool = False  # a replayed call differs from its record in nothing else
 
 
 class Killed(Message):
@@ -140,7 +181,9 @@ class Recalled(Message):
     """The task was taken back before it began."""
 
 
-Outcome: TypeAlias = Returned | Split | Raised | Suspended | Missing | Lost | Killed | Recalled
+Outcome: TypeAlias = (
+    Returned | Split | Raised | Suspended | CallOverdue | Missing | Lost | Killed | Recalled
+)
 
 
 # What a step asks of its run. Each gets one Answer.
@@ -167,24 +210,94 @@ class ConfirmStart(Message):
     pass
 
 
+class ReadChild(Message):
+    """Asks for the workflow of a child run, if that still exists."""
+
+    id: str
+
+
+class Follow(Message):
+    """Asks for the changes to the journal after this one, and for later answers as they come."""
+
+    after: int
+
+
 class Remember(Message):
+    """Records an answer that the step has worked out itself."""
+
     key: str
+    value: bytes | None
+    site: Site | None = None
+    error: ErrorInfo | None = None
+
+
+class RecordTime(Message):
+    key: str
+    site: Site | None
+
+
+class RecordOutput(Message):
+    """A workflow function's `emit`."""
+
+    key: str
+    site: Site | None
     value: bytes
 
 
-class TakeInput(Message):
-    key: str
-    name: str
-    poll: bool
+class RecordSpawn(Message):
+    """A workflow function's `spawn`."""
 
-
-class CallChild(Message):
     key: str
+    site: Site | None
     child: Spawn
 
 
-Lookup: TypeAlias = ReadBlob | ReadResult | ReadKey | ReadKeys
-Question: TypeAlias = Lookup | ConfirmStart | Remember | TakeInput | CallChild
+class CallChild(Message):
+    """Starts a child and awaits it. With `activity`, that is one with an executor of its own."""
+
+    key: str
+    site: Site | None
+    child: Spawn
+    activity: str | None = None
+    undo: UndoCall | None = None
+
+
+class BeginActivity(Message):
+    """Asks to begin an attempt. The answer is whether it may, which it cannot in a full queue."""
+
+    key: str
+    site: Site
+    activity: str
+    policy: RetryPolicy
+    timeout: float | None = None
+    lease: float | None = None
+    queue: QueueSpec | None = None
+    undo: UndoCall | None = None
+
+
+class EndActivity(Message):
+    """An attempt's outcome. The answer says whether the next activity must ask before it begins."""
+
+    key: str
+    outcome: Returned | Raised
+
+
+class CancelCall(Message):
+    key: str
+
+
+class ReopenCall(Message):
+    """A call that is recorded as cancelled is awaited after all."""
+
+    key: str
+
+
+Lookup: TypeAlias = ReadBlob | ReadResult | ReadKey | ReadKeys | ReadChild
+Recording: TypeAlias = OpenCall | Remember | RecordTime | RecordOutput | RecordSpawn | CallChild
+JournalRequest: TypeAlias = (
+    Recording | BeginActivity | EndActivity | CancelCall | ReopenCall | Follow
+)
+Question: TypeAlias = Lookup | ConfirmStart | JournalRequest
 
 
 # From a step to the engine.
@@ -200,11 +313,13 @@ class Progressed(Message):
     done: int | float | None
     total: int | float | None
     note: str | None
+    call: str | None = None  # the key of the activity's call that it comes from
 
 
 class Emitted(Message):
     token: int
     value: bytes
+    call: str | None = None
 
 
 class Asked(Message):

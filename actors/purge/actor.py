@@ -143,6 +143,7 @@ class PurgeActor(Actor):
         services, now = self._services, self._clock.monotonic()
         live = [e for e in self._tracker.live() if e.task.account == job.order.account]
         if not live:
+            self._tracker.parked.drop_where(lambda parked: parked.account == job.order.account)
             return True
         self._kill_deadline = self._kill_deadline or now + services.timeout
         if now < self._kill_deadline:

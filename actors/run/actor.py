@@ -9,10 +9,10 @@ from perdure.actors.protocol import commands
 from perdure.actors.protocol.calls import Call
 from perdure.actors.protocol.errors import RunEnded, RunNotFound
 from perdure.actors.protocol.tasks import Lost
-from perdure.actors.run import reports
+from perdure.actors.run import durable_calls, reports
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.log import RunLog
-from perdure.actors.run.machine import decide
+from perdure.actors.run.machine import activities, decide, waits
 from perdure.actors.run.machine.node import Phase
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.machine.summary import summarise
@@ -26,6 +26,10 @@ from perdure.storage.schema.values import ErrorInfo
 from perdure.storage.table import u64
 
 HOST_DIED = Lost("its host died")
+# Rebuilding a run after each of its short waits would be quadratic, so some idle runs stay loaded:
+# a few with many steps, or more with a long journal.
+LARGE_RUN, LARGE_RUNS_KEPT = 100, 8
+LONG_JOURNAL, LONG_JOURNALS_KEPT = 16, 256
 
 
 class RunActor(Actor):
@@ -56,7 +60,7 @@ class RunActor(Actor):
         lost = [i for i in state.graph.ready if state.nodes[i].running and i not in executions]
         for index in lost:
             loss = INTERRUPTED if crashed else HOST_DIED
-            run.emit_all(decide.on_loss(state, index, loss, run.now))
+            run.emit_all(activities.on_loss(state, index, loss, run.now))
         if crashes >= MAX_CRASHES and state.life.closed_at is None:
             run.block(None, "its actor keeps crashing; see the host's log")
         if run.record.quarantined:  # it has missed every message since
@@ -86,6 +90,8 @@ class RunActor(Actor):
             case commands.Resume():
                 if life.paused:
                     run.emit(events.RunResumed(run.now))
+                if life.blocked is not None and life.arguments_of is not None:
+                    run.emit(events.RunUnblocked(run.now, life.arguments_of))
                 self._refresh()
             case Refresh():
                 self._refresh()
@@ -97,7 +103,7 @@ class RunActor(Actor):
         is_open = life.closed_at is None
         if run.log.until_snapshot <= 0 and is_open:
             run.log.take_snapshot(run.state)
-        run.peers.touch(before.number, len(run.state.nodes) if is_open else 0)
+        run.peers.touch(before.number, _upkeep(run.state) if is_open else 0.0)
         return result
 
     def _wake(self) -> None:
@@ -105,7 +111,7 @@ class RunActor(Actor):
         if state.life.wake_at is not None and state.life.wake_at <= run.now:
             gated_for, gated = run.services.accounts.gate_time(run.record.account)
             run.emit_all(decide.on_deadline(state, gated_for, gated, run.now))
-        run.emit_all(decide.on_time(state, run.now))
+        run.emit_all(waits.on_time(state, run.now))
 
     def _refresh(self) -> None:
         run, state = self._run, self._run.state
@@ -125,9 +131,9 @@ class RunActor(Actor):
             return
         if state.life.verdict is not None:
             raise RunEnded(f"run {run.record.id!r} is {state.status}, so it takes no input")
-        listener = decide.listener_for(state, send.name, send.step)
+        listener = waits.listener_for(state, send.name, send.step)
         sent.put(key, True)
-        run.emit_all(decide.on_input(state, send.name, run.stow(send.value), listener, run.now))
+        run.emit_all(waits.on_input(send.name, run.stow(send.value), listener, run.now))
 
     def _cancel(self, cancel: commands.Cancel) -> bool:
         run, life = self._run, self._run.state.life
@@ -153,7 +159,9 @@ class RunActor(Actor):
             result = run.services.store.fetch(u64(record.number), verdict.result)
             verdict = replace(verdict, result=run.stow(result))
         index, key = run.state.children[child]
-        run.emit(events.EntryRecorded(run.now, index, key, Entry(None, child, verdict)))
+        cancelled = (old := run.state.journals.entry(index, key)) is not None and old.cancelled
+        entry = Entry(None, child, verdict, cancelled=cancelled)
+        run.emit(events.EntryRecorded(run.now, index, key, entry))
 
     def _advance(self) -> None:
         """Do all that follows from the state, whatever the message was."""
@@ -165,10 +173,15 @@ class RunActor(Actor):
             if state.graph.gathered:
                 index = next(iter(state.graph.gathered))
                 run.emit(decide.on_gathered(state, index, run.fetch, run.stow, now))
-            elif event := decide.next_in_life(state, executing=bool(owned_by(ref)), now=now):
-                run.emit(event)
-            else:
+                continue
+            executing = bool(owned_by(ref) or (state.undos and self._awaits_activities()))
+            if (event := decide.next_in_life(state, executing=executing, now=now)) is None:
                 break
+            run.emit(event)
+        if state.journals.answered:
+            if run.followers:
+                durable_calls.send_answers(run)
+            state.journals.answered.clear()
         if state.life.may_dispatch and services.runs_steps:
             self._offer_ready()
         if self._dispatching and not state.life.may_dispatch:
@@ -179,6 +192,14 @@ class RunActor(Actor):
         if record is not run.record:
             run.peers.update(run.record, record)
             run.record = record
+
+    def _awaits_activities(self) -> bool:
+        """Whether clean-up would undo an activity that is still running, as a child."""
+        state = self._run.state
+        if state.life.verdict is None or state.life.cleaning_up or not state.needs_undo:
+            return False
+        children = (self._run.peers.find(owed.child) for owed in state.undos.values() if owed.child)
+        return any(child is not None and child.closed_at is None for child in children)
 
     def _has_its_turn(self) -> bool:
         record = self._run.record
@@ -198,6 +219,17 @@ class RunActor(Actor):
                 run.block(index, function)
                 return
             recovered = self._recovered.pop(index, False) is None
-            tracker.offer(
-                builder.build(run.ref, run.record, state, index, function, recovered=recovered)
+            execution = builder.build(
+                run.ref, run.record, state, index, function, recovered=recovered
             )
+            if run.queues and index in run.queues:
+                builder.reserve(execution, run.queues.pop(index))
+            tracker.offer(execution)
+
+
+def _upkeep(state: RunState) -> float:
+    """The share of the room for idle runs that this one takes; 0 if it is cheap to load again."""
+    if len(state.nodes) >= LARGE_RUN:
+        return 1 / LARGE_RUNS_KEPT
+    journal = state.nodes[0].journal
+    return 1 / LONG_JOURNALS_KEPT if journal and len(journal) >= LONG_JOURNAL else 0.0

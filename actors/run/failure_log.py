@@ -9,6 +9,7 @@ from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.run.machine.decide import label
 from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema import events
+from perdure.storage.schema.events import Entry
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.schema.values import ErrorInfo
 
@@ -16,7 +17,10 @@ from perdure.storage.schema.values import ErrorInfo
 SHARED_FOR = 60.0
 MOST_REASONS_REMEMBERED = 1_000
 
-FAILURES = {events.StepRetrying, events.StepFailed, events.StepLost, events.RunDecided}
+FAILURES = {
+    *(events.StepRetrying, events.StepFailed, events.StepLost, events.RunDecided),
+    *(events.EntryRecorded, events.EntryChanged),
+}
 
 
 class FailureLog:
@@ -38,6 +42,9 @@ class FailureLog:
                 self._step(logs.warning, run, state, event, "was lost, and runs again", error)
             case events.StepFailed():
                 self._step(logs.error, run, state, event, "failed for good", event.error)
+            case events.EntryRecorded() | events.EntryChanged():
+                if event.entry.error is not None or event.entry.attempts is not None:
+                    self._activity(run, state.journals.entry(event.node, event.key), event)
             case events.RunDecided(verdict=events.Verdict(error=ErrorInfo() as error) as verdict):
                 arguments = "run %r of %r failed: %s", run.id, run.workflow, verdict.reason
                 extra = _attributes(run, verdict.step)
@@ -60,12 +67,41 @@ class FailureLog:
         node = state.nodes[event.node]
         step = label(state, node)
         where = f"step {step!r}" if node.item is None else f"item {node.item} of step {step!r}"
-        message = "attempt %d at %s of run %r %s: %s"
-        extra = _attributes(run, step) | {"attempt": node.attempt}
-        arguments = node.attempt, where, run.id, what, error
-        self._work.after_commit(
-            partial(log, message, *arguments, exc_text=error.traceback, extra=extra)
-        )
+        self._attempt(log, run, step, node.attempt, f"{where} of run {run.id!r} {what}", error)
+
+    def _activity(
+        self, run: RunRecord, old: Entry | None, event: events.EntryRecorded | events.EntryChanged
+    ) -> None:
+        if old is None or old.site is None or old.attempts is None:
+            return
+        before, after, error = old.attempts, event.entry.attempts, event.entry.error
+        if after is None:
+            log, what = logs.error, "failed for good"
+        elif after.attempt > before.attempt:
+            delay = (event.entry.until or event.at) - event.at
+            log, what, error = (
+                logs.warning,
+                f"failed, and is tried again in {delay:.3g} s",
+                after.error,
+            )
+        elif after.losses > before.losses:
+            log, what, error = logs.warning, "was lost, and runs again", after.error
+        if error is not None:
+            what = f"activity {old.site.label!r} of run {run.id!r} {what}"
+            self._attempt(log, run, old.site.label, before.attempt, what, error)
+
+    def _attempt(
+        self,
+        log: Callable[..., None],
+        run: RunRecord,
+        step: str,
+        attempt: int,
+        what: str,
+        error: ErrorInfo,
+    ) -> None:
+        extra = _attributes(run, step) | {"attempt": attempt}
+        arguments = "attempt %d at %s: %s", attempt, what, error
+        self._work.after_commit(partial(log, *arguments, exc_text=error.traceback, extra=extra))
 
     def _write_blocked(self, run: RunRecord, step: str | None, reason: str, traceback: str) -> None:
         now, key = self._clock.monotonic(), (run.workflow, reason)

@@ -6,6 +6,7 @@ from functools import partial
 from perdure.actors.core.actor import ActorRef
 from perdure.actors.protocol import commands
 from perdure.actors.protocol.calls import RunRef
+from perdure.actors.protocol.code import QueueSpec
 from perdure.actors.run.failure_log import FAILURES
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.machine import decide
@@ -21,7 +22,10 @@ from perdure.storage.table import u64
 class RunInstance:
     """The private state of a run's actor. `emit` stages an event and folds it, in one go."""
 
-    __slots__ = ("key", "last_cursor", "log", "now", "peers", "record", "ref", "services", "state")
+    __slots__ = (
+        "followers", "key", "last_cursor", "log", "now", "peers", "queues", "record", "ref",
+        "services", "state",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -37,6 +41,9 @@ class RunInstance:
         self.key = u64(record.number)
         self.now = 0.0  # when the message at hand arrived
         self.last_cursor: int | None = None  # of its stream, once that is known
+        # By node: the last change to its journal that its execution was sent, once that has asked.
+        self.followers: dict[int, int] = {}
+        self.queues: dict[int, QueueSpec] = {}  # by node: where its next activity needs a place
 
     def emit(self, event: RunEvent) -> None:
         """Record an event that must be durable before anything acts on it."""
@@ -55,17 +62,21 @@ class RunInstance:
         for event in decided:
             self.emit(event)
 
-    def emit_status(self, event: events.StepStarted | events.StepProgressed) -> None:
+    def emit_status(
+        self, event: events.StepStarted | events.StepProgressed | events.EntryChanged
+    ) -> None:
         """Record an event that needs no commit of its own, and that a crash may lose."""
         self.log.append(event)
         self.services.work.buffer_update()
         self.state.apply(event)
 
-    def block(self, index: int | None, reason: str, traceback: str = "") -> None:
+    def block(
+        self, index: int | None, reason: str, traceback: str = "", *, only_arguments: bool = False
+    ) -> None:
         """Block the run, for want of something that the node at `index` needs."""
         step = None if index is None else decide.label(self.state, self.state.nodes[index])
         self.services.failure_log.blocked(self.record, step, reason, traceback)
-        self.emit(events.RunBlocked(self.now, reason))
+        self.emit(events.RunBlocked(self.now, reason, index if only_arguments else None))
 
     def stop_work(self, *, kill: bool) -> None:
         """Stop the steps and cancel the children of a run that is decided."""
@@ -77,11 +88,15 @@ class RunInstance:
             self.services.work.after_prompt_commit(
                 partial(tracker.fence_off, executions, kill=kill)
             )
+        if self.record.number in tracker.parked.by_run:
+            self.services.work.after_commit(partial(tracker.parked.drop, self.record.number))
         for child in self.state.children:
-            if (record := self.peers.find(child)) is not None:
-                reason = f"its parent run {self.record.id!r} ended"
-                cancel = commands.Cancel(RunRef(record.number, child), reason, kill, b"parent")
-                self.peers.tell(record.number, cancel)
+            self.cancel_child(child, f"its parent run {self.record.id!r} ended", kill=kill)
+
+    def cancel_child(self, child: str, reason: str, *, kill: bool = False) -> None:
+        if (record := self.peers.find(child)) is not None:
+            cancel = commands.Cancel(RunRef(record.number, child), reason, kill, b"parent")
+            self.peers.tell(record.number, cancel)
 
     def stow(self, encoded: bytes) -> Value:
         return self.services.store.stow(self.key, encoded)

@@ -2,7 +2,9 @@
 
 from msgspec import Struct
 
+from perdure.actors.protocol.errors import RunConflict
 from perdure.storage.schema.events import Carried
+from perdure.storage.schema.records import RunRecord
 
 
 class Refresh:
@@ -31,3 +33,13 @@ class NewRun(Struct, gc=False):
     caller: int | None = None  # the run that awaits it
     nonce: bytes | None = None  # a retry keeps its original's, and with it the idempotency keys
     scheduled_at: float | None = None
+
+
+def check_same_run(record: RunRecord, workflow: str, account: str | None) -> None:
+    """Refuse a start whose id belongs to a run that it cannot have meant."""
+    if record.account != account:
+        raise RunConflict(f"the id {record.id!r} is taken by another account's run; use another")
+    if record.workflow != workflow:
+        raise RunConflict(
+            f"the id {record.id!r} is taken by a run of {record.workflow!r}; use another"
+        )

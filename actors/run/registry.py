@@ -26,9 +26,6 @@ from perdure.storage.schema.values import storable
 from perdure.storage.store import Counter
 from perdure.storage.table import last_number, u64
 
-# Rebuilding a large run after each of its short waits would be quadratic, so a few stay loaded.
-LARGE_RUN, LARGE_RUNS_KEPT = 100, 8
-
 
 class RunRegistry:
     """Knows which runs have an actor, and keeps the indexes in step with every run's record.
@@ -48,8 +45,8 @@ class RunRegistry:
         self._spec = ActorSpec(self._rebuild, self._quarantine)
         self._refs: dict[int, ActorRef] = {}  # of the loaded runs, by number
         self._spaces: dict[int, int] = {}  # of the loaded runs that have an account
-        self._touched: dict[int, int] = {}  # since they were last retired: how many steps each has
-        self._lingering: dict[int, None] = {}
+        self._touched: dict[int, float] = {}  # since they were last retired, each with its upkeep
+        self._lingering: dict[int, float] = {}  # the idle runs that stay loaded, oldest first
         self._erasing: set[int] = set()  # spaces whose erasure may be staged
         self.timers = DurableTimers(self._store.timers, services.clock, self._timer_fired)
         self.new_nonce: Callable[[], bytes] = partial(random.Random().randbytes, 12)
@@ -117,6 +114,8 @@ class RunRegistry:
             self.tell(new.caller, ChildEnded(new.id))
         if new.closed_at is not None and old.closed_at is None:
             self._closed(new.closed_at)
+            if new.caller is not None and old.verdict is not None:  # its undo may wait for this
+                self.tell(new.caller, ChildEnded(new.id))
             self._pass_turn(new)
 
     def remove(self, record: RunRecord) -> None:
@@ -129,9 +128,9 @@ class RunRegistry:
                 self.tell(record.caller, ChildEnded(record.id))
         self._evict(record.number)
 
-    def touch(self, number: int, steps: int) -> None:
-        """Note that a run has acted. `steps` says how costly it would be to load again."""
-        self._touched[number] = steps
+    def touch(self, number: int, upkeep: float) -> None:
+        """Note that a run has acted. With an `upkeep` it stays loaded, until those add up to 1."""
+        self._touched[number] = upkeep
         self._waiters.touch(number)
 
     def note_erasure(self, space: int) -> None:
@@ -154,16 +153,16 @@ class RunRegistry:
             return
         touched, self._touched = self._touched, {}
         owned_by = self._services.tracker.owned_by
-        for number, steps in touched.items():
+        for number, upkeep in touched.items():
             if self._lingering:
                 self._lingering.pop(number, None)
             if (ref := self._refs.get(number)) is None or owned_by(ref):
                 pass
-            elif steps >= LARGE_RUN:
-                self._lingering[number] = None
+            elif upkeep:
+                self._lingering[number] = upkeep
             else:
                 self._stop(number)
-        while len(self._lingering) > LARGE_RUNS_KEPT:
+        while sum(self._lingering.values()) > 1:
             self._evict(next(iter(self._lingering)))
 
     def rebuild_touched(self) -> None:

@@ -1,20 +1,16 @@
 """What a run does with the reports of its steps: outcomes, effects, requests and output."""
 
-from perdure.actors.accounts import kv_page
-from perdure.actors.dispatch.execution import Execution
-from perdure.actors.protocol import tasks
-from perdure.actors.protocol.errors import InvalidWorkflow
-from perdure.actors.run.instance import RunInstance
-from perdure.actors.run.machine import decide
-from perdure.actors.run.machine.node import Phase, Role
-from perdure.actors.run.messages import NewRun
-from perdure.storage.schema import events
-from perdure.storage.schema.events import Entry
-from perdure.storage.schema.records import Emission
-from perdure.storage.schema.values import ErrorInfo
-from perdure.storage.table import last_number, u64
+from typing import cast
 
-CONFLICT = tasks.Lost("another commit changed a key that it read and wrote", counted=False)
+from perdure.actors.accounts import kv_page
+from perdure.actors.dispatch.execution import INTERRUPTED, Execution
+from perdure.actors.protocol import tasks
+from perdure.actors.run import durable_calls, effects
+from perdure.actors.run.instance import RunInstance
+from perdure.actors.run.machine import activities, decide, waits
+from perdure.actors.run.machine.node import Phase, Role
+from perdure.storage.schema import events
+from perdure.storage.table import u64
 
 
 def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> bool:
@@ -30,28 +26,45 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
         case tasks.Ended():
             if current:
                 tracker.release(execution)
+                run.followers.pop(index, None)
+            if (parked := tracker.parked.by_run.get(run.record.number)) is not None:
+                parked.is_sound = wanted and isinstance(report.outcome, tasks.Suspended)
+                if not parked.is_sound or parked.token != report.token:
+                    tracker.parked.drop(run.record.number)
             if wanted:
                 _settle(run, execution, report.outcome)
                 return isinstance(report.outcome, tasks.Returned)
         case tasks.Asked(question=question) if isinstance(question, tasks.Lookup):
             answer = _look_up(run, index, question)
             tracker.notify(execution, tasks.Answer(report.token, report.request, answer))
-        case tasks.Asked() if wanted:
-            tracker.answer(execution, report, _journal(run, index, report.question))
+        case tasks.Asked(question=tasks.ConfirmStart()) if wanted:
+            run.services.work.flush()
+            tracker.answer(execution, tasks.Answer(report.token, report.request))
+        case tasks.Asked(question=question) if wanted:
+            durable_calls.receive(run, execution, report, cast(tasks.JournalRequest, question))
         case tasks.Asked():
             tracker.refuse(execution, report)
         case tasks.Progressed() if wanted:
-            event = events.StepProgressed(run.now, index, report.done, report.total, report.note)
+            event = events.StepProgressed(
+                run.now, index, report.done, report.total, report.note, report.call
+            )
             run.emit_status(event)
         case tasks.Emitted() if wanted:
-            _append_to_stream(run, index, report.value)
+            effects.append_to_stream(run, index, report.value, report.call)
     return False
 
 
 def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> None:
     state, index, now = run.state, execution.node, run.now
     if isinstance(outcome, tasks.Returned) and outcome.effects is not None:
-        outcome = _commit_effects(run, outcome.effects) or outcome
+        outcome = effects.commit_effects(run, outcome.effects) or outcome
+    if isinstance(outcome, tasks.CallOverdue):
+        durable_calls.fail_call(run, index, outcome.key, outcome.outcome)
+        reason = "one of its activities ran out of time"
+        outcome = tasks.Lost(reason, counted=False, alone=execution.refused_to_stop)
+    elif state.nodes[index].journal and not isinstance(outcome, tasks.Lost):
+        for key in activities.running(state, index):
+            durable_calls.fail_call(run, index, key, INTERRUPTED)
     match outcome:
         case tasks.Returned():
             in_flight: tuple[int, ...] = ()
@@ -66,7 +79,9 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
             if state.nodes[index].phase is Phase.READY:
                 run.emit(decide.on_raise(state, index, outcome, now))
         case tasks.Suspended():
-            run.emit_all(decide.on_suspend(state, index, outcome.wait, now))
+            if outcome.queue is not None:
+                run.queues[index] = outcome.queue
+            run.emit_all(waits.on_suspend(state, index, outcome, now))
         case tasks.Split() if state.life.chosen is None:
             run.emit(events.MapExpanded(now, index, [run.stow(item) for item in outcome.items]))
         case tasks.Split():
@@ -74,35 +89,13 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
         case tasks.Missing():
             run.emit(events.StepLost(now, index, outcome.reason, counted=False))
             if state.life.blocked is None and state.nodes[index].phase is Phase.READY:
-                run.block(index, outcome.reason, outcome.traceback)
+                run.block(
+                    index, outcome.reason, outcome.traceback, only_arguments=outcome.only_arguments
+                )
         case tasks.Lost(counted=False) if not (state.nodes[index].running or state.life.chosen):
             state.graph.newly_ready.append(index)  # it never began, so there is nothing to record
         case tasks.Lost():
-            run.emit_all(decide.on_loss(state, index, outcome, now))
-
-
-def _commit_effects(run: RunInstance, effects: tasks.Effects) -> tasks.Outcome | None:
-    """Stage a step's effects, or stage nothing and return what its outcome becomes instead."""
-    kv, space = run.services.store.kv, u64(run.record.space)
-    if any(tasks.kv_digest(kv.get(space + key)) != seen for key, seen in effects.reads.items()):
-        return CONFLICT
-    try:
-        graphs = [run.services.catalog.resolve(spawn.workflow) for spawn in effects.spawns]
-    except InvalidWorkflow as error:
-        return tasks.Raised(ErrorInfo("InvalidWorkflow", str(error)), retryable=False)
-    for key, value in effects.writes.items():
-        kv.put(space + key, value)
-    for spawn, graph in zip(effects.spawns, graphs, strict=True):
-        _start_child(run, spawn, graph, None)
-    return None
-
-
-def _start_child(run: RunInstance, spawn: tasks.Spawn, graph: bytes, caller: int | None) -> None:
-    record, start = run.record, run.state.life.start
-    if run.peers.find(spawn.id) is None:
-        child = NewRun(spawn.id, graph, spawn.input, record.account, record.space, caller=caller)
-        child.priority, child.trace = start.priority, start.trace
-        run.peers.create(child)
+            run.emit_all(activities.on_loss(state, index, outcome, now))
 
 
 def _look_up(run: RunInstance, index: int, lookup: tasks.Lookup) -> object:
@@ -122,39 +115,6 @@ def _look_up(run: RunInstance, index: int, lookup: tasks.Lookup) -> object:
             ):
                 return False
             return state.nodes[step].result
-
-
-def _journal(run: RunInstance, index: int, question: tasks.Question) -> Entry | str | None:
-    """Record what a step asks for. The answer is its entry, if it has one yet, or an objection."""
-    state, now = run.state, run.now
-    if not isinstance(question, tasks.Remember | tasks.TakeInput | tasks.CallChild):
-        run.services.work.flush()  # its start
-        return None
-    node, key = state.nodes[index], question.key
-    if key not in (node.journal or ()):
-        match question:
-            case tasks.Remember():
-                run.emit(events.EntryRecorded(now, index, key, Entry(run.stow(question.value))))
-            case tasks.TakeInput() if question.name in state.inbox:
-                run.emit(events.InputReceived(now, index, key, question.name))
-            case tasks.TakeInput() if question.poll:
-                run.emit(events.EntryRecorded(now, index, key, Entry()))
-            case tasks.CallChild(child=child):
-                try:
-                    graph = run.services.catalog.resolve(child.workflow)
-                except InvalidWorkflow as error:
-                    return str(error)
-                _start_child(run, child, graph, run.record.number)
-                run.emit(events.EntryRecorded(now, index, key, Entry(child=child.id)))
-    return (node.journal or {}).get(key)
-
-
-def _append_to_stream(run: RunInstance, index: int, value: bytes) -> None:
-    node, streams = run.state.nodes[index], run.services.store.streams
-    if run.last_cursor is None:
-        last = next(streams.scan(run.key, reverse=True), None)
-        run.last_cursor = 0 if last is None else last_number(last[0])
-    run.last_cursor += 1
-    step = decide.label(run.state, node)
-    emission = Emission(step, node.item, node.round, node.attempt, node.executions, run.stow(value))
-    streams.put(run.key + u64(run.last_cursor), emission)
+        case tasks.ReadChild():
+            child = run.peers.find(lookup.id)
+            return child and child.workflow

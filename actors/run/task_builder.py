@@ -5,7 +5,8 @@ from collections.abc import Collection
 from perdure.actors.core.actor import ActorRef
 from perdure.actors.dispatch.admission import Admission
 from perdure.actors.dispatch.execution import Execution
-from perdure.actors.protocol.code import ON_FINISH, UNDO, FunctionSpec
+from perdure.actors.dispatch.parked import ParkedFunctions
+from perdure.actors.protocol.code import CALL_UNDO, ON_FINISH, UNDO, FunctionSpec, QueueSpec
 from perdure.actors.protocol.tasks import Task
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine.decide import label
@@ -21,22 +22,34 @@ def function_of(state: RunState, node: Node) -> str:
     """The key of a node's function in its workflow's code."""
     if node.role is Role.STEP:
         return state.plan.steps[node.step].name
+    if node.undo is not None:
+        return CALL_UNDO + node.undo.spec.name
     return ON_FINISH if node.role is Role.FINISH else UNDO + state.plan.steps[node.step].name
 
 
 class TaskBuilder:
     """Joins a run's stored graph to the code and the executors that this host has."""
 
-    def __init__(self, catalog: Catalog, executors: Collection[str], admission: Admission) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        executors: Collection[str],
+        admission: Admission,
+        parked: ParkedFunctions,
+    ) -> None:
         self._catalog, self._executors, self._admission = catalog, executors, admission
+        self._parked = parked
 
     def find_code(self, state: RunState, node: Node) -> FunctionSpec | str:
         """How to run the node or, if it cannot run, the reason."""
-        workflow = state.plan.graph.workflow
+        workflow, key = state.plan.graph.workflow, function_of(state, node)
+        if node.undo is not None:  # it runs where its activity ran
+            workflow = node.undo.workflow or workflow
+            key = node.undo.workflow or state.plan.steps[node.step].name
         code = self._catalog.code.get(workflow)
         if code is None:
             return f"workflow {workflow!r} is not registered; register it"
-        function = code.functions.get(function_of(state, node))
+        function = code.functions.get(key)
         if function is None and code.live is None:
             return (
                 f"step {label(state, node)!r} is not in the code that another process lent, which "
@@ -47,6 +60,9 @@ class TaskBuilder:
             return f"workflow {workflow!r} has no step {step!r} now; register one that has"
         if function.executor not in self._executors:
             return f"there is no executor {function.executor!r}; add it to `executors`"
+        if (undo := node.undo) is not None:
+            queue = None if undo.queue is None else QueueSpec(*undo.queue)
+            return FunctionSpec(function.executor, undo.is_async, "", queue)
         return function
 
     def build(
@@ -82,7 +98,7 @@ class TaskBuilder:
             node.attempt,
             node.round,
             node.state,
-            node.journal and dict(node.journal),
+            None,
             node.item,
             node.argument,
             None,
@@ -92,7 +108,14 @@ class TaskBuilder:
             start.trace,
             function.is_async,
             record.number,
+            state.journals.changes,
         )
+        if node.journal:
+            self._add_journal(task, state, index)
+        if function.replayed:
+            task.labels = dict(state.labels)
+        elif node.undo is not None:
+            task.workflow, task.argument = node.undo.workflow or task.workflow, node.undo.arguments
         execution = Execution(owner, index, task, function.executor, start.priority)
         if spec.over is not None and node.map is None:
             task.split, task.pace = steps[spec.over].name, ""
@@ -105,6 +128,21 @@ class TaskBuilder:
             execution.limits += self._admission.queue_limits(function.queue)
             task.confirm |= function.queue.rate is not None
         return execution
+
+    def reserve(self, execution: Execution, queue: QueueSpec) -> None:
+        """Have an execution wait for a place in `queue`, which its next activity takes over."""
+        execution.reserved = self._admission.queue_limits(queue)
+        execution.limits += execution.reserved
+
+    def _add_journal(self, task: Task, state: RunState, index: int) -> None:
+        """A function that is parked is sent only what it has not seen."""
+        node, parked = state.nodes[index], self._parked.by_run.get(task.run_number)
+        task.accepted_until = node.accepted_until
+        if parked is not None and parked.is_sound:
+            task.resumes, task.journal_after = parked.token, parked.seen
+            task.journal = state.journals.changes_after(index, parked.seen)
+        else:
+            task.journal = dict(node.journal or ())
 
 
 def _salt(record: RunRecord, state: RunState, node: Node) -> int:

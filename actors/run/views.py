@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from perdure.actors.protocol.journal_keys import RAISED, parts_of
 from perdure.actors.protocol.views import (
     EventView,
     Failure,
@@ -17,7 +18,8 @@ from perdure.actors.protocol.views import (
     StepStatus,
     moment,
 )
-from perdure.actors.run.machine.decide import label
+from perdure.actors.run.activity_views import ActivityViews
+from perdure.actors.run.machine.decide import UNDOING, label
 from perdure.actors.run.machine.node import Node, Phase, Role
 from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema import events
@@ -59,8 +61,13 @@ def bare_info(record: RunRecord) -> RunInfo:
     )
 
 
-def info(record: RunRecord, state: RunState, delays: Mapping[int, str] = {}) -> RunInfo:
-    """`delays` says, by node, why an executor holds it up."""
+def info(
+    record: RunRecord,
+    state: RunState,
+    delays: Mapping[int, str] = {},
+    log: Iterable[events.RunEvent] = (),
+) -> RunInfo:
+    """`delays` says, by node, why an executor holds it up. `log` is read only for activities."""
     steps: dict[str, StepInfo] = {}
     cleanup: dict[str, StepInfo] = {}
     for index, node in enumerate(state.nodes):
@@ -69,6 +76,11 @@ def info(record: RunRecord, state: RunState, delays: Mapping[int, str] = {}) -> 
             shown[label(state, node)] = _step_info(state, node)
         if index in delays and node.phase is Phase.READY:  # a map comes before its items
             shown[label(state, node)] = replace(shown[label(state, node)], reason=delays[index])
+    if state.labels:
+        calls = ActivityViews()
+        for event in log:
+            calls.follow(event)
+        steps |= calls.steps(state)
     return replace(
         bare_info(record),
         is_paused=state.life.paused,
@@ -82,7 +94,7 @@ def info(record: RunRecord, state: RunState, delays: Mapping[int, str] = {}) -> 
 def failures(state: RunState) -> list[Failure]:
     """A map that failed is listed through its items, unless the failure was its own."""
     return [
-        Failure(state.graph.spec(node).name, node.error, node.item, node.role is Role.UNDO)
+        Failure(state.graph.spec(node).name, node.error, node.item, node.role in UNDOING)
         for node in state.nodes
         if node.phase is Phase.FAILED
         and node.error is not None
@@ -91,12 +103,44 @@ def failures(state: RunState) -> list[Failure]:
 
 
 def history(state: RunState, log: Iterable[events.RunEvent]) -> list[EventView]:
-    shown = []
+    shown, calls = [], ActivityViews()
     for event in log:
+        if (found := calls.follow(event)) is not None:
+            call, kind = found
+            if kind is not None:
+                content = _activity_content(call, kind, event)
+                shown.append(EventView(kind, moment(event.at), call.name, None, *content))
+            continue
+        if _is_bookkeeping(event):
+            continue
         node = state.nodes[event.node] if isinstance(event, events.NodeEvent) else None
         step, item = (None, None) if node is None else (label(state, node), node.item)
         shown.append(EventView(_kind(type(event)), moment(event.at), step, item, *_content(event)))
     return shown
+
+
+def _is_bookkeeping(event: events.RunEvent) -> bool:
+    if isinstance(event, events.EntryRecorded):
+        return parts_of(event.key)[0] == RAISED
+    return isinstance(event, events.EntryChanged | events.UndoRegistered)
+
+
+def _activity_content(
+    call: StepInfo, kind: str, event: events.RunEvent
+) -> tuple[dict[str, Any], Value | None]:
+    """An activity's event, with the details that a step's event of that kind has."""
+    if not isinstance(event, events.EntryRecorded | events.EntryChanged):
+        return _content(event)
+    entry = event.entry
+    if kind == "step_completed":
+        return {}, entry.value if entry.verdict is None else entry.verdict.result
+    details: dict[str, Any] = {"worker": call.worker, "child": call.child}
+    if kind == "step_lost":
+        details = {"reason": call.reason}
+    elif kind != "step_started":
+        until = call.wake_at and call.wake_at.isoformat()
+        details = {"error": call.error and asdict(call.error), "until": until}
+    return {name: detail for name, detail in details.items() if detail is not None}, None
 
 
 def _status(node: Node) -> StepStatus:
@@ -147,8 +191,10 @@ def _content(event: events.RunEvent) -> tuple[dict[str, Any], Value | None]:
         case events.StepWaiting(wait=wait):
             until, details = wait.until, {"name": wait.input}
         case events.EntryRecorded(key=key, entry=entry):
-            _, kind, _, name = key.split("/", 3)
+            kind, name = parts_of(key)
             value, details = entry.value, {"call": kind, "name": name, "child": entry.child}
+            if entry.error is not None:
+                value, details["error"] = None, entry.error
         case events.MapExpanded():
             details = {"items": len(event.items)}
     if "error" in details:

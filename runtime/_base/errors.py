@@ -5,7 +5,6 @@ from datetime import timedelta
 from perdure._base.numbers import time_left
 from perdure.storage.errors import PerdureError
 from perdure.storage.exports import public
-from perdure.storage.schema.events import RunStatus, Verdict
 from perdure.storage.schema.values import ErrorInfo
 
 
@@ -84,6 +83,18 @@ class RunFailed(NonRetryable):
 
 
 @public
+class ActivityFailed(NonRetryable):
+    """An activity timed out, was lost too often, or raised an error that cannot be rebuilt."""
+
+    def __init__(self, activity: str, error: ErrorInfo) -> None:
+        super().__init__(activity, error)
+        self.activity, self.error = activity, error
+
+    def __str__(self) -> str:
+        return f"activity {self.activity!r} failed: {self.error}"
+
+
+@public
 class RunCancelled(NonRetryable):
     """The run was cancelled."""
 
@@ -109,14 +120,3 @@ class PurgeFailed(PerdureError):
 
 class MissingCode(Exception):
     """A workflow's code cannot be loaded, so its run is blocked rather than failed."""
-
-
-def raise_unless_completed(run_id: str, verdict: Verdict) -> None:
-    """Raise `RunCancelled` or `RunFailed` if that is the run's outcome."""
-    if verdict.status is RunStatus.CANCELLED:
-        raise RunCancelled(run_id, verdict.reason or "")
-    if verdict.error is not None:
-        failure = RunFailed(run_id, verdict.step, verdict.error)
-        if verdict.error.traceback:
-            failure.add_note(verdict.error.traceback.rstrip())
-        raise failure

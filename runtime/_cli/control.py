@@ -9,7 +9,7 @@ from perdure import InvalidWorkflow, RunEnded, RunStatus
 from perdure._cli import output, run_views, why
 from perdure._cli.exits import Exit, Problem, as_problem
 from perdure._cli.invocation import Command, Invocation, pass_invocation
-from perdure._cli.json_input import file_option, read_json
+from perdure._cli.json_input import file_option, read_arguments, read_json
 from perdure.actors.protocol.errors import Refusal
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ runs_argument = click.argument("run_ids", metavar="RUN...", nargs=-1, required=T
 @click.argument("workflow")
 @click.argument("inline", metavar="[JSON]", required=False)
 @file_option
+@click.option("--args", metavar="JSON", help="A function's arguments, as a list or an object.")
 @click.option("--id", metavar="ID", help="The run's id. The same id again gives the same run.")
 @click.option("--account", metavar="NAME", help="The account that the run belongs to.")
 @click.option("--priority", default=0, metavar="N", help="Higher goes first.  [default: 0]")
@@ -34,10 +35,13 @@ def start(
     workflow: str,
     inline: str | None,
     file: BinaryIO | None,
+    args: str | None,
     **options: Any,
 ) -> None:
     """Start a run with JSON as its input, and print its id."""
-    input = read_json(inline, file)
+    if args is not None and (inline is not None or file is not None):
+        raise click.UsageError("give the input or --args, not both")
+    input = read_json(inline, file) if args is None else read_arguments(args)
     with invocation.connect() as client:
         try:
             run: Run[Any] = client.start(workflow, input, **options)

@@ -49,3 +49,13 @@ def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text[:40]} is not a finite number")
     return number
+
+
+def read_arguments(inline: str) -> Any:
+    """The input that stands for a function's arguments: by position, or by name."""
+    from perdure._base.arguments import as_input
+
+    given = read_json(inline, None)
+    if not isinstance(given, list | dict):
+        raise click.UsageError("""--args takes a list or an object, as '[42]' or '{"total": 42}'""")
+    return as_input(tuple(given), {}) if isinstance(given, list) else as_input((), given)

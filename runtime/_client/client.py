@@ -3,8 +3,11 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import groupby
 from types import TracebackType
 from typing import Any, Self, TypeVar, cast
+
+from msgspec import structs
 
 from perdure._base import checks as check
 from perdure._base.checks import Duration
@@ -21,6 +24,16 @@ from perdure._client.registry import Registry
 from perdure._client.run import Run
 from perdure._client.starts import start_all
 from perdure._client.transport import Transport
+from perdure._define.functions import (
+    Bindable,
+    Call,
+    Definition,
+    TakesInput,
+    TakesNothing,
+    definition_of,
+    target_of,
+    workflow_of,
+)
 from perdure._define.purge_order import PurgeOrder
 from perdure._define.workflow import Workflow
 from perdure._step.tracing import start_span
@@ -43,13 +56,13 @@ class _SystemCalls:
         self._registry = registry
         self._hooks = hooks
 
-    def _register(self, wf: Workflow[Any, Any]) -> Op[None]:
+    def _register(self, wf: Workflow[Any, Any] | Bindable) -> Op[None]:
         """Make this the workflow's code from now on, and unblock its stored runs."""
         yield from self._registry.register(wf)
 
     def _start(
         self,
-        wf: Workflow[In, Out] | str,
+        wf: Workflow[In, Out] | Call[Out] | TakesInput[In, Out] | TakesNothing[Out] | str,
         input: In | None = None,
         *,
         id: str | None = None,
@@ -60,32 +73,44 @@ class _SystemCalls:
         delay: Duration | None = None,
     ) -> Op[Run[Out]]:
         """Start a run, which is on disk when this returns. The same `id` gives the same run."""
-        start = _describe_start([input], None if id is None else [id], account, priority)
+        if checkpoint is not None and input is None and not isinstance(wf, Call | str):
+            wf = workflow_of("the workflow", wf)  # whose arguments are in the checkpoint
+        target = target_of(wf, input)
+        start = _describe_start([target.input], None if id is None else [id], account, priority)
         start.serial_key = check.optional_name("serial_key", serial_key)
         start.delay = check.optional_duration("delay", delay)
-        start.workflow, start.graph = yield from self._registry.ensure(wf)
+        start.workflow, start.graph = yield from self._registry.ensure(target.workflow)
         if checkpoint is not None:
             saved = checkpoints.read(check.typed("checkpoint", checkpoint, str), start.workflow)
             start.carried = saved.steps
-            if input is None:
+            if target.input is None:
                 start.inputs = [saved.input]
         return (yield from self._launch(start))[0]
 
     def _start_many(
         self,
-        wf: Workflow[In, Out] | str,
-        inputs: Iterable[In],
+        wf: Workflow[In, Out] | TakesInput[In, Out] | Iterable[Call[Out]] | str,
+        inputs: Iterable[In] | None = None,
         *,
         ids: Iterable[str] | None = None,
         account: str | None = None,
         priority: int = 0,
     ) -> Op[list[Run[Out]]]:
-        """Start a run for each input. They commit in batches; with `ids`, it is safe to repeat."""
+        """Start a run for each input, or for each `Call` in a list.
+
+        They commit in batches. With `ids`, it is safe to repeat.
+        """
         if isinstance(inputs, str | bytes | Mapping) or isinstance(ids, str):
             raise TypeError("inputs and ids take one item for each run; put them in a list")
-        start = _describe_start(inputs, ids, account, priority)
-        start.workflow, start.graph = yield from self._registry.ensure(wf)
-        return (yield from self._launch(start))
+        groups = _grouped(wf, inputs)
+        every = _describe_start((i for _, inputs in groups for i in inputs), ids, account, priority)
+        runs: list[Run[Out]] = []
+        for workflow, its_inputs in groups:
+            part = slice(len(runs), len(runs) + len(its_inputs))
+            start = structs.replace(every, ids=every.ids[part], inputs=every.inputs[part])
+            start.workflow, start.graph = yield from self._registry.ensure(workflow)
+            runs += yield from self._launch(start)
+        return runs
 
     def _launch(self, start: commands.Start) -> Op[list[Run[Any]]]:
         with start_span(start.workflow, start.ids) as start.trace:
@@ -103,12 +128,13 @@ class _SystemCalls:
         self,
         *,
         status: RunStatus | str | None = None,
-        workflow: Workflow[Any, Any] | str | None = None,
+        workflow: Workflow[Any, Any] | Bindable | str | None = None,
         account: str | None = None,
         before: Run[Any] | None = None,
     ) -> Pages[Run[Any]]:
         """The runs that match, newest first; with `before`, only those older than that one."""
-        name = workflow.name if isinstance(workflow, Workflow) else workflow
+        named = definition_of(workflow) or workflow
+        name = named.name if isinstance(named, Workflow | Definition) else named
         query: queries.ListRuns | None = queries.ListRuns(
             None if status is None else RunStatus(check.one_of("status", status, list(RunStatus))),
             check.optional_name("workflow", name),
@@ -170,7 +196,7 @@ class _SystemCalls:
     def _schedule(
         self,
         id: str,
-        wf: Workflow[Any, Any] | str,
+        wf: Workflow[Any, Any] | Call[Any] | Bindable | str,
         cron: str,
         *,
         tz: str = "UTC",
@@ -185,8 +211,9 @@ class _SystemCalls:
         tz = yield from check_timetable(id, cron, tz)
         missed = check.one_of("missed", missed, ("skip", "once", "all"))
         overlap = check.one_of("overlap", overlap, ("skip", "allow"))
-        encoded = encode("the input", input)
-        workflow, _ = yield from self._registry.ensure(wf)
+        target = target_of(wf, input)
+        encoded = encode("the input", target.input)
+        workflow, _ = yield from self._registry.ensure(target.workflow)
         schedule = ScheduleRecord(id, workflow, cron, tz, encoded, account, missed, overlap)
         yield commands.PutSchedule(schedule)
 
@@ -281,6 +308,22 @@ class Client(_SystemCalls):
             self.close(0)
         else:
             self.close()
+
+
+def _grouped(
+    wf: object, inputs: Iterable[object] | None
+) -> list[tuple[Workflow[Any, Any] | str, list[object]]]:
+    """The inputs of a bulk start, in order, by the workflow that each stretch of them is for."""
+    if inputs is not None and isinstance(wf, Workflow | str):
+        return [(wf, list(inputs))]
+    if inputs is not None:
+        workflow, bind = workflow_of("the workflow", wf), cast(Bindable, wf).bind
+        return [(workflow, [bind(input)._input for input in inputs])]
+    calls = list(wf) if isinstance(wf, Iterable) and not isinstance(wf, str) else [None]
+    if not all(isinstance(call, Call) for call in calls):
+        raise TypeError("start_many takes a workflow and its inputs, or a list of fn.bind(...)")
+    targets = groupby((target_of(call, None) for call in calls), lambda target: target.workflow)
+    return [(workflow, [target.input for target in group]) for workflow, group in targets]
 
 
 def _describe_start(

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
 from perdure._base import checks as check
 from perdure._base.checks import Duration
-from perdure._base.errors import NoResult, raise_unless_completed
+from perdure._base.errors import NoResult
+from perdure._base.exceptions import raise_unless_completed
 from perdure._base.generics import Out
 from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, drive, iterating
 from perdure._base.values import decode, encode

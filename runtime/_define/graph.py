@@ -17,6 +17,7 @@ class Function(NamedTuple):
     call: Callable[..., Any]
     executor: str = "processes"
     queue: QueueSpec | None = None
+    give_up_on: tuple[type[BaseException], ...] = ()
 
 
 class Step(NamedTuple):

@@ -19,7 +19,8 @@ class Retry:
 
     The wait after attempt n is `delay * factor ** (n - 1)`, give or take the share `jitter`, and
     at most `max_delay`. Left at its default, `max_delay` does not cut a longer `delay` short.
-    Policies are equal if they behave alike.
+    Errors of the classes `give_up_on` count as `NonRetryable`. Two policies are equal if they
+    behave alike.
     """
 
     attempts: int = 3
@@ -28,14 +29,21 @@ class Retry:
     max_delay: Duration = DEFAULT_MAX_DELAY
     jitter: float = 0.1
     crashes: int = 5
+    give_up_on: tuple[type[BaseException], ...] = ()
 
     def __post_init__(self) -> None:
         self._stored()
+        given: object = self.give_up_on
+        kinds = tuple(given) if isinstance(given, list | tuple | set | frozenset) else (given,)
+        for kind in kinds:
+            if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+                raise TypeError(f"give_up_on takes exception classes, not {kind!r}")
+        object.__setattr__(self, "give_up_on", kinds)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Retry) or type(other) is not type(self):
             return NotImplemented
-        return self._stored() == other._stored()
+        return (self._stored(), {*self.give_up_on}) == (other._stored(), {*other.give_up_on})
 
     def __hash__(self) -> int:
         return hash(self._stored())

@@ -1,15 +1,12 @@
-"""A purge's order, and the host's hooks that receive it."""
+"""What a caller asks of a purge."""
 
 import json
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import msgspec
 
 from perdure._base import checks as check
-from perdure._step.context import Context
-from perdure._step.runner import run_to_end
 from perdure.storage.exports import public
 from perdure.storage.schema.purge_events import OrderRecord
 from perdure.storage.schema.values import MAX_ERROR_TEXT
@@ -55,13 +52,3 @@ def _as_json_data(details: Any) -> Any:
         raise TypeError(f"details must be plain JSON data: {error}") from None
     check.as_bytes("details", text, MAX_ERROR_TEXT)
     return data
-
-
-def call_runner(purge_runner: Callable[[PurgeOrder], object], context: Context) -> None:
-    record = msgspec.convert(context.input, OrderRecord)
-    run_to_end(purge_runner(PurgeOrder(**msgspec.structs.asdict(record))))
-
-
-def call_release(gate_release: Callable[[str, int], object], context: Context) -> None:
-    record = msgspec.convert(context.input, OrderRecord)
-    run_to_end(gate_release(record.account, record.job_id))

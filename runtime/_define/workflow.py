@@ -166,9 +166,11 @@ class Workflow(Generic[In, Out]):
             collect=collect,
         )
         limits = None if queue is None else check.typed("queue", queue, Queue)._spec()
-        self._functions[name] = Function(fn, check.name("executor", executor), limits)
+        self._functions[name] = Function(
+            fn, check.name("executor", executor), limits, retry.give_up_on
+        )
         if undo is not None:
-            self._functions[UNDO + name] = Function(undo, executor, limits)
+            self._functions[UNDO + name] = Function(undo, executor, limits, retry.give_up_on)
         self._steps[name] = Step(spec, fn, parents, over)
         self._packed = None
 

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 from perdure._base import checks as check
 from perdure._executors.protocol import ExecutorHost
 from perdure._os import forks
-from perdure._step.runner import Execution, Program
+from perdure._step.instances import Parking
+from perdure._step.program import Program
+from perdure._step.runner import Execution
 from perdure.actors.protocol import tasks
 from perdure.storage.exports import public
 
@@ -47,6 +49,7 @@ class ThreadExecutor:
         self._jobs: queue.SimpleQueue[Execution | None] = queue.SimpleQueue()
         self._numbers = itertools.count(1)
         self._loop: StepLoop | None = None
+        self._parking = Parking()
 
     def submit(self, task: tasks.Task) -> bool:
         if task.shares_loop and len(self._executions) - len(self._on_threads) >= MOST_ON_THE_LOOP:
@@ -54,7 +57,7 @@ class ThreadExecutor:
         if not task.shares_loop and len(self._on_threads) >= self._most:
             return False
         # Threads start first: if none is to be had, the task must not have been taken.
-        execution = Execution(task, "host", self._host.report)
+        execution = Execution(task, "host", self._host.report, self._parking)
         if task.shares_loop:
             loop = self._event_loop()
             self._executions[task.token] = execution
@@ -79,6 +82,8 @@ class ThreadExecutor:
     def notify(self, notice: tasks.Notice) -> None:
         if (execution := self._executions.get(notice.token)) is not None:
             execution.session.notify(notice)
+        else:
+            self._parking.drop(notice.token)
 
     def kill(self, token: int) -> None:
         self.notify(tasks.Cancelled(token))
@@ -90,6 +95,7 @@ class ThreadExecutor:
         return {"host": len(self._executions)} if self._threads or self._loop else {}
 
     def close(self) -> None:
+        self._parking.close()
         for execution in self._executions.values():
             execution.session.cancelled = True
             execution.session.end()

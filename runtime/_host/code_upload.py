@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.msgpack import decode, encode
 from msgspec.structs import replace
 
-from perdure._step.runner import Program
+from perdure._step.program import Program
 from perdure._worker.code_loader import Shipment
 from perdure._worker.sources import LOADED
 from perdure.actors.engine import Engine

@@ -6,9 +6,11 @@ from typing import Any, TypeVar
 
 from perdure._base import checks as check
 from perdure._client.registry import Registry
+from perdure._define.functions import definition_of
 from perdure._define.graph import Function
-from perdure._define.purge_order import PurgeOrder, call_release, call_runner
+from perdure._define.purge_order import PurgeOrder
 from perdure._define.workflow import Workflow
+from perdure._step.purge_hooks import call_release, call_runner
 from perdure._worker.shipping import Packer
 from perdure.actors.protocol.code import HOOKS, RELEASE, RUNNER
 from perdure.actors.protocol.commands import Register
@@ -32,16 +34,19 @@ class Setup:
     def __init__(
         self,
         packer: Packer,
-        workflows: Iterable[Workflow[Any, Any]],
+        workflows: Iterable[object],
         purge_runner: Callable[[PurgeOrder], object] | None,
         gate_release: Callable[[str, int], object] | None,
     ) -> None:
-        if isinstance(workflows, Workflow):
+        if isinstance(workflows, Workflow) or definition_of(workflows):
             raise TypeError("workflows takes several; put the workflow in a list")
         self.registry = Registry(packer)
         self.registrations: list[Register] = []
         by_name: dict[str, Workflow[Any, Any]] = {}
-        for workflow in workflows:
+        needed = {
+            id(each): each for wf in workflows for each in self.registry.with_what_it_uses(wf)
+        }
+        for workflow in needed.values():
             self.registrations.append(self.registry.prepare(workflow))
             if by_name.setdefault(workflow.name, workflow) is not workflow:
                 raise InvalidWorkflow(f"two workflows are named {workflow.name!r}; rename one")

@@ -7,6 +7,7 @@ from typing import Any
 from perdure._base import checks as check
 from perdure._base.checks import Duration
 from perdure._client.client import Client
+from perdure._define.functions import Bindable
 from perdure._define.purge_order import PurgeOrder
 from perdure._define.workflow import Workflow
 from perdure._executors.processes import ProcessExecutor
@@ -15,7 +16,7 @@ from perdure._executors.threads import ThreadExecutor
 from perdure._host.owner import OwnerConfig
 from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup, optional_hook
 from perdure._host.transport import DirectoryTransport
-from perdure._step.runner import AroundStep
+from perdure._step.program import AroundStep
 from perdure._worker.shipping import Packer, dumps
 from perdure.actors.protocol.options import Options
 from perdure.storage.backends.lmdb.directory import Directory
@@ -33,7 +34,7 @@ class ActorSystem(Client):
     def __init__(
         self,
         path: str | os.PathLike[str],
-        workflows: Iterable[Workflow[Any, Any]] = (),
+        workflows: Iterable[Workflow[Any, Any] | Bindable] = (),
         *,
         workers: int | None = None,
         worker_init: Callable[[], object] | None = None,

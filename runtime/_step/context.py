@@ -1,10 +1,10 @@
 """What a step's function is given."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 
 from perdure._base import checks as check
 from perdure._base.checks import Duration
@@ -12,11 +12,16 @@ from perdure._base.errors import NoResult, StepMisuse
 from perdure._base.generics import In
 from perdure._base.ops import Op, awaitable, blocking, drive, drive_async
 from perdure._base.values import encode
+from perdure._define.functions import Call, TakesInput, TakesNothing, Target, target_of
 from perdure._define.graph import StepNames, StepRef
 from perdure._define.workflow import Workflow
-from perdure._step.effects import EffectsHandle
-from perdure._step.journal import Journal, fingerprint
+from perdure._step.calls import ChildOptions, DurableCalls
+from perdure._step.current import inside_once
+from perdure._step.effects import EffectsHandle, Ledger
+from perdure._step.journal import Journal
 from perdure._step.kv import AsyncStepKv, StepKv
+from perdure._step.program import Program
+from perdure._step.replica import fingerprint
 from perdure._step.session import Session
 from perdure.actors.protocol import tasks
 from perdure.storage.exports import public
@@ -28,6 +33,12 @@ D = TypeVar("D")
 P = ParamSpec("P")
 
 NO_DEFAULT: Any = object()
+
+
+class CallOptions(TypedDict, total=False):
+    name: str | None
+    priority: int | None
+    serial_key: str | None
 
 
 @public
@@ -43,14 +54,27 @@ class Outcome:
 
 
 class _StepCalls:
+    """The calls that a `Context` and its `aio` share."""
+
     def __init__(self, session: Session, names: StepNames) -> None:
-        self._port = session
+        self._first_session = session
         self._task = session.task
         self._names = names
 
     @cached_property
-    def _journal(self) -> Journal:
-        return Journal(self._port)
+    def _port(self) -> Journal:
+        return Journal(self._first_session)
+
+    @cached_property
+    def _calls(self) -> DurableCalls:
+        return DurableCalls(self._port)
+
+    def _ledger(self, what: str) -> Ledger:
+        if self._port.replayed:
+            raise StepMisuse(
+                f"a workflow function is replayed, so it cannot use {what}; do that in an activity"
+            )
+        return self._port.session.open_ledger()
 
     def _result(self, step: StepRef, default: Any = NO_DEFAULT) -> Op[Any]:
         try:
@@ -74,30 +98,60 @@ class _StepCalls:
 
         When it comes, the step runs again from the top. After `timeout` this raises `WaitTimeout`.
         """
-        return self._journal.wait(name, timeout)
+        return self._calls.wait(name, timeout)
 
-    def _sleep(self, duration: Duration, *, name: str | None = None) -> Op[None]:
+    def _wait_any(
+        self, names: Iterable[str], timeout: Duration | None = None
+    ) -> Op[tuple[str, Any]]:
+        """The name and the value of the earliest input under any of `names`. It takes only that."""
+        return self._calls.wait_any(names, timeout)
+
+    def _now(self) -> Op[datetime]:
+        """The time, in UTC. It is recorded, so it is the same on every replay."""
+        return self._calls.now()
+
+    def _patched(self, name: str) -> Op[bool]:
+        """True, unless the run had already passed this point under code that lacked this call."""
+        return self._calls.patched(name)
+
+    def _sleep(self, duration: Duration | datetime, *, name: str | None = None) -> Op[None]:
         """A durable pause that holds no worker. After it, the step runs again from the top.
 
-        With a negative `duration`, the step goes straight on.
+        `duration` may be an aware time to sleep until. If that has passed, or the duration is
+        negative, the step goes straight on.
         """
-        return self._journal.sleep(duration, name)
+        return self._calls.sleep(duration, name)
 
     def _once(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Op[Any]:
         """Call `fn` and commit its result. Later executions of this round get that result back."""
-        return self._journal.once(name, partial(check.function("fn", fn), *args, **kwargs))
+        return self._calls.once(name, partial(check.function("fn", fn), *args, **kwargs))
 
 
 class AsyncContext(_StepCalls):
     """The calls of a `Context` that can block, as awaitables."""
 
+    def __init__(self, context: _StepCalls) -> None:
+        super().__init__(context._first_session, context._names)
+        self._context = context
+        self._port = context._port
+
+    @cached_property
+    def _calls(self) -> DurableCalls:
+        return self._context._calls
+
+    def _now(self) -> Op[datetime]:
+        """The time, in UTC. It is recorded, so it is the same on every replay."""
+        return self._context._now()
+
     wait = awaitable(_StepCalls._wait)
+    wait_any = awaitable(_StepCalls._wait_any)
+    now = awaitable(_now)
     sleep = awaitable(_StepCalls._sleep)
     once = awaitable(_StepCalls._once)
 
     @property
     def kv(self) -> AsyncStepKv:
-        return AsyncStepKv(self._port)
+        return AsyncStepKv(self._port, self._context._ledger("kv"))
 
     @overload
     async def result(self, step: Callable[[Any], Awaitable[T]]) -> T: ...
@@ -121,22 +175,40 @@ class AsyncContext(_StepCalls):
 
     @overload
     async def call(
-        self, wf: Workflow[D, T], input: D | None = None, *, name: str | None = None
+        self, wf: Call[T] | TakesNothing[T], input: None = None, **options: Unpack[CallOptions]
     ) -> T: ...
     @overload
-    async def call(self, wf: str, input: Any = None, *, name: str | None = None) -> Any: ...
+    async def call(self, wf: TakesInput[D, T], input: D, **options: Unpack[CallOptions]) -> T: ...
+    @overload
     async def call(
-        self, wf: Workflow[Any, Any] | str, input: Any = None, *, name: str | None = None
+        self, wf: Workflow[D, T], input: D | None = None, **options: Unpack[CallOptions]
+    ) -> T: ...
+    @overload
+    async def call(self, wf: str, input: Any = None, **options: Unpack[CallOptions]) -> Any: ...
+    async def call(
+        self,
+        wf: Any,
+        input: Any = None,
+        *,
+        name: str | None = None,
+        priority: int | None = None,
+        serial_key: str | None = None,
     ) -> Any:
         """Start a child run and give its result. Meanwhile the step holds no worker."""
-        return await drive_async(self._journal.call(wf, input, name), self._port)
+        op = self._calls.call(target_of(wf, input), name, ChildOptions(priority, serial_key))
+        return await drive_async(op, self._port)
 
 
 @public
 class Context(_StepCalls, Generic[In]):
     """A step's window on its run. It is good only until the step returns."""
 
+    _call_key: str | None = None  # in its caller's journal, for an activity's context
+    _program: Program | None = None
+
     wait = blocking(_StepCalls._wait)
+    wait_any = blocking(_StepCalls._wait_any)
+    patched = blocking(_StepCalls._patched)
     sleep = blocking(_StepCalls._sleep)
 
     @cached_property
@@ -192,21 +264,23 @@ class Context(_StepCalls, Generic[In]):
     @property
     def cancelled(self) -> bool:
         """Whether this execution's outcome will be dropped, so that it may as well stop."""
-        return self._port.cancelled
+        return self._port.session.cancelled
 
     @property
     def effects(self) -> EffectsHandle:
-        return EffectsHandle(self._port.open_ledger())
+        return EffectsHandle(self._ledger("effects"))
 
     @property
     def kv(self) -> StepKv:
-        return StepKv(self._port)
+        return StepKv(self._port, self._ledger("kv"))
 
     @cached_property
     def aio(self) -> AsyncContext:
-        twin = AsyncContext(self._port, self._names)
-        twin._journal = self._journal
-        return twin
+        return AsyncContext(self)
+
+    def now(self) -> datetime:
+        """The time, in UTC. It is recorded, so it is the same on every replay."""
+        return drive(self._now(), self._port)
 
     @overload
     def result(self, step: Callable[[Any], Awaitable[T]]) -> T: ...
@@ -233,18 +307,46 @@ class Context(_StepCalls, Generic[In]):
         return cast(T, drive(self._once(name, fn, *args, **kwargs), self._port))
 
     @overload
-    def call(self, wf: Workflow[D, T], input: D | None = None, *, name: str | None = None) -> T: ...
-    @overload
-    def call(self, wf: str, input: Any = None, *, name: str | None = None) -> Any: ...
     def call(
-        self, wf: Workflow[Any, Any] | str, input: Any = None, *, name: str | None = None
+        self, wf: Call[T] | TakesNothing[T], input: None = None, **options: Unpack[CallOptions]
+    ) -> T: ...
+    @overload
+    def call(self, wf: TakesInput[D, T], input: D, **options: Unpack[CallOptions]) -> T: ...
+    @overload
+    def call(
+        self, wf: Workflow[D, T], input: D | None = None, **options: Unpack[CallOptions]
+    ) -> T: ...
+    @overload
+    def call(self, wf: str, input: Any = None, **options: Unpack[CallOptions]) -> Any: ...
+    def call(
+        self,
+        wf: Any,
+        input: Any = None,
+        *,
+        name: str | None = None,
+        priority: int | None = None,
+        serial_key: str | None = None,
     ) -> Any:
         """Start a child run and give its result. Meanwhile the step holds no worker."""
-        return drive(self._journal.call(wf, input, name), self._port)
+        op = self._calls.call(target_of(wf, input), name, ChildOptions(priority, serial_key))
+        return drive(op, self._port)
 
-    def spawn(self, wf: Workflow[T, Any] | str, input: T | None = None) -> str:
-        """Start a run in the same commit as this step's outcome, and give its id."""
-        return self._journal.spawn(wf, input)
+    def spawn(
+        self,
+        wf: Workflow[T, Any] | TakesInput[T, Any] | TakesNothing[Any] | Call[Any] | str,
+        input: T | None = None,
+        *,
+        id: str | None = None,
+        priority: int | None = None,
+        serial_key: str | None = None,
+        delay: Duration | None = None,
+    ) -> str:
+        """Start a run that goes on by itself, and give its id.
+
+        A workflow function starts it at the call. A step or an activity does so with its outcome.
+        """
+        options = ChildOptions(priority, serial_key, id, delay)
+        return drive(self._spawn(target_of(wf, input), options), self._port)
 
     def progress(
         self, done: float | None = None, total: float | None = None, note: str | None = None
@@ -252,13 +354,23 @@ class Context(_StepCalls, Generic[In]):
         """Show how far the step is, and renew its lease."""
         note = None if note is None else check.text("note", note)
         done, total = _amount("done", done), _amount("total", total)
-        self._port.send(tasks.Progressed(self._task.token, done, total, note))
+        session = self._port.session
+        session.send(tasks.Progressed(session.task.token, done, total, note, self._call_key))
 
     def emit(self, value: Any) -> None:
-        """Add `value` to the run's live output. A step that runs again emits again."""
-        self._port.send(tasks.Emitted(self._task.token, encode("the emitted value", value)))
+        """Add `value` to the run's live output. A step or activity that runs again emits again."""
+        encoded, session = encode("the emitted value", value), self._port.session
+        if self._port.replayed and self._call_key is None and inside_once.get() is None:
+            drive(self._calls.emit(encoded), self._port)
+        else:
+            session.send(tasks.Emitted(session.task.token, encoded, self._call_key))
+
+    def _spawn(self, target: Target, options: ChildOptions) -> Op[str]:
+        return self._calls.spawn(target, options)
 
     def _load(self, value: Value | None) -> Any:
+        if isinstance(value, bytes) and "_port" not in vars(self):  # most steps need no journal
+            return self._first_session.decode(value)
         return None if value is None else drive(self._port.load(value), self._port)
 
 

@@ -1,18 +1,16 @@
 """A step's writes, which commit with its outcome, and the reads that they may depend on."""
 
-from contextvars import ContextVar
 from typing import NoReturn, Self
 
 from perdure._base import checks as check
 from perdure._base.checks import MAX_KV_KEY_SIZE, MAX_KV_VALUE_SIZE
 from perdure._base.errors import ConflictingEffect, EffectsSealed, ReservedKey, StepMisuse
+from perdure._step.current import inside_once
 from perdure.actors.protocol.tasks import Effects, Spawn, kv_digest
 from perdure.storage.exports import public
 
 RESERVED_PREFIX = b"workflow/"
 LAST_KEY = b"\xff" * MAX_KV_KEY_SIZE
-
-inside_once: ContextVar[bool] = ContextVar("inside_once", default=False)
 
 
 def refuse_inside_once(what: str) -> None:

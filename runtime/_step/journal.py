@@ -1,121 +1,245 @@
-"""`wait`, `sleep`, `once` and `call`: the answers that a step gets again on every re-run."""
+"""The life of one durable call: finding its entry, waiting for its answer, and being cancelled.
 
+Calls are written once, as generators (see `ops`). The `Journal` is the port that performs their
+requests, blocking or on an event loop.
+"""
+
+import contextlib
+import sys
+from collections import deque
 from collections.abc import Callable
-from hashlib import blake2b
-from typing import Any
+from contextvars import copy_context
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
-import msgspec
-
-from perdure._base import checks as check
-from perdure._base.checks import Duration
-from perdure._base.errors import StepMisuse, WaitTimeout, raise_unless_completed
+from perdure._base.errors import StepMisuse
 from perdure._base.ops import Op
-from perdure._base.values import encode
-from perdure._define.workflow import Workflow, graph_or_name
-from perdure._step.effects import inside_once, refuse_inside_once
-from perdure._step.session import Invoke, Session
+from perdure._step.current import branch_scope, last_call
+from perdure._step.matching import Wanted
+from perdure._step.replica import Replica
+from perdure._step.session import Interrupted, Session
 from perdure.actors.protocol import tasks
-from perdure.storage.schema.events import Entry, Wait
-from perdure.storage.schema.values import NONE
+from perdure.actors.protocol.code import QueueSpec
+from perdure.actors.protocol.journal_keys import label_of
+from perdure.storage.schema.events import Entry, Site
+from perdure.storage.schema.values import Value
+
+if TYPE_CHECKING:
+    from perdure._step.branches import Branches
+
+MOST_CALLS = 50_000  # in one journal of a workflow function
+MOST_ERRORS_REMEMBERED = 100
+WHICH_BRANCHES = object()  # a request; its answer is None unless the call is awaited on a loop
 
 
-def fingerprint(task: tasks.Task, *parts: object) -> str:
-    """The same for every execution of one round of one node, and for nothing else.
+class Invoke(NamedTuple):
+    """Asks the port, rather than the engine, to call a function and await it if need be."""
 
-    Other services keep it as an idempotency key, so no release may compute it differently.
-    """
-    identity = (task.nonce, task.function, task.salt, task.item, task.round, *parts)
-    return blake2b(msgspec.msgpack.encode(identity), digest_size=16).hexdigest()
+    call: Callable[[], Any]
 
 
-class Journal:
+class Journal(Replica):
+    """A step's journal, as its durable calls use it."""
+
+    is_sequential = False  # a plain workflow function, whose calls come in one order
+    is_unwinding = False  # every durable call raises, and records nothing
+    must_ask = False  # the next activity may begin only once that has committed
+    # Keeps a plain function until it can go on, and then says True.
+    park: Callable[[tasks.Suspended], bool] | None = None
+    # Has the executor's own thread call a function, for a workflow function on another.
+    call_outside: Callable[[Callable[[], Any]], Any] | None = None
+
     def __init__(self, session: Session) -> None:
-        self._session = session
-        self._task = session.task
-        self._entries = session.task.journal or {}
-        self._occurrences: dict[tuple[str, str], int] = {}
+        super().__init__(session)
+        self.scope = session  # which `branch_scope` holds, for as long as the step lives
 
-    def wait(self, name: str, timeout: Duration | None) -> Op[Any]:
-        name = check.name("name", name)
-        timeout = None if timeout is None else max(check.time_left("timeout", timeout), 0.0)
-        if self._task.outcome is not None:
-            raise StepMisuse("a clean-up step cannot wait: a decided run takes no input")
-        key = self._key("wait", name)
-        entry = yield from self._entry(tasks.TakeInput(key, name, timeout == 0))
-        if entry is None:
-            self._session.interrupt(tasks.Suspended(Wait(key, name, timeout)))
-        if entry.value is None:
-            raise WaitTimeout(f"no input {name!r} came in time; catch WaitTimeout to go on without")
-        return (yield from self._session.load(entry.value))
+    @cached_property
+    def final_errors(self) -> deque[BaseException]:
+        """The latest recorded errors that were raised. To retry the step would only repeat them."""
+        return deque(maxlen=MOST_ERRORS_REMEMBERED)
 
-    def sleep(self, duration: Duration, name: str | None) -> Op[None]:
-        seconds = check.time_left("duration", duration)
-        key = self._key("sleep", check.optional_name("name", name) or "", unique=name is not None)
-        if key in self._entries:
+    def label_for(self, activity: str, entry: Entry | None) -> str:
+        """What the engine shows a call as. One that has begun unasked works that out itself."""
+        calls = self.task.labels.get(activity, 0)
+        label = entry.site.label if entry and entry.site else label_of(activity, calls)
+        if label == label_of(activity, calls) and self.replayed:
+            self.task.labels[activity] = calls + 1
+        return label
+
+    def perform(self, request: Any) -> Any:
+        if request is WHICH_BRANCHES:
+            return None
+        if isinstance(request, Invoke):
+            return self._invoke(request.call)
+        try:
+            return self.session.perform(request)
+        finally:
+            self._note_answer(request)
+
+    async def perform_async(self, request: Any) -> Any:
+        if request is WHICH_BRANCHES:
+            return self.branches()
+        if hasattr(request, "cr_await"):
+            return await request
+        self.busy += 1
+        outside = branch_scope.set(None) if isinstance(request, Invoke) else None
+        try:
+            if outside is None:
+                return await self.session.perform_async(request)
+            result = request.call()
+            return await result if hasattr(result, "__await__") else result
+        finally:
+            self.busy -= 1
+            if outside is None:
+                self._note_answer(request)
+            else:
+                with contextlib.suppress(ValueError):  # it is being closed, in another context
+                    branch_scope.reset(outside)
+            if self.scope.branches is not None and not self.scope.branches.loop.is_closed():
+                self.scope.branches.check()
+
+    def branches(self) -> "Branches | None":
+        """The step's branches on the running event loop, if there is one."""
+        import asyncio
+
+        from perdure._step.branches import Branches
+
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            return None
+        if self.scope.branches is None or self.scope.branches.loop is not loop:
+            self.scope.branches = Branches(self, loop)
+        return cast(Branches, self.scope.branches)
+
+    def tell(self, request: tasks.JournalRequest) -> None:
+        self.follows = True
+        self.session.tell(request)
+
+    def fetch(self, value: Value) -> Op[bytes]:
+        return value if isinstance(value, bytes) else (yield tasks.ReadBlob(value))
+
+    def load(self, value: Value) -> Op[Any]:
+        return self.session.decode((yield from self.fetch(value)))
+
+    def check_open(self) -> None:
+        """Raise again in a step that has swallowed its suspension."""
+        if self.session.cut_short_as is not None or self.is_unwinding:
+            self.is_unwinding = True
+            raise Interrupted
+
+    def matched(self, kind: str, names: tuple[str, ...], digest: bytes = b"") -> Op["DurableCall"]:
+        """Begin a call that is found by what it is: any of a function's, and a step's activity."""
+        self.check_open()
+        branches: Branches | None = yield WHICH_BRANCHES
+        in_order = self.is_sequential and branches is None
+        wanted, matcher = Wanted(kind, names, digest, last_call.get()), self.matcher
+        with self.lock:
+            found = matcher.next_in_order(wanted) if in_order else matcher.exact(wanted)
+            is_decided = in_order or found is not None or matcher.is_new(wanted)
+            if not is_decided and branches is None and matcher.contradicts_branch(wanted):
+                found = matcher.settle(wanted)
+            if isinstance(found, tasks.Missing):
+                self.session.interrupt(found)
+            if found is None and self.replayed and len(self.claimed) >= MOST_CALLS:
+                raise StepMisuse(
+                    f"the function has made {MOST_CALLS} durable calls, which is the limit; "
+                    "return Continue(state) now and then, which begins an empty journal"
+                )
+            key = self.claim(wanted, found) if is_decided or branches is None else None
+        if key is None:
+            assert branches is not None
+            key = cast(str, (yield branches.match(wanted)))
+        if not in_order:
+            last_call.set(key)
+        return DurableCall(self, key, Site(self.replayed, digest, "", wanted.after), branches)
+
+    def keyed(self, key: str) -> Op["DurableCall"]:
+        """Begin a call of a graph's step, which is found by its name or its order."""
+        self.claimed.add(key)
+        return DurableCall(self, key, Site(), (yield WHICH_BRANCHES))
+
+    def suspend(self, outcome: tasks.Suspended) -> None:
+        """End this execution. It returns only in a function that was parked, and can go on."""
+        if self.park is None or not self.park(outcome):
+            self.session.interrupt(outcome)
+
+    def _invoke(self, call: Callable[[], Any]) -> Any:
+        inside = copy_context() if self.replayed else None
+        if inside is not None:
+            inside.run(branch_scope.set, None)
+            call = partial(inside.run, call)
+        result = call() if self.call_outside is None else self.call_outside(call)
+        if hasattr(result, "cr_await"):
+            result.close()
+            raise StepMisuse("ctx.once was given an async function; use await ctx.aio.once")
+        return result
+
+    def _note_answer(self, request: tasks.Question) -> None:
+        self.follows = self.follows or isinstance(request, tasks.JournalRequest)
+        if self.session.changes:
+            self.take_in_changes()
+
+
+class DurableCall:
+    """One call, from its claim until it returns. Use it as a context manager."""
+
+    __slots__ = ("_journal", "branches", "key", "site")
+
+    def __init__(self, journal: Journal, key: str, site: Site, branches: "Branches | None") -> None:
+        self._journal, self.key, self.site, self.branches = journal, key, site, branches
+
+    def __enter__(self) -> Self:
+        if self.branches is not None:
+            self.branches.began(self.key)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        journal, session = self._journal, self._journal.session
+        journal.pending.discard(self.key)
+        if self.branches is None or kind is GeneratorExit:
             return
-        if seconds >= 0:
-            self._session.interrupt(tasks.Suspended(Wait(key, None, seconds)))
-        yield tasks.Remember(key, NONE)  # so that it is over for every re-run, whatever the clock
+        self.branches.ended(self.key)
+        was_cancelled = kind is not None and issubclass(kind, sys.modules["asyncio"].CancelledError)
+        is_own_doing = not (session.cut_short_as or session.cancelled)
+        if was_cancelled and is_own_doing and not (self.entry and self.entry.cancelled):
+            journal.tell(tasks.CancelCall(self.key))
 
-    def once(self, name: str, call: Callable[[], Any]) -> Op[Any]:
-        key = self._key("once", check.name("name", name), unique=True)
-        entry = self._entries.get(key)
-        if entry is None:
-            outside = inside_once.set(True)
-            try:
-                result = yield Invoke(call)
-            finally:
-                inside_once.reset(outside)
-            encoded = encode(f"the result of once({name!r})", result)
-            yield tasks.Remember(key, encoded)
-            entry = Entry(encoded)
-        return (yield from self._session.load(entry.value or NONE))
+    @property
+    def entry(self) -> Entry | None:
+        return self._journal.entries.get(self.key)
 
-    def call(
-        self, workflow: "Workflow[Any, Any] | str", input: object, name: str | None
-    ) -> Op[Any]:
-        label = check.optional_name("name", name) or _name_of(workflow)
-        key = self._key("call", label, unique=name is not None)
-        child = self._child(key, workflow, input)
-        entry = yield from self._entry(tasks.CallChild(key, child))
-        if entry is None or entry.verdict is None:
-            self._session.interrupt(tasks.Suspended(Wait(key)))
-        raise_unless_completed(entry.child or child.id, entry.verdict)
-        return (yield from self._session.load(entry.verdict.result or NONE))
+    def until(
+        self, is_enough: Callable[[Entry], bool], opening: tasks.OpenCall | None = None
+    ) -> Op[Entry]:
+        """Wait for the entry to change. `opening` records the call, if this suspends the step."""
+        journal = self._journal
+        while (entry := self.entry) is None or entry.cancelled or not is_enough(entry):
+            journal.check_open()
+            if self.branches is not None:
+                must_reopen = yield self.branches.entry_changed(self.key)
+            elif not (must_reopen := entry is not None and entry.cancelled):
+                journal.suspend(tasks.Suspended(journal.seen, opening))
+            if must_reopen:
+                yield tasks.ReopenCall(self.key)
+        return entry
 
-    def spawn(self, workflow: "Workflow[Any, Any] | str", input: object) -> str:
-        ledger = self._session.open_ledger()
-        ledger.check_open("ctx.spawn")
-        child = self._child(self._key("spawn", _name_of(workflow)), workflow, input)
-        ledger.spawns.append(child)
-        return child.id
+    def answer(
+        self, opening: tasks.OpenCall | None = None, known: bytes | None = None
+    ) -> Op[tuple[Entry, bytes | None]]:
+        """Wait for the answer and for its turn. `known` is its value, if the caller has that."""
+        journal = self._journal
+        entry = yield from self.until(attrgetter("is_answered"), opening)
+        value = entry.value if entry.verdict is None else entry.verdict.result
+        encoded = known if known or value is None else (yield from journal.fetch(value))
+        if self.branches is not None and journal.replayed:
+            yield self.branches.turn(self.key)
+        return entry, encoded
 
-    def _key(self, kind: str, name: str, *, unique: bool = False) -> str:
-        if self._session.cut_short_as is not None:  # the step has swallowed its suspension
-            self._session.interrupt(self._session.cut_short_as)
-        if kind != "once":
-            refuse_inside_once(f"ctx.{kind}")
-        occurrence = self._occurrences.get((kind, name), 0)
-        if unique and occurrence:
-            raise StepMisuse(
-                f"ctx.{kind} got the name {name!r} twice in one execution; "
-                "give each call its own, such as one with the loop's index"
-            )
-        self._occurrences[kind, name] = occurrence + 1
-        return f"{self._task.round}/{kind}/{occurrence}/{name}"
-
-    def _entry(self, question: tasks.TakeInput | tasks.CallChild) -> Op[Entry | None]:
-        answer = self._entries.get(question.key) or (yield question)
-        if isinstance(answer, str):
-            raise StepMisuse(answer)
-        return None if answer is None else msgspec.convert(answer, Entry)
-
-    def _child(self, key: str, workflow: "Workflow[Any, Any] | str", input: object) -> tasks.Spawn:
-        # A retry inherits the nonce, and may be given the id of a run that was deleted.
-        child_id = fingerprint(self._task, self._task.run_number, key)
-        return tasks.Spawn(child_id, graph_or_name(workflow), encode("the child's input", input))
-
-
-def _name_of(workflow: "Workflow[Any, Any] | str") -> str:
-    graph = graph_or_name(workflow)
-    return graph if isinstance(graph, str) else graph.workflow
+    def wait_for_room(self, queue: QueueSpec | None) -> Op[None]:
+        """An activity may not begin yet: its queue is full, or its run is to stop."""
+        if self.branches is not None:
+            yield self.branches.room_in(queue)
+        else:
+            self._journal.suspend(tasks.Suspended(self._journal.seen, None, True, queue))

@@ -2,18 +2,17 @@
 
 from perdure._base import checks as check
 from perdure._base.checks import MAX_KV_KEY_SIZE
-from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, iterating
-from perdure._step.effects import LAST_KEY
-from perdure._step.session import Session
+from perdure._base.ops import Op, Pages, Port, async_iterating, awaitable, blocking, iterating
+from perdure._step.effects import LAST_KEY, Ledger
 from perdure.actors.protocol import tasks
 
 Pair = tuple[bytes, bytes]
 
 
 class _KvReads:
-    def __init__(self, session: Session) -> None:
-        self._port = session
-        self._ledger = session.open_ledger()
+    def __init__(self, port: Port, ledger: Ledger) -> None:
+        self._port = port
+        self._ledger = ledger
 
     def _get(self, key: bytes | str) -> Op[bytes | None]:
         """The committed value, or None. The step's own effects do not show yet."""

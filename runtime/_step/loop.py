@@ -4,12 +4,16 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Callable, Coroutine, Generator
+from contextvars import ContextVar
 from typing import Any
 
-from perdure._step.runner import Execution, Program, current_task
+from perdure._step.program import Program
+from perdure._step.runner import Execution
 from perdure.actors.protocol import tasks
 
 NEVER_BEGAN = tasks.Killed()
+
+_execution: ContextVar[Execution | None] = ContextVar("execution", default=None)
 
 
 class StepLoop:
@@ -19,7 +23,6 @@ class StepLoop:
         self._loop = asyncio.new_event_loop()
         self._blame = blame
         self._running: dict[int, asyncio.Task[None]] = {}
-        self._executions: dict[int, Execution] = {}
         self._closed = False
         if blame is not None:
             self._loop.set_task_factory(self._create_watched_task)
@@ -40,12 +43,10 @@ class StepLoop:
 
         def finish(ended: tasks.Ended) -> None:
             if self._running.pop(task.token, None) is not None:
-                del self._executions[task.token]
                 done(ended)
 
         def begin() -> None:
-            current_task.set(task)  # for the task factory; this callback has a context of its own
-            self._executions[task.token] = execution
+            _execution.set(execution)  # for the task factory; this callback has its own context
             future = self._running[task.token] = self._loop.create_task(run())
             future.add_done_callback(lambda _: finish(tasks.Ended(task.token, NEVER_BEGAN)))
             if execution.session.cancelled:
@@ -88,19 +89,16 @@ class StepLoop:
     def _create_watched_task(
         self, loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any
     ) -> "asyncio.Task[Any]":
-        if (task := current_task.get()) is not None and self._blame is not None:
-            execution = self._executions.get(task.token)  # none, if the step has ended
-            coroutine = _Watched(coroutine, self._blame, task.token, execution)
+        if (execution := _execution.get()) is not None and self._blame is not None:
+            coroutine = _Watched(coroutine, self._blame, execution)
         return asyncio.Task(coroutine, loop=loop, **options)
 
 
 class _Watched(Coroutine[Any, Any, Any]):
     """A coroutine of a step's, which makes that step the current one whenever it runs."""
 
-    def __init__(
-        self, inner: Any, blame: "memoryview[int]", token: int, execution: Execution | None
-    ) -> None:
-        self._inner, self._blame, self._token, self._execution = inner, blame, token, execution
+    def __init__(self, inner: Any, blame: "memoryview[int]", execution: Execution) -> None:
+        self._inner, self._blame, self._execution = inner, blame, execution
 
     def send(self, value: Any, /) -> Any:
         return self._resume(self._inner.send, value)
@@ -118,10 +116,10 @@ class _Watched(Coroutine[Any, Any, Any]):
         return getattr(self._inner, name)  # asyncio and anyio look at its frame and state
 
     def _resume(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        self._blame[0] = self._token
+        execution = self._execution.newest
+        self._blame[0] = execution.session.task.token
         try:
-            if self._execution is not None:
-                self._execution.resume()
+            execution.resume()
             return method(*arguments)
         finally:
             self._blame[0] = 0

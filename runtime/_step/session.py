@@ -1,16 +1,16 @@
-"""One execution's line to the engine, and what may cut that execution short."""
+"""One execution's channel to the engine, and what may cut that execution short."""
 
-import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-from perdure._base.errors import StepMisuse
-from perdure._base.ops import Op
+from perdure._base.pending import PendingRequests
 from perdure._base.replies import AwaitedReply, BlockingReply
 from perdure._base.values import MissingClass, decode, describe
 from perdure._step.effects import Ledger
 from perdure.actors.protocol import tasks
-from perdure.storage.schema.values import Value, storable
+from perdure.actors.protocol.tasks import NO_REQUEST
+from perdure.storage.schema.events import Entry
+from perdure.storage.schema.values import storable
 
 TURNED_AWAY = tasks.Killed()
 
@@ -19,13 +19,11 @@ class Interrupted(BaseException):
     """Unwinds a step that suspends or may not go on. Catching it changes nothing."""
 
 
-class Invoke(NamedTuple):
-    """Asks the port, rather than the engine, to call a function and await it if need be."""
-
-    call: Callable[[], Any]
-
-
 class Session:
+    """Sends an execution's requests, and takes their answers from any thread."""
+
+    branches: Any = None  # set once the step has made a durable call on an event loop
+
     def __init__(self, task: tasks.Task, send: Callable[[tasks.Report], None]) -> None:
         self.task = task
         self.send = send
@@ -33,8 +31,9 @@ class Session:
         self.cut_short_as: tasks.Outcome | None = None  # overrides however the function ends
         self.ledger: Ledger | None = None
         self.over = False
-        self._requests = itertools.count()
-        self._awaited: dict[int, BlockingReply | AwaitedReply] = {}
+        self.changes: list[dict[str, Entry]] = []  # to its journal, in order, not yet taken in
+        self.on_changes: Callable[[], None] | None = None
+        self._awaited: PendingRequests[BlockingReply | AwaitedReply] = PendingRequests()
 
     def open_ledger(self) -> Ledger:
         if self.ledger is None:
@@ -42,40 +41,44 @@ class Session:
             self.ledger.sealed = self.over
         return self.ledger
 
-    def interrupt(self, outcome: tasks.Outcome) -> NoReturn:
+    def cut_short(self, outcome: tasks.Outcome) -> None:
         self.cut_short_as = self.cut_short_as or outcome
+
+    def interrupt(self, outcome: tasks.Outcome) -> NoReturn:
+        self.cut_short(outcome)
         raise Interrupted
 
-    def load(self, value: Value) -> Op[Any]:
-        encoded = value if isinstance(value, bytes) else (yield tasks.ReadBlob(value))
+    def decode(self, encoded: bytes) -> Any:
+        """A stored value. One whose class is missing blocks the run."""
         try:
             return decode(encoded)
         except MissingClass as error:
             self.interrupt(tasks.Missing(storable(str(error)), describe(error).traceback))
 
-    def perform(self, request: tasks.Question | Invoke) -> Any:
-        if isinstance(request, Invoke):
-            result = request.call()
-            if hasattr(result, "cr_await"):
-                result.close()
-                raise StepMisuse("ctx.once was given an async function; use await ctx.aio.once")
-            return result
+    def tell(self, question: tasks.Question) -> None:
+        """Make a request whose answer is not needed. Requests are taken in order."""
+        if not self.over:
+            self.send(tasks.Asked(self.task.token, NO_REQUEST, question))
+
+    def perform(self, question: tasks.Question) -> Any:
         reply = BlockingReply()
-        self._ask(request, reply)
+        self._ask(question, reply)
         return self._accept(reply.wait())
 
-    async def perform_async(self, request: tasks.Question | Invoke) -> Any:
-        if isinstance(request, Invoke):
-            result = request.call()
-            return await result if hasattr(result, "__await__") else result
+    async def perform_async(self, question: tasks.Question) -> Any:
         reply = AwaitedReply()
-        self._ask(request, reply)
+        self._ask(question, reply)
         return self._accept(await reply.future)
 
     def notify(self, notice: tasks.Notice) -> None:
         if isinstance(notice, tasks.Cancelled):
             self.cancelled = True
-        elif (reply := self._awaited.pop(notice.request, None)) is not None:
+            return
+        if notice.entries:
+            self.changes.append(notice.entries)
+            if self.on_changes is not None:
+                self.on_changes()
+        if (reply := self._awaited.pop(notice.request)) is not None:
             reply.set_result(notice)
 
     def end(self) -> None:
@@ -83,12 +86,12 @@ class Session:
         self.over = True
         if self.ledger is not None:
             self.ledger.sealed = True
-        for request in list(self._awaited):
-            self.notify(tasks.Answer(self.task.token, request, refused=True))
+        if self._awaited:
+            for reply in self._awaited.drain():
+                reply.set_result(tasks.Answer(self.task.token, NO_REQUEST, refused=True))
 
     def _ask(self, question: tasks.Question, reply: BlockingReply | AwaitedReply) -> None:
-        request = next(self._requests)
-        self._awaited[request] = reply
+        request = self._awaited.add(reply)
         if self.over:
             self.end()
         else:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 from perdure.actors.protocol import tasks
-from perdure.actors.protocol.code import UNDO
+from perdure.actors.protocol.code import CALL_UNDO, UNDO
 from perdure.storage.schema.values import MAX_ERROR_TEXT, storable
 
 NO_SPAN = contextlib.nullcontext()
@@ -23,7 +23,19 @@ def start_span(workflow: str, ids: list[str]) -> AbstractContextManager[dict[str
 
 def step_span(task: tasks.Task, outcome: AskOutcome) -> AbstractContextManager[None]:
     """The span of one execution, under its run's start. `outcome` is asked at its end."""
-    return _step_span(task, outcome) if "opentelemetry.trace" in sys.modules else NO_SPAN
+    if "opentelemetry.trace" not in sys.modules:
+        return NO_SPAN
+    step = f"undo:{task.step}" if task.function.startswith((UNDO, CALL_UNDO)) else task.step
+    return _span(task, step, task.attempt, outcome, task.trace or {})
+
+
+def activity_span(
+    task: tasks.Task, label: str, attempt: int, outcome: AskOutcome
+) -> AbstractContextManager[None]:
+    """The span of one attempt of an activity, under that of its caller."""
+    if "opentelemetry.trace" not in sys.modules:
+        return NO_SPAN
+    return _span(task, label, attempt, outcome, None)
 
 
 @contextlib.contextmanager
@@ -43,20 +55,21 @@ def _start_span(workflow: str, ids: list[str]) -> Iterator[dict[str, str] | None
 
 
 @contextlib.contextmanager
-def _step_span(task: tasks.Task, outcome: AskOutcome) -> Iterator[None]:
+def _span(
+    task: tasks.Task, step: str, attempt: int, outcome: AskOutcome, parent: dict[str, str] | None
+) -> Iterator[None]:
     from opentelemetry import context, propagate, trace
 
-    step = f"undo:{task.step}" if task.function.startswith(UNDO) else task.step
     attributes: dict[str, str | int] = {
         "perdure.workflow": task.workflow.lstrip("\0"),
         "perdure.run_id": task.run_id,
         "perdure.step": step,
-        "perdure.attempt": task.attempt,
+        "perdure.attempt": attempt,
         "perdure.round": task.round,
     }
     if task.item is not None:
         attributes["perdure.item"] = task.item
-    outside = context.attach(propagate.extract(task.trace or {}))
+    outside = context.attach(context.get_current() if parent is None else propagate.extract(parent))
     try:
         with trace.get_tracer("perdure").start_as_current_span(
             f"step {step}", kind=trace.SpanKind.CONSUMER, attributes=attributes

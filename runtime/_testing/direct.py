@@ -1,16 +1,16 @@
 """A context for calling one step as a plain function, with no engine behind it."""
 
 import os
-from collections import defaultdict, deque
+import time
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from perdure._base import checks as check
-from perdure._base.checks import MAX_KV_VALUE_SIZE, Duration
+from perdure._base.checks import MAX_KV_VALUE_SIZE
 from perdure._base.errors import StepMisuse
 from perdure._base.generics import In
-from perdure._base.ops import Op
 from perdure._base.values import decode, encode
+from perdure._define.functions import Definition, definition_of
 from perdure._define.graph import StepNames, StepRef
 from perdure._define.workflow import Workflow
 from perdure._step.context import Context
@@ -18,6 +18,7 @@ from perdure._step.journal import Journal
 from perdure._step.session import Session
 from perdure.actors.protocol import tasks
 from perdure.storage.schema.events import Entry, RunStatus, Verdict
+from perdure.storage.schema.values import ErrorInfo, encode_plain
 
 Results: TypeAlias = Mapping[Any, Any]  # by step, as its function or name, or by child workflow
 Inputs: TypeAlias = Mapping[str, Any] | Iterable[tuple[str, Any]]
@@ -28,9 +29,10 @@ class _Script:
 
     def __init__(self, results: Results, inputs: Inputs, kv: Mapping[Any, bytes | str]) -> None:
         self.results = {_name_of(key): encode("a result", value) for key, value in results.items()}
-        self.inputs: defaultdict[str, deque[bytes]] = defaultdict(deque)
-        for name, value in inputs.items() if isinstance(inputs, Mapping) else inputs:
-            self.inputs[check.name("an input's name", name)].append(encode("an input", value))
+        self.inputs = [
+            (check.name("an input's name", name), encode("an input", value))
+            for name, value in (inputs.items() if isinstance(inputs, Mapping) else inputs)
+        ]
         self.kv = {
             check.kv_key(key): check.as_bytes("a value", value, MAX_KV_VALUE_SIZE)
             for key, value in kv.items()
@@ -45,32 +47,45 @@ class _Script:
             case tasks.ReadKeys(prefix, after):
                 pairs = sorted(self.kv.items())
                 return [(k, v) for k, v in pairs if k.startswith(prefix) and k > (after or b"")]
-            case tasks.TakeInput(name=name):
-                return Entry(self.inputs[name].popleft() if self.inputs[name] else None)
-            case tasks.CallChild(child=child):
-                name = _workflow_of(child)
-                if name not in self.results:
-                    return f"the step calls workflow {name!r}; give its result in `results`"
-                return Entry(None, child.id, Verdict(RunStatus.COMPLETED, self.results[name]))
+            case tasks.CallChild(child=child) if _workflow_of(child) not in self.results:
+                problem = (
+                    f"the step calls workflow {_workflow_of(child)!r}; give its result in `results`"
+                )
+                return ErrorInfo("StepMisuse", problem)
+        return None
+
+    def entry_for(self, question: tasks.Question) -> Entry | None:
+        """The journal's answer to a durable call. Nothing suspends: time passes at once."""
+        match question:
+            case tasks.OpenCall(site=site):
+                names = site.inputs if site else ()
+                for place, (name, value) in enumerate(self.inputs):
+                    if name in names:
+                        del self.inputs[place]
+                        return Entry(value, input=(name, 0))
+                if names and question.delay is None:
+                    awaited = " or ".join(map(repr, names))
+                    raise StepMisuse(
+                        f"the step would wait for ever for {awaited}; give it in `inputs`"
+                    )
+                return Entry()
+            case tasks.RecordTime():
+                return Entry(encode_plain(time.time()))
+            case tasks.CallChild(child=child) if _workflow_of(child) in self.results:
+                result = self.results[_workflow_of(child)]
+                return Entry(None, child.id, Verdict(RunStatus.COMPLETED, result))
         return None
 
 
 class _TimelessJournal(Journal):
-    """Nothing suspends: time passes at once."""
+    """It leaves the test's event loop alone, and has a sleep answered in place of suspending."""
 
-    def __init__(self, session: Session, script: _Script) -> None:
-        super().__init__(session)
-        self._script = script
+    def branches(self) -> None:
+        return None
 
-    def wait(self, name: str, timeout: Duration | None) -> Op[Any]:
-        if timeout is None and not self._script.inputs[check.name("name", name)]:
-            raise StepMisuse(f"the step would wait for ever for {name!r}; give it in `inputs`")
-        return super().wait(name, timeout)
-
-    def sleep(self, duration: Duration, name: str | None) -> Op[None]:
-        check.time_left("duration", duration)
-        self._key("sleep", check.optional_name("name", name) or "", unique=name is not None)
-        yield from ()
+    def suspend(self, outcome: tasks.Suspended) -> None:
+        assert outcome.opening is not None
+        self.perform(outcome.opening)
 
 
 class _AnyFunction(StepNames):
@@ -86,18 +101,18 @@ class RecordingContext(Context[In]):
     def __init__(self, task: tasks.Task, script: _Script) -> None:
         super().__init__(Session(task, self._receive), _AnyFunction(()))
         self._script = script
-        self._journal = _TimelessJournal(self._port, script)
+        self._port = _TimelessJournal(self._first_session)
         self.emitted: list[Any] = []
 
     @property
     def written(self) -> dict[bytes, bytes | None]:
         """The step's effects, by key. None stands for a delete."""
-        return dict(self._port.open_ledger().writes)
+        return dict(self._first_session.open_ledger().writes)
 
     @property
     def spawned(self) -> list[tuple[str, Any]]:
         """The workflow's name and the input of each run that the step spawned."""
-        spawns = self._port.open_ledger().spawns
+        spawns = self._first_session.open_ledger().spawns
         return [(_workflow_of(spawn), decode(spawn.input)) for spawn in spawns]
 
     def _receive(self, report: tasks.Report) -> None:
@@ -105,7 +120,12 @@ class RecordingContext(Context[In]):
             self.emitted.append(decode(report.value))
         elif isinstance(report, tasks.Asked):
             answer = self._script.answer(report.question)
-            self._port.notify(tasks.Answer(report.token, report.request, answer))
+            entry = self._script.entry_for(report.question)
+            key = cast(tasks.Recording, report.question).key if entry else ""
+            entries = None if entry is None else {key: entry}
+            self._first_session.notify(
+                tasks.Answer(report.token, report.request, answer, False, entries)
+            )
 
 
 def context(
@@ -139,7 +159,8 @@ def context(
 
 
 def _name_of(key: object) -> str:
-    name = key.name if isinstance(key, Workflow) else getattr(key, "__name__", key)
+    key = definition_of(key) or key
+    name = key.name if isinstance(key, Workflow | Definition) else getattr(key, "__name__", key)
     return check.name("a step's name", name)
 
 

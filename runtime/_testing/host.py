@@ -88,6 +88,7 @@ class SimulatedHost:
     def close(self) -> None:
         with self._turning:
             if self.engine.ended is None:
+                self._plain.parking.close()
                 self._async.close()
                 self.engine.close()
 

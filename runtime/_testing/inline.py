@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from perdure._executors.protocol import ExecutorHost
 from perdure._step.ambient import WorkingDirectory
-from perdure._step.runner import Execution, Program
+from perdure._step.instances import Parking
+from perdure._step.program import Program
+from perdure._step.runner import Execution
 from perdure.actors.protocol import tasks
 
 CTRL_C = KeyboardInterrupt.__name__
@@ -21,6 +23,7 @@ class InlineExecutor:
     def __init__(self, host: ExecutorHost, send: Callable[[tasks.Report], None]) -> None:
         self._host = host
         self._send = send
+        self.parking = Parking()
         self._has_room = False
         self._taken: Execution | None = None
         self._running: dict[int, Execution] = {}  # several, if a step itself waits on the system
@@ -29,7 +32,7 @@ class InlineExecutor:
         if not self._has_room:
             return False
         self._has_room = False
-        self._taken = self._running[task.token] = Execution(task, "test", self._send)
+        self._taken = self._running[task.token] = Execution(task, "test", self._send, self.parking)
         return True
 
     def flush(self) -> None:
@@ -41,6 +44,8 @@ class InlineExecutor:
     def notify(self, notice: tasks.Notice) -> None:
         if (execution := self._running.get(notice.token)) is not None:
             execution.session.notify(notice)
+        else:
+            self.parking.drop(notice.token)
 
     def kill(self, token: int) -> None:
         self.notify(tasks.Cancelled(token))

@@ -8,10 +8,11 @@ from typing import Any
 from perdure._base import checks as check
 from perdure._base.checks import Duration
 from perdure._client.client import Client
+from perdure._define.functions import Bindable
 from perdure._define.purge_order import PurgeOrder
 from perdure._define.workflow import Workflow
 from perdure._host.setup import Setup, optional_hook
-from perdure._step.runner import AroundStep
+from perdure._step.program import AroundStep
 from perdure._testing.clock import SkippingClock
 from perdure._testing.host import LocalPacker
 from perdure._testing.transport import SimulatedLink
@@ -26,7 +27,7 @@ class SimulatedSystem(Client):
 
     def __init__(
         self,
-        workflows: Iterable[Workflow[Any, Any]] = (),
+        workflows: Iterable[Workflow[Any, Any] | Bindable] = (),
         *,
         now: datetime | None = None,
         around_step: AroundStep | None = None,

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from typing import Any, TypeAlias
 
 from perdure._client.transport import Transport
-from perdure._step.runner import current_task
+from perdure._step.current import current_task
 from perdure._testing.clock import SkippingClock
 from perdure._testing.deadlock import EndlessWait, obstacle
 from perdure._testing.host import SimulatedHost

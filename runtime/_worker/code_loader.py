@@ -15,7 +15,8 @@ from msgspec import Struct
 
 from perdure._base.errors import MissingCode
 from perdure._step.ambient import WorkingDirectory
-from perdure._step.runner import Program
+from perdure._step.current import Process
+from perdure._step.program import Program
 from perdure._worker import logs
 from perdure._worker.sources import SourceCheck, Sources
 
@@ -67,6 +68,7 @@ class Library:
     """
 
     def __init__(self, fetch: Callable[[str], bytes | None]) -> None:
+        Process.is_worker = True
         self._fetch = fetch
         self._shipments: dict[str, bytes] = {}
         self._programs: dict[str, Program] = {}
@@ -100,8 +102,8 @@ class Library:
             if self._directory is None:
                 self._initialise(self._unpack(workflow, shipment.worker_init))
             self._renew_classes()
-            functions, around_step = self._unpack(workflow, shipment.program)
-            self._programs[workflow] = Program(functions, around_step, self._directory)
+            functions, around_step, extras = self._unpack(workflow, shipment.program)
+            self._programs[workflow] = Program(functions, around_step, extras, self._directory)
         return self._programs[workflow]
 
     def _initialise(self, worker_init: Callable[[], object] | None) -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from perdure._step.runner import current_task
+from perdure._step.current import current_task
 from perdure.storage.schema.values import storable
 
 LEVELS_GOOD_FOR = 0.005

@@ -19,7 +19,9 @@ from perdure._os import forks
 from perdure._os.framing import READ_SIZE, FrameParser
 from perdure._os.lock_marks import mark_process
 from perdure._os.process_group import kill_own_group
-from perdure._step.runner import Execution, Program
+from perdure._step.instances import Parking
+from perdure._step.program import Program
+from perdure._step.runner import Execution
 from perdure._step.session import Session
 from perdure._worker import logs, wire
 from perdure._worker.code_loader import Library
@@ -42,6 +44,7 @@ class Worker:
         self._channel = HostChannel(pipes.reports, self._listener)
         self._code_loader = Library(self._fetch)
         self._sessions: dict[int, Session] = {}
+        self._parking = Parking()
         self._ticket = b""
         self._levels: dict[str, int] = {}
 
@@ -77,7 +80,7 @@ class Worker:
             self._channel.send(wire.Exporting(False))
 
     def _run(self, task: tasks.Task) -> None:
-        execution = Execution(task, self._name, self._channel.send)
+        execution = Execution(task, self._name, self._channel.send, self._parking)
         self._sessions[task.token] = execution.session  # first, as a notice can follow the claim
         if not self._claim(task.token):
             del self._sessions[task.token]
@@ -149,7 +152,8 @@ class Worker:
                     with contextlib.suppress(OSError):
                         os.write(2, notice.data)
                 elif (session := self._sessions.get(notice.token)) is None:
-                    pass  # its task has ended; a `Cancelled` for a parked function arrives here
+                    if isinstance(notice, tasks.Cancelled):
+                        self._parking.drop(notice.token)
                 elif isinstance(notice, wire.Stop):
                     session.cancelled = True
                     if "_loop" in vars(self):

@@ -19,9 +19,18 @@ import msgspec
 from msgspec.structs import replace
 
 from perdure._base.pydantic_models import complete_model, subscription, with_own_schema
+from perdure._define.functions import (
+    ActivityDefinition,
+    Definition,
+    OwnUndo,
+    WorkflowDefinition,
+    definition_of,
+    find_by_name,
+)
 from perdure._define.graph import Function
+from perdure._define.reach import reachable
 from perdure._define.workflow import Workflow, without_code
-from perdure._step.runner import AroundStep, Program
+from perdure._step.program import AroundStep, Extras, Program
 from perdure._worker.code_loader import (
     PYTHON,
     Shipment,
@@ -53,8 +62,16 @@ class Packer:
         around = self._around_step if wrap else None
         specs = {key: _spec(workflow, key, function) for key, function in functions.items()}
         local = {key for key, spec in specs.items() if self._stays_in_host(spec.executor)}
-        shipment = b"" if len(local) == len(calls) else self._ship(workflow, calls, local, around)
-        return Code(workflow, specs, shipment, Program(calls, around))
+        used = reachable(calls.values()).used
+        own = [call for call in calls.values() if isinstance(call, ActivityDefinition)]
+        extras = Extras(
+            {key: each.give_up_on for key, each in functions.items() if each.give_up_on},
+            [each for each in {*own, *used} if isinstance(each, ActivityDefinition) and each.undo],
+        )
+        shipment = b""
+        if len(local) < len(calls):
+            shipment = self._ship(workflow, calls, local, around, extras, used)
+        return Code(workflow, specs, shipment, Program(calls, around, extras))
 
     def with_sources(self, code: Code, sources: Sources) -> Code:
         """The same code, for other versions of the modules that it imports."""
@@ -67,20 +84,25 @@ class Packer:
         calls: dict[str, Callable[..., Any]],
         local: Collection[str],
         around: AroundStep | None,
+        extras: Extras,
+        used: Collection[Definition],
     ) -> bytes:
         # A step that stays may still be named in another's `ctx.result`, whatever it holds.
         staying = {id(calls[key]): calls[key] for key in local}
+        for other in used:  # nor is the code of a child needed in order to start it
+            if other.has_own_run and other not in calls.values():
+                staying |= {id(part): part for part in other.code}
         for key in calls.keys() - local:
             staying.pop(id(calls[key]), None)
         stubbed = {identity for identity, call in staying.items() if not _can_ship(call)}
         try:
-            init, program = dumps(self._worker_init), dumps((calls, around), stubbed)
+            init, program = dumps(self._worker_init), dumps((calls, around, extras), stubbed)
         except _StructByValue as error:
             raise InvalidWorkflow(
                 f"workflow {workflow!r} cannot be sent to a worker: {error}"
             ) from error
         except Exception as error:
-            sent = (call for call in calls.values() if id(call) not in stubbed)
+            sent = (_function_of(call) for call in calls.values() if id(call) not in stubbed)
             culprit = _find_culprit([self._worker_init, around, *sent], stubbed)
             raise InvalidWorkflow(
                 f"workflow {workflow!r} cannot be sent to a worker: {culprit} cannot be pickled "
@@ -129,6 +151,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Workflow):
             return without_code, (obj._graph(),)
+        if isinstance(obj, Definition) and (wrapper := self._importable_wrapper(obj)):
+            return getattr, (wrapper, "_definition")
         if id(obj) in self._stubbed:
             return object, ()
         if isinstance(obj, CodeType):  # cloudpickle drops the file's name, which tracebacks need
@@ -157,6 +181,13 @@ class _Pickler(cloudpickle.Pickler):
             self._unfinished.add(id(obj))
             return reduced[0], _with_slots(obj, reduced[1]), state, None, None, restore_class
         return reduced
+
+    def _importable_wrapper(self, definition: Definition) -> object:
+        wrapper = find_by_name(definition.module, definition.qualname)
+        goes_by_name = (
+            definition_of(wrapper) is definition and self._cloudpickle(wrapper) is NotImplemented
+        )
+        return wrapper if goes_by_name else None
 
     def _cloudpickle(self, obj: Any) -> Any:
         reduce: Callable[[Any], Any] = super().reducer_override
@@ -201,7 +232,13 @@ def _with_readable_annotations(function: FunctionType) -> FunctionType:
     return copy
 
 
+def _function_of(call: Any) -> Any:
+    """The user's own function, where a step stands for a decorated one."""
+    return call.fn if isinstance(call, Definition | OwnUndo) else call
+
+
 def _module_of(call: object) -> str:
+    call = _function_of(call)
     while isinstance(call, functools.partial):
         call = call.func
     return getattr(call, "__module__", None) or ""
@@ -221,11 +258,17 @@ def _own_attributes(member: object) -> dict[str, Any]:
 
 
 def _spec(workflow: str, key: str, function: Function) -> FunctionSpec:
-    call = function.call
+    call = _function_of(function.call)
     is_async = any(map(inspect.iscoroutinefunction, (call, type(call).__call__)))
     code = getattr(call, "__code__", None)
     pace = f"{workflow}/{key if code is None else f'{code.co_qualname}:{code.co_firstlineno}'}"
-    return FunctionSpec(function.executor, is_async, pace, function.queue)
+    return FunctionSpec(
+        function.executor,
+        is_async,
+        pace,
+        function.queue,
+        isinstance(function.call, WorkflowDefinition),
+    )
 
 
 def _can_ship(value: object, stubbed: Collection[int] = ()) -> bool:
@@ -247,6 +290,7 @@ def _find_culprit(roots: list[Any], stubbed: Collection[int]) -> str:
         if found is None:
             break
         culprit, suspect = f"{found[0]!r}, which {suspect.__name__} uses,", found[1]
+        suspect = _function_of(definition_of(suspect) or suspect)
     return culprit
 
 

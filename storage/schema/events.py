@@ -4,12 +4,13 @@ Records are positional and tagged by number. A tag is never reused, and a new fi
 with a default, so that every stored log keeps decoding.
 """
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from perdure.storage.exports import public
+from perdure.storage.schema.graph import RetryPolicy, StepSpec
 from perdure.storage.schema.values import ErrorInfo, Value
 
 
@@ -38,6 +39,7 @@ class Verdict(Struct, frozen=True, array_like=True):
     reason: str | None = None
     step: str | None = None
     error: ErrorInfo | None = None
+    exception: bytes | None = None  # the error itself, encoded, if it is small and can be rebuilt
 
 
 class Carried(Struct, frozen=True, array_like=True):
@@ -51,19 +53,73 @@ class Carried(Struct, frozen=True, array_like=True):
 
 
 class Wait(Struct, frozen=True, array_like=True):
-    """What a suspended step needs in order to go on."""
+    """What a suspended step waits for. If that is several things, the one that is shown."""
 
     key: str  # the journal entry that it lacks
     input: str | None = None
     until: float | None = None
 
 
-class Entry(Struct, frozen=True, array_like=True):
-    """One answer in a step's journal. With no field set, it says that a wait's time ran out."""
+class Site(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What a durable call was made with, beyond the kind and the name that are in its key."""
 
-    value: Value | None = None
+    replayed: bool = False  # a workflow function made it, and not a graph's step
+    digest: bytes = b""  # of those of its arguments that are plain data
+    label: str = ""  # what an activity's call is shown as
+    after: str = ""  # the key of the call before it in its branch
+    inputs: tuple[str, ...] = ()  # the names under which a wait takes input
+    workflow: str = ""  # that of a child
+
+
+class AttemptState(IntEnum):
+    """Where an activity's call stands, until it has its answer."""
+
+    DUE = 0
+    RUNNING = 1
+    BACKOFF = 2
+    LOST = 3  # and due again
+
+
+class Attempts(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """The count that an activity's call keeps apart from its caller's."""
+
+    policy: RetryPolicy
+    state: AttemptState
+    attempt: int = 1
+    losses: int = 0
+    error: ErrorInfo | None = None  # of the last attempt, or why it was lost
+
+
+class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """One durable call in a step's journal. With no field set, it says that its time ran out."""
+
+    value: Value | None = None  # the answer; beside an `error`, the exception itself
     child: str | None = None  # the id of a called run
     verdict: Verdict | None = None  # how that run ended, once it has
+    site: Site | None = None  # stored with a call's first event, and kept from then on
+    open: bool = False  # it has no answer yet
+    attempts: Attempts | None = None
+    until: float | None = None  # when an open call's timeout, sleep or backoff ends
+    error: ErrorInfo | None = None
+    cancelled: bool = False  # its caller gave up on it, and must not be given its answer
+    # The rest is set by the fold. Each input, and each change to a journal, has the next number.
+    input: tuple[str, int] | None = None  # the name and the number of the input that it took
+    born: int = 0  # the number of its first change
+    order: int = 0  # the number of its latest
+
+    @property
+    def is_answered(self) -> bool:
+        return not self.open and (self.child is None or self.verdict is not None)
+
+
+class UndoCall(Struct, frozen=True, array_like=True):
+    """How to undo one call of an activity."""
+
+    spec: StepSpec  # the activity's policies, under the call's label
+    arguments: Value  # which activity it is, and what it was called with
+    is_async: bool
+    queue: tuple[str, int | None, int | None, float] | None = None
+    workflow: str | None = None  # the activity's own, if it does not run in its caller's worker
 
 
 class Event(Struct, array_like=True, gc=False):
@@ -96,10 +152,11 @@ class RunResumed(Event, tag=4):
 
 class RunBlocked(Event, tag=5):
     reason: str
+    arguments_of: int | None = None  # the node whose replay differs only in a call's arguments
 
 
 class RunUnblocked(Event, tag=6):
-    pass
+    accepted_for: int | None = None  # a person accepts this node's answers, whatever the arguments
 
 
 class DeadlineMoved(Event, tag=7):
@@ -150,6 +207,7 @@ class StepProgressed(NodeEvent, tag=21):
     done: int | float | None
     total: int | float | None
     note: str | None
+    call: str | None = None  # the key of an activity's call, if the progress is that call's
 
 
 class StepCompleted(NodeEvent, tag=22):
@@ -162,6 +220,7 @@ class StepSkipped(NodeEvent, tag=23):
 
 class StepFailed(NodeEvent, tag=24):
     error: ErrorInfo
+    exception: bytes | None = None
 
 
 class StepRetrying(NodeEvent, tag=25):
@@ -197,12 +256,28 @@ class InputReceived(NodeEvent, tag=30):
 
 
 class EntryRecorded(NodeEvent, tag=31):
+    """A call has its answer, or has started its child."""
+
     key: str
     entry: Entry
 
 
 class MapExpanded(NodeEvent, tag=32):
     items: list[Value]
+
+
+class EntryChanged(NodeEvent, tag=33):
+    """A call was made or cancelled, or an attempt of an activity began or ended, with no answer."""
+
+    key: str
+    entry: Entry
+
+
+class UndoRegistered(NodeEvent, tag=34):
+    """An activity with an `undo` is about to begin."""
+
+    key: str
+    undo: UndoCall
 
 
 RunEvent: TypeAlias = (
@@ -231,4 +306,6 @@ RunEvent: TypeAlias = (
     | InputReceived
     | EntryRecorded
     | MapExpanded
+    | EntryChanged
+    | UndoRegistered
 )

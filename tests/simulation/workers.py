@@ -7,8 +7,9 @@ the engine, so that anything can happen between any two of its actions.
 import contextvars
 import types
 
+from perdure._step.journal import Invoke
 from perdure._step.runner import Execution
-from perdure._step.session import Invoke, Session
+from perdure._step.session import Session
 from perdure.actors.protocol import tasks
 
 running_job = contextvars.ContextVar("running_job")

@@ -8,15 +8,15 @@ import zlib
 from collections.abc import Callable, Iterator
 
 from perdure.actors.protocol import tasks
-from perdure.actors.protocol.errors import NotWaiting
-from perdure.actors.run.machine.node import Node, Phase, Role, is_answered
+from perdure.actors.run.machine.node import Node, Phase, Role
 from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema import events, values
-from perdure.storage.schema.events import Entry, RunEvent, RunStatus, Verdict
+from perdure.storage.schema.events import RunEvent, RunStatus, Verdict
 from perdure.storage.schema.graph import RetryPolicy
 from perdure.storage.schema.values import MAX_VALUE_SIZE, ErrorInfo, Value
 
 Events = Iterator[RunEvent]
+UNDOING = Role.UNDO, Role.CALL_UNDO
 
 
 def on_return(
@@ -52,7 +52,7 @@ def on_raise(state: RunState, index: int, raised: tasks.Raised, now: float) -> R
     if raised.retry_after is not None:
         return events.StepRetrying(now, index, raised.error, now + raised.retry_after, False)
     if not raised.retryable or node.attempt >= policy.attempts:
-        return events.StepFailed(now, index, raised.error)
+        return events.StepFailed(now, index, raised.error, raised.exception)
     seed = state.life.start.nonce + f"{index}/{node.round}/{node.attempt}".encode()
     until = now + backoff(policy, node.attempt, zlib.crc32(seed) / 2**32)
     return events.StepRetrying(now, index, raised.error, until, True)
@@ -77,47 +77,6 @@ def on_loss(state: RunState, index: int, lost: tasks.Lost, now: float) -> Events
         yield events.StepFailed(now, index, ErrorInfo("StepLost", values.storable(message)))
     else:
         yield events.StepLost(now, index, values.storable(lost.reason), lost.counted, alone)
-
-
-def on_suspend(state: RunState, index: int, wait: events.Wait, now: float) -> Events:
-    """`wait.until` arrives as a duration, since only the engine's clock counts."""
-    node = state.nodes[index]
-    until = None if wait.until is None else now + wait.until
-    yield events.StepWaiting(now, index, events.Wait(wait.key, wait.input, until))
-    if node.phase is not Phase.WAITING:
-        return
-    # The answer may have come while the step was on its way out.
-    if is_answered((node.journal or {}).get(wait.key)):
-        yield events.StepWoke(now, index)
-    elif wait.input is not None and wait.input in state.inbox:
-        yield events.InputReceived(now, index, wait.key, wait.input)
-
-
-def listener_for(state: RunState, name: str, step: str | None) -> int | None:
-    """The node that gets input sent under `name` now."""
-    for index in state.graph.listeners.get(name, ()):
-        if step is None or state.graph.spec(state.nodes[index]).name == step:
-            return index
-    if step is not None:
-        raise NotWaiting(
-            f"step {step!r} is not waiting for {name!r} now; send it without `step` to have it kept"
-        )
-    return None
-
-
-def on_input(state: RunState, name: str, value: Value, listener: int | None, now: float) -> Events:
-    yield events.InputSent(now, name, value)
-    if listener is not None and (wait := state.nodes[listener].wait) is not None:
-        yield events.InputReceived(now, listener, wait.key, name)
-
-
-def on_time(state: RunState, now: float) -> Events:
-    while (alarm := state.graph.next_alarm()) is not None and alarm[0] <= now:
-        wait = state.nodes[alarm[1]].wait
-        if wait is None:
-            yield events.StepWoke(now, alarm[1])
-        else:
-            yield events.EntryRecorded(now, alarm[1], wait.key, Entry())
 
 
 def on_deadline(state: RunState, gated_for: float, gated: bool, now: float) -> Events:
@@ -149,7 +108,7 @@ def on_gathered(
         elif state.graph.spec(node).collect:
             encoded.append(values.encode_error(item.error))
         else:
-            return events.StepFailed(now, index, item.error)
+            return events.StepFailed(now, index, item.error, item.exception)
         size += len(encoded[-1])
         if size > MAX_VALUE_SIZE:
             message = (
@@ -179,7 +138,7 @@ def has_cleanup(state: RunState) -> bool:
 
 def label(state: RunState, node: Node) -> str:
     name = state.graph.spec(node).name
-    return f"undo:{name}" if node.role is Role.UNDO else name
+    return f"undo:{name}" if node.role in UNDOING else name
 
 
 def _verdict(state: RunState) -> Verdict:
@@ -188,6 +147,6 @@ def _verdict(state: RunState) -> Verdict:
         step = label(state, failed)
         where = f"step {step!r}" if failed.item is None else f"item {failed.item} of step {step!r}"
         reason = values.storable(f"{where} failed: {failed.error}")
-        return Verdict(RunStatus.FAILED, None, reason, step, failed.error)
+        return Verdict(RunStatus.FAILED, None, reason, step, failed.error, failed.exception)
     result = state.life.chosen or state.nodes[state.plan.graph.result].result
     return Verdict(RunStatus.COMPLETED, result or values.NONE)

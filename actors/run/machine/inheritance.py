@@ -74,7 +74,8 @@ def _is_whole(state: RunState, node: Node) -> bool:
 
 def _undone(state: RunState) -> set[int]:
     undos = (state.graph.undo_of(step) for step in range(len(state.plan.steps)))
-    return {undo.step for undo in undos if undo and (undo.executions or undo.items)}
+    undone = {undo.step for undo in undos if undo and (undo.executions or undo.items)}
+    return undone | {node.step for node in state.nodes if node.undo and node.executions}
 
 
 def _decider(state: RunState) -> set[int]:

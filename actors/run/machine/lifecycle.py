@@ -29,6 +29,7 @@ class Life(Struct, array_like=True, gc=False):
     decided_by: bytes | None = None
     cleaning_up: bool = False
     closed_at: float | None = None
+    arguments_of: int | None = None  # the node that it is blocked by, if only arguments differ
 
     @classmethod
     def begin(cls, start: events.RunStarted, timeout: float | None) -> "Life":
@@ -71,7 +72,7 @@ class Life(Struct, array_like=True, gc=False):
             case events.RunPaused() | events.RunResumed():
                 self.paused = isinstance(event, events.RunPaused)
             case events.RunBlocked():
-                self.blocked = event.reason
+                self.blocked, self.arguments_of = event.reason, event.arguments_of
             case events.RunUnblocked():
                 self.blocked = None
             case events.DeadlineMoved():

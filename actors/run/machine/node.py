@@ -14,7 +14,7 @@ from enum import IntEnum
 from msgspec import Struct
 
 from perdure.storage.schema import events
-from perdure.storage.schema.events import Entry, Wait
+from perdure.storage.schema.events import Entry, UndoCall, Wait
 from perdure.storage.schema.values import ErrorInfo, Value
 
 
@@ -22,6 +22,7 @@ class Role(IntEnum):
     STEP = 0
     UNDO = 1
     FINISH = 2
+    CALL_UNDO = 3  # of one call of an activity
 
 
 class Phase(IntEnum):
@@ -74,6 +75,10 @@ class Node(Struct, array_like=True, gc=False):
     started_at: float | None = None
     ended_at: float | None = None
     kept_as: Phase | None = None  # an earlier run settled it so; it does the same in its turn
+    exception: bytes | None = None  # its `error` itself
+    last_answer: int = 0  # the number of the last change to its journal that lets it go on
+    accepted_until: int = 0  # calls recorded up to this change match whatever their arguments
+    undo: UndoCall | None = None
 
 
 def apply(node: Node, event: events.NodeEvent) -> Phase | None:
@@ -89,13 +94,14 @@ def apply(node: Node, event: events.NodeEvent) -> Phase | None:
             node.result, node.error = event.value, None
             return Phase.COMPLETED
         case events.StepProgressed():
-            node.progress = event.done, event.total, event.note
+            if event.call is None:
+                node.progress = event.done, event.total, event.note
             return None
         case events.StepSkipped():
             node.reason, node.error = event.reason, None
             return Phase.SKIPPED
         case events.StepFailed():
-            node.error = event.error
+            node.error, node.exception = event.error, event.exception
             return Phase.FAILED
         case events.StepRetrying():
             node.error, node.wake_at = event.error, event.until
@@ -117,18 +123,3 @@ def apply(node: Node, event: events.NodeEvent) -> Phase | None:
         case events.StepWoke():
             return Phase.READY
     raise TypeError(f"a node cannot apply {event!r}")
-
-
-def is_answered(entry: Entry | None) -> bool:
-    return entry is not None and (entry.child is None or entry.verdict is not None)
-
-
-def remember(node: Node, key: str, entry: Entry) -> Phase | None:
-    """Add to the journal. A node that was waiting for this entry becomes ready."""
-    if node.phase >= FIRST_SETTLED:
-        return None
-    if node.journal is None:
-        node.journal = {}
-    node.journal[key] = entry
-    awaited = node.wait is not None and node.wait.key == key
-    return Phase.READY if awaited and is_answered(entry) else None

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from perdure.actors.run.machine.node import FIRST_SETTLED, Node, Phase, Role
 from perdure.actors.run.machine.plan import Plan
+from perdure.storage.schema.events import UndoCall
 from perdure.storage.schema.graph import StepSpec
 from perdure.storage.schema.values import NONE, Value
 
@@ -29,6 +30,7 @@ class Readiness:
         self._alarms: list[tuple[float, int]] = []
         self._last_wait = 0
         self._first_undo = self._finish = -1
+        self._call_undos: dict[int, list[int]] = {}  # by the step that made the calls
 
     @classmethod
     def begin(cls, plan: Plan, settled: dict[int, Phase], at: float) -> "Readiness":
@@ -52,6 +54,8 @@ class Readiness:
         return self
 
     def spec(self, node: Node) -> StepSpec:
+        if node.undo is not None:
+            return node.undo.spec
         finish = self.plan.graph.on_finish
         return finish if finish and node.role is Role.FINISH else self.plan.steps[node.step]
 
@@ -78,7 +82,7 @@ class Readiness:
                     phase = node.kept_as
                 self._enter(index, node, phase, at)
                 if phase >= FIRST_SETTLED:
-                    self._release_dependents(node, moves)
+                    self._release_dependents(index, node, moves)
 
     def settle_rest(self, phase: Phase, at: float, keep: Collection[int] = ()) -> None:
         for index, node in enumerate(self.nodes):
@@ -101,13 +105,23 @@ class Readiness:
             self._enter(item, self.nodes[item], Phase.COMPLETED, at)
         self.nodes[index].unmet = unmet  # it waits for its parents, if for anything
 
-    def begin_cleanup(self, *, undo: bool, at: float) -> None:
-        """Append the graph's mirror image, so that undo runs in reverse; then `on_finish`."""
+    def begin_cleanup(
+        self, *, undo: bool, at: float, calls: Sequence[tuple[int, UndoCall, Value | None]] = ()
+    ) -> None:
+        """Append the graph's mirror image, so that undo runs in reverse; then `on_finish`.
+
+        `calls` are those of activities, oldest first, each with its step and result. Their undos
+        go one at a time, newest first: after those of the later steps, and before their own step's.
+        """
         added = []
         if undo:
             added = [Node(i, len(below), Role.UNDO) for i, below in enumerate(self.plan.children)]
         if self.plan.graph.on_finish is not None:
             added.append(Node(0, len(added), Role.FINISH))
+        for newer, (step, call, result) in enumerate(reversed(calls) if undo else ()):
+            unmet = len(self.plan.children[step]) + bool(newer)
+            added.append(Node(step, unmet, Role.CALL_UNDO, state=result, undo=call))
+            added[step].unmet += 1
         first = len(self.nodes)
         self.nodes += added
         self.unsettled += len(added)
@@ -156,7 +170,7 @@ class Readiness:
         else:
             self.asleep -= 1
 
-    def _release_dependents(self, node: Node, moves: list[tuple[int, Phase]]) -> None:
+    def _release_dependents(self, settled: int, node: Node, moves: list[tuple[int, Phase]]) -> None:
         dependents: list[int] = []
         if node.map is not None:
             dependents = [node.map]
@@ -166,9 +180,14 @@ class Readiness:
                 moves += [(index, Phase.PASSED_OVER) for index in dependents]
                 return
         elif node.role is Role.UNDO:
-            dependents = [self._first_undo + parent for parent in self.plan.steps[node.step].after]
+            for parent in self.plan.steps[node.step].after:
+                dependents += [self._first_undo + parent, *self._call_undos.get(parent, ())]
             if self._finish >= 0:
                 dependents.append(self._finish)
+        elif node.role is Role.CALL_UNDO:
+            dependents = [self._first_undo + node.step]
+            if settled + 1 < len(self.nodes) and self.nodes[settled + 1].role is Role.CALL_UNDO:
+                dependents.append(settled + 1)
         for index in reversed(dependents):  # `moves` is a stack
             dependent = self.nodes[index]
             dependent.unmet -= 1
@@ -205,6 +224,9 @@ class Readiness:
         roles = [node.role for node in self.nodes]
         self._first_undo = roles.index(Role.UNDO) if Role.UNDO in roles else -1
         self._finish = roles.index(Role.FINISH) if Role.FINISH in roles else -1
+        for index, node in enumerate(self.nodes):
+            if node.role is Role.CALL_UNDO:
+                self._call_undos.setdefault(node.step, []).append(index)
 
 
 def _was_dispatched(node: Node) -> bool:

@@ -48,7 +48,8 @@ def _wake_at(state: RunState, now: float) -> float | None:
     if life.began_at is None and life.verdict is None:
         until = life.start.queued_until
         return until if until is not None and until > now else None
-    alarm, deadline = state.graph.next_alarm(), life.wake_at
-    if alarm is None:
-        return deadline
-    return alarm[0] if deadline is None else min(alarm[0], deadline)
+    at = life.wake_at
+    for alarm in (state.graph.next_alarm(), state.journals.next_alarm()):
+        if alarm is not None and (at is None or alarm[0] < at):
+            at = alarm[0]
+    return at

@@ -1,0 +1,60 @@
+"""What a step or an activity changes outside its own run: keys, other runs, and the stream."""
+
+from perdure.actors.protocol import tasks
+from perdure.actors.protocol.errors import InvalidWorkflow, RunConflict
+from perdure.actors.run.instance import RunInstance
+from perdure.actors.run.machine import decide
+from perdure.actors.run.messages import NewRun, check_same_run
+from perdure.storage.schema.records import Emission
+from perdure.storage.schema.values import ErrorInfo
+from perdure.storage.table import last_number, u64
+
+CONFLICT = tasks.Lost("another commit changed a key that it read and wrote", counted=False)
+
+
+def commit_effects(run: RunInstance, effects: tasks.Effects) -> tasks.Lost | tasks.Raised | None:
+    """Stage the effects of an outcome, or stage nothing and return what that becomes instead."""
+    kv, space = run.services.store.kv, u64(run.record.space)
+    if any(tasks.kv_digest(kv.get(space + key)) != seen for key, seen in effects.reads.items()):
+        return CONFLICT
+    try:
+        graphs = [graph_of(run, spawn) for spawn in effects.spawns]
+    except (InvalidWorkflow, RunConflict) as error:
+        return tasks.Raised(ErrorInfo(type(error).__name__, str(error)), retryable=False)
+    for key, value in effects.writes.items():
+        kv.put(space + key, value)
+    for spawn, graph in zip(effects.spawns, graphs, strict=True):
+        start_child(run, spawn, graph, None)
+    return None
+
+
+def graph_of(run: RunInstance, spawn: tasks.Spawn) -> bytes:
+    """The digest of a child's graph. Raises if there is none, or if its id is another run's."""
+    workflow = spawn.workflow if isinstance(spawn.workflow, str) else spawn.workflow.workflow
+    if spawn.has_given_id and (existing := run.peers.find(spawn.id)) is not None:
+        check_same_run(existing, workflow, run.record.account)
+    return run.services.catalog.resolve(spawn.workflow)
+
+
+def start_child(run: RunInstance, spawn: tasks.Spawn, graph: bytes, caller: int | None) -> None:
+    record, start = run.record, run.state.life.start
+    if run.peers.find(spawn.id) is None:
+        child = NewRun(spawn.id, graph, spawn.input, record.account, record.space, caller=caller)
+        child.priority = start.priority if spawn.priority is None else spawn.priority
+        child.trace, child.serial_key, child.delay = start.trace, spawn.serial_key, spawn.delay
+        run.peers.create(child)
+
+
+def append_to_stream(run: RunInstance, index: int, value: bytes, call: str | None = None) -> None:
+    """`call` is the key of the activity's call that emitted it, if one did."""
+    node, streams = run.state.nodes[index], run.services.store.streams
+    if run.last_cursor is None:
+        last = next(streams.scan(run.key, reverse=True), None)
+        run.last_cursor = 0 if last is None else last_number(last[0])
+    run.last_cursor += 1
+    step, attempt = decide.label(run.state, node), node.attempt
+    entry = None if call is None else run.state.journals.entry(index, call)
+    if entry is not None and entry.site is not None and entry.attempts is not None:
+        step, attempt = entry.site.label, entry.attempts.attempt
+    emission = Emission(step, node.item, node.round, attempt, node.executions, run.stow(value))
+    streams.put(run.key + u64(run.last_cursor), emission)

@@ -1,0 +1,81 @@
+"""An execution's copy of its step's journal."""
+
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from hashlib import blake2b
+
+import msgspec
+
+from perdure._step.matching import Matcher, Wanted
+from perdure._step.session import Session
+from perdure.actors.protocol import tasks
+from perdure.actors.protocol.journal_keys import key_of
+
+
+def fingerprint(task: tasks.Task, *parts: object) -> str:
+    """The same for every execution of one round of one node, and for nothing else.
+
+    Other services keep it as an idempotency key, so no release may compute it differently.
+    """
+    identity = (task.nonce, task.function, task.salt, task.item, task.round, *parts)
+    return blake2b(msgspec.msgpack.encode(identity), digest_size=16).hexdigest()
+
+
+class Replica:
+    """The entries that the engine has sent, and which of them this execution's calls have claimed.
+
+    A parked function keeps its replica, and is given the session of each later execution.
+    """
+
+    replayed = False  # it is a workflow function's, and not a graph's step's
+    busy = 0  # activities, memos and requests that are under way on an event loop
+    follows = False  # the engine sends it new answers unasked
+    on_change: Callable[[str], None] | None = None
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.task = task = session.task
+        self.entries = task.journal or {}
+        self.seen = task.journal_order
+        self.claimed: set[str] = set()
+        self.pending: set[str] = set()  # claimed, and not yet returned to their callers
+        self.lock = threading.RLock()  # a step may make its calls from several threads
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self.entries, self.claimed, self.task.accepted_until, self.replayed)
+
+    def take_in_changes(self) -> None:
+        with self.lock:
+            while self.session.changes:
+                for key, entry in self.session.changes.pop(0).items():
+                    is_new = key not in self.entries
+                    self.entries[key], self.seen = entry, max(self.seen, entry.order)
+                    if is_new and "matcher" in vars(self):
+                        self.matcher.add(key)
+                    if self.on_change is not None:
+                        self.on_change(key)
+
+    def go_on_with(self, session: Session) -> None:
+        """Become the journal of another execution, which brings what has changed meanwhile."""
+        self.session, self.follows = session, False
+        session.changes.insert(0, session.task.journal or {})
+        self.take_in_changes()
+        self.seen = max(self.seen, session.task.journal_order)
+
+    def claim(self, wanted: Wanted, key: str | None) -> str:
+        """Take an entry or, with None, the next key that no call has had."""
+        if key is None:
+            counts = self._occurrences
+            while key is None or key in self.entries or key in self.claimed:
+                occurrence = counts.get(name := (wanted.kind, wanted.names[0]), 0)
+                counts[name] = occurrence + 1
+                key = key_of(self.task.round, wanted.kind, occurrence, wanted.names[0])
+        self.claimed.add(key)
+        self.pending.add(key)
+        return key
+
+    @cached_property
+    def _occurrences(self) -> dict[tuple[str, str], int]:
+        return {}
