@@ -71,7 +71,7 @@ def test_a_driver_that_dies_takes_its_steps_along_and_is_replaced(cluster, open_
     run = system.start(flow(stay_once, retry=Retry(delay=0)))
     signals.wait("present", timeout=PATIENCE)
     eventually(lambda: step_of(run).status == "running")
-    [driver] = [p for p in psutil.Process().children() if "_ray.driver" in " ".join(p.cmdline())]
+    [driver] = [p for p in psutil.Process().children() if "ray.driver" in " ".join(p.cmdline())]
     driver.kill()
     result(run)
     eventually(lambda: not is_present(signals))
