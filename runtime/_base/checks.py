@@ -113,6 +113,10 @@ def function(what: str, value: T) -> T:
     return value
 
 
+def optional_function(what: str, value: T | None) -> T | None:
+    return None if value is None else function(what, value)
+
+
 def signature(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
     """A signature, with no lazy annotation evaluated: it may name what only type checkers see."""
     if sys.version_info >= (3, 14):
