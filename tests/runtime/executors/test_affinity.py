@@ -14,10 +14,9 @@ from perdure._os.poller import Poller
 from perdure.actors.core.clock import SystemClock, Timers
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.code import Code
-from perdure.storage.schema.events import Wait
 from tests.support import DEADLINE, eventually
 
-PARKED = tasks.Suspended(Wait("key"), parked=True)
+PARKED = tasks.Suspended(0, parked=True)
 DONE = tasks.Returned(b"")
 
 
