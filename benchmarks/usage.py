@@ -9,6 +9,7 @@ class Usage(NamedTuple):
     heap: int  # bytes of resident anonymous memory, which leaves out the mapped store
     threads: int
     cpu: float  # seconds so far
+    all_threads: int = 0  # with those of its workers
 
 
 def of_process(pid: str = "self") -> Usage:
@@ -27,4 +28,5 @@ def of_host_and_workers() -> Usage:
     lists = Path("/proc/self/task").glob("*/children")
     host = of_process()
     family = [host, *(of_process(pid) for file in lists for pid in file.read_text().split())]
-    return Usage(sum(each.heap for each in family), host.threads, sum(each.cpu for each in family))
+    heap, threads, cpu, _ = (sum(column) for column in zip(*family, strict=True))
+    return Usage(heap, host.threads, cpu, threads)

@@ -19,17 +19,18 @@ def alone(case: Case, *figures: tuple[str, str, str, Target | None]) -> Workload
     )
 
 
-def tenfold(case: Case, what: str) -> Workload:
+def tenfold(case: Case, what: str, most: float | None = 1.5) -> Workload:
     larger = case._replace(size=10 * case.size, quick_size=10 * case.quick_size)
     title = f"Cost per step, {larger.size:,} {what} against {case.size:,}"
     return Workload(
         {"small": case, "large": larger},
-        [Figure(title, "x", ratio("small", "large", "rate"), Target("at most", 1.5))],
+        [Figure(title, "x", ratio("small", "large", "rate"), most and Target("at most", most))],
     )
 
 
 FLOOR = "disk"
-MEASURED_ONCE = {"footprint", "waiting"}  # slow to set up, and their figures are not timings
+# Slow to set up, or their figures are not timings.
+MEASURED_ONCE = {"footprint", "waiting", "waiting-functions", "agent"}
 
 WORKLOADS = {
     FLOOR: alone(
@@ -56,6 +57,16 @@ WORKLOADS = {
     "fan-out": compared(
         Case("throughput.fan_out", 1000, 100),
         Comparison("A fan-out of 1,000 and a join", "steps/s", "rate", 10),
+    ),
+    "activities": compared(
+        Case("throughput.activities", 1000, 100),
+        Comparison("A function that calls 1,000 activities", "calls/s", "rate", 4),
+        engines=RECOVERING,
+    ),
+    "bulk-functions": compared(
+        Case("throughput.bulk_functions", 1000, 100),
+        Comparison("1,000 functions of three activities, in bulk", "calls/s", "rate", 20),
+        engines=RECOVERING,
     ),
     "recovery": compared(
         Case("restart.recovery", 1000, 50),
@@ -94,6 +105,16 @@ WORKLOADS = {
         ("100,000 runs waiting for input: added", "threads", "threads", Target("under", 10)),
         ("100,000 runs waiting for input: idle CPU", "%", "cpu", Target("under", 1)),
     ),
+    "waiting-functions": alone(
+        Case("population.waiting_functions", 100_000, 500),
+        ("100,000 functions waiting: heap for each", "bytes", "bytes", Target("under", 1024)),
+        # The cache holds 256, and the host and its workers have a few threads of their own.
+        ("100,000 functions waiting: in all", "threads", "all threads", Target("under", 300)),
+    ),
+    "agent": alone(
+        Case("long_functions.agent", 300, 30),
+        ("An agent of 300 turns, each adding 1 kB: stored", "MB", "mb", Target("under", 2)),
+    ),
     "open": Workload(
         {
             "empty": Case("population.open_finished", 0, 0),
@@ -117,6 +138,12 @@ WORKLOADS = {
     "scale-chain": tenfold(Case("throughput.chain", 1000, 20), "steps in a chain"),
     "scale-fan-out": tenfold(Case("throughput.fan_out", 1000, 20), "steps in a fan-out"),
     "scale-loop": tenfold(Case("throughput.loop", 1000, 20), "rounds of a loop"),
+    "scale-sleeps": tenfold(Case("long_functions.sleeps", 300, 20), "sleeps in a function"),
+    "scale-waits": tenfold(Case("long_functions.waits", 300, 20), "waits in a function"),
+    "scale-children": tenfold(Case("long_functions.children", 300, 20), "children of a function"),
+    "scale-crowded": tenfold(
+        Case("long_functions.crowded", 10, 1), "sleeps in each of 320 functions", None
+    ),
     "cpu-bound": Workload(
         {"one": Case("strain.one_worker", 40, 4), "two": Case("strain.two_workers", 40, 4)},
         [

@@ -1,5 +1,6 @@
 """The workflow functions that wait inside workers, so that they need not be replayed."""
 
+import zlib
 from collections.abc import Callable, Mapping
 
 from msgspec import Struct
@@ -7,6 +8,7 @@ from msgspec import Struct
 from perdure.actors.dispatch.execution import Execution
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.executor import Executor
+from perdure.storage.table import u64
 
 MOST_PARKED = 256
 
@@ -27,13 +29,14 @@ class ParkedFunctions:
 
     def __init__(self, executors: Mapping[str, Executor]) -> None:
         self._executors = executors
-        self.by_run: dict[int, Parked] = {}  # oldest first
+        self.by_run: dict[int, Parked] = {}
 
     def add(self, execution: Execution, seen: int) -> None:
         task = execution.task
         self.drop(task.run_number)
-        if len(self.by_run) == MOST_PARKED:
-            self.drop(next(iter(self.by_run)))
+        if len(self.by_run) >= MOST_PARKED:
+            # Not the oldest: runs that take turns would each be dropped just before their next.
+            self.drop(list(self.by_run)[zlib.crc32(u64(task.token)) % len(self.by_run)])
         parked = Parked(execution.executor, task.token, task.workflow, task.account, seen)
         self.by_run[task.run_number] = parked
 

@@ -11,6 +11,9 @@ Every engine runs these shapes of workflow, given a value `x`:
     fan_out   x steps side by side, and a join              -> 1 + 2 + ... + x
     map       the same, over a list that a step returns     -> 1 + 2 + ... + x
 
+`activities` and `three_activities` are `chain` and `triple`, written as functions. DBOS has no
+other way to write them.
+
 Importing this module is part of the timed cold start, so it stays light.
 """
 

@@ -89,6 +89,8 @@ SHAPES: dict[str, Callable[[Any], Any]] = {
     "relay": relay,
     "chain": chain,
     "once": chain,
+    "activities": chain,
+    "three_activities": triple,
     "fan_out": lambda size: asyncio.run(fan_out(size)),
     "map": lambda size: asyncio.run(map_items(size)),
 }

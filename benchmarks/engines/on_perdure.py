@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any
 
 from benchmarks import workflows
 from benchmarks.engines import Engine
-from perdure import ActorSystem, Run, Workflow
+from perdure import ActorSystem, Run
 
 
 class Perdure(Engine):
@@ -21,7 +22,7 @@ class Perdure(Engine):
         return self.system.start(_workflow(shape, value), value)
 
     def start_many(self, shape: str, values: Iterable[Any]) -> list[Run]:
-        return self.system.start_many(workflows.FIXED[shape], list(values))
+        return self.system.start_many(_workflow(shape, None), list(values))
 
     def result(self, handle: Run) -> Any:
         return handle.result()
@@ -40,7 +41,9 @@ class Perdure(Engine):
         self.system.close()
 
 
-def _workflow(shape: str, value: Any) -> Workflow:
+def _workflow(shape: str, value: Any) -> Any:
     if shape in workflows.FIXED:
         return workflows.FIXED[shape]
-    return workflows.SIZED[shape](value)
+    if shape in workflows.SIZED:
+        return workflows.SIZED[shape](value)
+    return getattr(import_module("benchmarks.functions"), shape)  # not part of the cold start

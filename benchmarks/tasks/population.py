@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 
-from benchmarks import usage
+from benchmarks import functions, usage
 from benchmarks.tasks.strain import run_all, time_starts_during
 from benchmarks.trial import Metrics, Trial, check, timed
 from benchmarks.workflows import FIXED
@@ -17,7 +17,8 @@ ACCOUNT = "crowd"
 BATCH = 1000
 OPENINGS = 9
 LONGEST_IDLE_WATCH = 5.0
-STATUS_AT_REST = {"single": "completed", "waiting": "waiting"}
+STATUS_AT_REST = {"single": "completed", "waiting": "waiting", "function": "waiting"}
+SHAPES = FIXED | {"function": functions.waiting_function}
 
 
 def populate(system: ActorSystem, shape: str, numbers: range) -> None:
@@ -25,7 +26,7 @@ def populate(system: ActorSystem, shape: str, numbers: range) -> None:
     for offset in range(0, len(numbers), BATCH):
         inputs = list(numbers[offset : offset + BATCH])
         ids = [f"run-{number}" for number in inputs]
-        system.start_many(FIXED[shape], inputs, ids=ids, account=ACCOUNT)[-1].wait()
+        system.start_many(SHAPES[shape], inputs, ids=ids, account=ACCOUNT)[-1].wait()
     for straggler in system.runs(status="running"):
         straggler.wait()
 
@@ -55,20 +56,20 @@ def filled(shape: str, trial: Trial) -> Trial:
     return shared
 
 
-def waiting(trial: Trial) -> Metrics:
+def waiting(trial: Trial, shape: str = "waiting") -> Metrics:
     with ActorSystem(trial.directory / "store") as system:
         warm_up = range(-min(BATCH, trial.size), 0)  # starts the workers
-        populate(system, "waiting", warm_up)
+        populate(system, shape, warm_up)
         gc.collect()
         before = usage.of_host_and_workers()
-        seconds, _ = timed(lambda: populate(system, "waiting", range(trial.size)))
+        seconds, _ = timed(lambda: populate(system, shape, range(trial.size)))
         system.flush()
         gc.collect()
         after = usage.of_host_and_workers()
         idle, _ = timed(lambda: time.sleep(min(seconds, LONGEST_IDLE_WATCH)))
         idle_cpu = usage.of_host_and_workers().cpu - after.cpu
 
-        check_at_rest(system, "waiting", len(warm_up) + trial.size)
+        check_at_rest(system, shape, len(warm_up) + trial.size)
         for number in range(0, trial.size, max(trial.size // 100, 1)):
             run = system.run(f"run-{number}")
             run.send("go", 1)
@@ -76,8 +77,12 @@ def waiting(trial: Trial) -> Metrics:
     return {
         "bytes": (after.heap - before.heap) / trial.size,
         "threads": after.threads - before.threads,
+        "all threads": after.all_threads,
         "cpu": 100 * idle_cpu / idle,
     }
+
+
+waiting_functions = partial(waiting, shape="function")
 
 
 def opening(shape: str, trial: Trial) -> Metrics:

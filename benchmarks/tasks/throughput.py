@@ -16,24 +16,26 @@ WARM_UP_SECONDS = 0.5
 
 
 @contextmanager
-def warmed(trial: Trial) -> Iterator[Engine]:
+def warmed(trial: Trial, shape: str = "triple") -> Iterator[Engine]:
     """An engine with its workers started and its caches filled; the cold start is timed apart."""
     with trial.open() as engine:
-        run_triples(engine, batch := FIRST_WARM_UP_BATCH)
+        run_triples(engine, batch := FIRST_WARM_UP_BATCH, shape)
         deadline = time.monotonic() + WARM_UP_SECONDS
         while batch < trial.size and time.monotonic() < deadline:
-            run_triples(engine, batch := 2 * batch)
+            run_triples(engine, batch := 2 * batch, shape)
         yield engine
 
 
-def run_triples(engine: Engine, count: int, *, singly: bool = False) -> float:
+def run_triples(
+    engine: Engine, count: int, shape: str = "triple", *, singly: bool = False
+) -> float:
     """Steps per second, from the first start to the last result."""
 
     def work() -> list[int]:
         if singly:
-            handles = [engine.start("triple", value) for value in range(count)]
+            handles = [engine.start(shape, value) for value in range(count)]
         else:
-            handles = engine.start_many("triple", range(count))
+            handles = engine.start_many(shape, range(count))
         return [engine.result(handle) for handle in handles]
 
     seconds, results = timed(work)
@@ -41,9 +43,12 @@ def run_triples(engine: Engine, count: int, *, singly: bool = False) -> float:
     return 3 * count / seconds
 
 
-def bulk(trial: Trial) -> Metrics:
-    with warmed(trial) as engine:
-        return {"rate": run_triples(engine, trial.size)}
+def bulk(trial: Trial, shape: str = "triple") -> Metrics:
+    with warmed(trial, shape) as engine:
+        return {"rate": run_triples(engine, trial.size, shape)}
+
+
+bulk_functions = partial(bulk, shape="three_activities")
 
 
 def singly(trial: Trial) -> Metrics:
@@ -70,6 +75,7 @@ def one_run(shape: str, trial: Trial, *, adds_up: bool = False) -> Metrics:
 
 chain = partial(one_run, "chain")
 once = partial(one_run, "once")
+activities = partial(one_run, "activities")
 loop = partial(one_run, "loop")
 fan_out = partial(one_run, "fan_out", adds_up=True)
 map_items = partial(one_run, "map", adds_up=True)

@@ -1,4 +1,4 @@
-"""The names, numbers and field orders that are part of stored format 1."""
+"""The names, numbers and field orders that are part of the stored formats."""
 
 from typing import get_args
 
@@ -9,9 +9,19 @@ import pytest
 from perdure import Continue, Workflow
 from perdure.actors.run.machine.lifecycle import Life
 from perdure.actors.run.machine.node import Node, Phase, Role
-from perdure.actors.run.machine.state import SNAPSHOT_VERSION, Frozen
+from perdure.actors.run.machine.state import SNAPSHOT_VERSION, Frozen, OwedUndo
 from perdure.storage.backends.memory import MemoryBackend
-from perdure.storage.schema.events import Carried, Entry, RunEvent, Verdict, Wait
+from perdure.storage.schema.events import (
+    Attempts,
+    AttemptState,
+    Carried,
+    Entry,
+    RunEvent,
+    Site,
+    UndoCall,
+    Verdict,
+    Wait,
+)
 from perdure.storage.schema.graph import Graph, PackedGraph, RetryPolicy, StepSpec
 from perdure.storage.schema.purge_events import OrderRecord, PurgeEvent
 from perdure.storage.schema.records import (
@@ -60,6 +70,8 @@ RUN_EVENTS = {
     30: "InputReceived at node key name",
     31: "EntryRecorded at node key entry",
     32: "MapExpanded at node items",
+    33: "EntryChanged at node key entry",
+    34: "UndoRegistered at node key undo",
 }
 PURGE_EVENTS = {
     1: "PurgeQueued at order place needs_runner needs_release",
@@ -78,7 +90,7 @@ RECORDS = {
     Verdict: "status result reason step error",
     Carried: "result skipped items salt arguments",
     Wait: "key input until",
-    Entry: "value child verdict",
+    Entry: "value child verdict site open attempts until error cancelled input born order",
     RetryPolicy: "attempts delay factor max_delay jitter crashes",
     StepSpec: "name after retry timeout lease undoable over collect",
     Graph: "workflow steps result max_concurrent timeout fail_fast on_finish",
@@ -92,14 +104,18 @@ RECORDS = {
         last_run""",
     Snapshot: "version records state",
     Hooks: "runner release",
+    Site: "replayed digest label after inputs workflow",
+    Attempts: "policy state attempt losses error",
+    UndoCall: "spec arguments is_async queue workflow",
 }
-SNAPSHOT_1 = {
-    Frozen: "life nodes inbox children first_failure",
+SNAPSHOT_2 = {
+    Frozen: "life nodes inbox children first_failure changes labels undos",
+    OwedUndo: "step undo result child",
     Life: """start timeout gated_for began_at paused blocked deadline held_since chosen
-        ended_early_by verdict decided_at decided_by cleaning_up closed_at""",
+        ended_early_by verdict decided_at decided_by cleaning_up closed_at arguments_of""",
     Node: """step unmet role phase items map item argument running executions attempt losses alone
         round state journal last_input wait wait_order wake_at result error reason worker progress
-        started_at ended_at kept_as""",
+        started_at ended_at kept_as exception last_answer accepted_until undo""",
 }
 
 
@@ -129,15 +145,16 @@ def test_a_new_field_of_a_record_goes_last_with_a_default(record):
     assert record.__struct_config__.tag is None
 
 
-def test_a_snapshot_of_version_1_keeps_its_layout():
-    assert SNAPSHOT_VERSION == 1, "pin the new version's layout here, in place of the old"
-    for struct, names in SNAPSHOT_1.items():
+def test_a_snapshot_of_version_2_keeps_its_layout():
+    assert SNAPSHOT_VERSION == 2, "pin the new version's layout here, in place of the old"
+    for struct, names in SNAPSHOT_2.items():
         assert_begins_with(struct, names.split())
     phases = (
         "PENDING READY WAITING RETRYING EXPANDED COMPLETED SKIPPED FAILED PASSED_OVER CANCELLED"
     )
     assert [Phase(number).name for number in range(10)] == phases.split()
-    assert [Role(number).name for number in range(3)] == ["STEP", "UNDO", "FINISH"]
+    assert [Role(number).name for number in range(4)] == ["STEP", "UNDO", "FINISH", "CALL_UNDO"]
+    assert " ".join(AttemptState(number).name for number in range(4)) == "DUE RUNNING BACKOFF LOST"
 
 
 def test_each_table_keeps_its_byte():
@@ -162,7 +179,7 @@ def test_the_files_of_a_directory_keep_their_names_and_their_meanings(open_syste
 
     open_system().close()
     assert files() >= {"format", "data.mdb", "seal"} and "journal" not in files()
-    assert (directory / "format").read_text().strip() == "1"
+    assert (directory / "format").read_text().strip() == "2"
 
     (directory / "draft.mdb").write_text("a compaction that was cut short")
     open_system()

@@ -17,6 +17,8 @@ def changes(released, today):
         return [parameter for parameter in parameters if "positional" in parameter.split()[1]]
 
     old, new = released.get("parameters", []), today.get("parameters", [])
+    # A required parameter may gain a default.
+    new = [bare if (bare := " ".join(each.split()[:2])) in old else each for each in new]
     if today["is"] != released["is"]:
         yield f"is {today['is']}"
     yield from (f"lost base {b}" for b in released.get("bases", ()) if b not in today["bases"])

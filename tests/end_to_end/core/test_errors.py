@@ -12,6 +12,7 @@ from tests.end_to_end.core.tools import echo, fail, failure, single
 INFO = ErrorInfo("KeyError", "'total'", "Traceback")
 ARGUMENTS = {
     "RunFailed": ("r", "charge", INFO),
+    "ActivityFailed": ("charge", INFO),
     "RunCancelled": ("r", "withdrawn"),
     "PurgeFailed": (7, INFO),
     "RetryAfter": (1.5,),
