@@ -178,9 +178,11 @@ class Audit:
         if record.quarantined or trail.blocked:
             require(record.reason, "G6", "{} is blocked, and does not say why", trail)
             return
+        for at in (at for node in trail.live_nodes() for at in node.alarms()):
+            require(timer and timer <= at + MICROSECONDS, "G6", "{} has no timer for {}", trail, at)
         for node in resting:
-            in_time = node.until is None or (timer and timer <= node.until + MICROSECONDS)
-            require(in_time, "G6", "{} has no timer for {}", trail, node.until)
+            awaits = node.until is not None or node.awaited()
+            require(awaits, "G6", "a step of {} rests, but waits for nothing", trail)
         for child in trail.children:
             out = child in self.by_id and self.by_id[child].record.verdict is None
             require(out or trail.verdict, "G6", "{} has missed the end of {}", trail, child)

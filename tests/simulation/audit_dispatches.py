@@ -56,8 +56,13 @@ class DispatchAudit:
             case tasks.Progressed() if job.fenced:
                 job.trail.refused_progress.add((report.done, report.note))
 
-    def answered(self, job):
-        question = job.question
+    def told(self, job, entries):
+        node = job.trail.nodes[job.name]
+        for key, entry in entries.items():
+            on_disk = key in node.journal and (node.is_answered(key) or not entry.is_answered)
+            require(on_disk, "G1", "{} was told of {!r} early", job, key)
+
+    def answered(self, job, question):
         if job.trail is None or isinstance(question, tasks.Lookup):
             return
         node = job.trail.nodes[job.name]
@@ -69,7 +74,7 @@ class DispatchAudit:
                 job,
             )
             self._check_rate(job)
-        elif job.answer.value is not None:
+        elif isinstance(question, tasks.Remember):
             require(question.key in node.journal, "G1", "{} got an answer early", job)
 
     def killed(self, job):
@@ -126,8 +131,8 @@ class DispatchAudit:
         task, trail = job.task, job.trail
         given = task.round, task.attempt, False
         require(given == (node.round, node.attempt, node.resting), "G1", "{} is ahead of disk", job)
-        require(set(task.journal or ()) <= node.journal, "G1", "{} knows too much", job)
-        require(node.journal <= set(task.journal or ()), "G2", "{} lacks its journal", job)
+        self.told(job, task.journal or {})
+        require(node.journal.keys() <= set(task.journal or ()), "G2", "{} lacks its journal", job)
         if is_cleanup(task.function):
             self._check_cleanup_order(job)
             return
@@ -142,6 +147,11 @@ class DispatchAudit:
         trail, function = job.trail, job.task.function
         running = [other for other in self._world.workers.jobs.values() if other.trail is trail]
         require(all(is_cleanup(j.task.function) for j in running), "clean-up", "{} is early", job)
+        owed = list(trail.call_undos) if trail.verdict.status != "completed" else []
+        if function == ON_FINISH or function in owed:
+            for newer in owed[0 if function == ON_FINISH else owed.index(function) + 1 :]:
+                undone = trail.nodes[newer, None].settled
+                require(undone, "clean-up", "{} runs before {!r}", job, newer)
         for (other, item), node in list(trail.nodes.items()):
             if is_cleanup(other) or not any(earlier.acted for earlier in node.jobs):
                 continue
@@ -173,6 +183,8 @@ class DispatchAudit:
             require(len(recent) <= queue.rate, "limit", "{} are over their queue's rate", recent)
 
     def _queue_of(self, job):
+        if job.task.function in job.trail.call_undos:
+            return None
         code = self._world.deployment.registrations[job.task.workflow].code
         return None if job.task.split else code.functions[job.task.function].queue
 

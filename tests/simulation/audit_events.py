@@ -85,6 +85,7 @@ def _check_closing(audit, trail):
             and trail.spec(function).undoable
             and any(job.acted for job in node.jobs)
         ]
+        owed += [(function, None) for function in trail.call_undos]
     for name in owed:
         require(trail.nodes[name].settled, "clean-up", "{} closed without {!r}", trail, name)
 
@@ -103,6 +104,10 @@ def check_node_event(audit, trail, name, event):
         case events.StepProgressed():
             in_time = node.jobs and (event.done, event.note) not in trail.refused_progress
             require(in_time, "G4", "{!r} of {} was fenced off, but wrote {}", name, trail, event)
+        case events.EntryChanged():
+            _check_change(trail, node, event)
+        case events.UndoRegistered():
+            require(not node.is_answered(event.key), "G2", "{} owes an undo too late", trail)
         case events.StepWoke():
             due = node.wait is not None or node.until <= event.at
             require(due, "timer", "{!r} of {} woke early", name, trail)
@@ -127,11 +132,26 @@ def _check_entry(audit, trail, node, event):
             same = record.verdict is not None and record.verdict.status is entry.verdict.status
             require(same, "G1", "{} was told another outcome of {}", trail, child)
         return
-    require(event.key not in node.journal, "G2", "{} recorded {!r} twice", trail, event.key)
+    old = node.journal.get(event.key)
+    require(old is None or old.open, "G2", "{} recorded {!r} twice", trail, event.key)
     late = entry is not None and entry.value in trail.refused_memos
     require(not late, "G4", "a step of {} was fenced off, but wrote {}", trail, event)
-    if entry == events.Entry() and node.wait is not None and node.wait.key == event.key:
-        require(node.until <= event.at, "timer", "a wait of {} ran out early", trail)
+    if entry == events.Entry() and old is not None:
+        is_due = old.until is not None and old.until <= event.at
+        require(is_due, "timer", "a wait of {} ran out early", trail)
+    if entry is None:
+        listens = old is not None and event.name in old.site.inputs and not old.cancelled
+        require(listens, "G1", "{} gave input to {!r}, which does not wait", trail, event.key)
+
+
+def _check_change(trail, node, event):
+    """An answer stays, unless its caller gives up on the call without having seen it."""
+    old = node.journal.get(event.key)
+    stays = not node.is_answered(event.key) or event.entry.cancelled or old.cancelled
+    require(stays, "G2", "{} opened {!r} again", trail, event.key)
+    if old is not None and old.until is not None and event.entry.attempts is not None:
+        is_due = old.until <= event.at or event.entry.until == old.until
+        require(is_due, "timer", "a backoff of {} ended early", trail)
 
 
 def _check_loss(trail, name):
@@ -170,7 +190,7 @@ def _matches(outcome, event, fetch):
         case tasks.Raised(), events.StepFailed() | events.StepRetrying():
             return outcome.error == event.error
         case tasks.Suspended(), events.StepWaiting():
-            return outcome.wait.key == event.wait.key
+            return outcome.opening is None or outcome.opening.key == event.wait.key
         case tasks.Split(), events.MapExpanded():
             return outcome.items == list(map(fetch, event.items))
         case tasks.Split(), events.StepSkipped():

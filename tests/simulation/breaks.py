@@ -20,7 +20,7 @@ from perdure.actors.protocol import tasks
 from perdure.actors.protocol.errors import Refusal
 from perdure.actors.purge.actor import PurgeActor
 from perdure.actors.purge.job import HOLDER_PREFIX
-from perdure.actors.run import reports
+from perdure.actors.run import effects as run_effects
 from perdure.actors.run.actor import RunActor
 from perdure.actors.run.machine import decide
 from perdure.actors.run.machine.readiness import Readiness
@@ -114,12 +114,12 @@ def a_step_that_runs_again_is_not_given_its_memos(sound, *arguments, **options):
     return execution
 
 
-@breaks("G3", reports, "_commit_effects")
+@breaks("G3", run_effects, "commit_effects")
 def an_update_is_not_checked_against_what_its_step_read(sound, run, effects):
     return sound(run, replace(effects, reads={}))
 
 
-@breaks("G3", reports, "_commit_effects")
+@breaks("G3", run_effects, "commit_effects")
 def effects_follow_in_the_commit_after_their_outcome(sound, run, effects):
     kv, put = run.services.store.kv, run.services.store.kv.put
     with setting(kv, "put", lambda *pair: run.services.work.after_commit(partial(put, *pair))):

@@ -154,9 +154,7 @@ class Callers:
             info = await run.info()
             require(info.status is trail.record.status, "G1", "{} was shown as {}", trail, info)
             for name, step in info.steps.items():
-                same = (step.status == "completed") == (
-                    trail.nodes[name, None].settled == "completed"
-                )
+                same = (step.status == "completed") == trail.has_completed(name)
                 require(same, "G1", "{} was shown with {}", trail, step)
             await run.history()
 

@@ -21,10 +21,11 @@ from perdure.actors.core import committer
 from perdure.actors.dispatch.fences import FenceActor
 from perdure.actors.maintenance import garbage_collector
 from perdure.actors.protocol import calls, commands
-from perdure.actors.protocol.code import HOOKS, ON_FINISH, RUNNER, UNDO
+from perdure.actors.protocol.code import CALL_UNDO, HOOKS, ON_FINISH, RUNNER, UNDO
 from perdure.actors.protocol.options import Options
 from perdure.actors.purge.actor import PurgeActor
-from perdure.actors.run import log, recovery, registry
+from perdure.actors.run import actor as run_actor
+from perdure.actors.run import log, recovery
 from perdure.actors.run.actor import RunActor
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine.state import RunState
@@ -34,7 +35,7 @@ from perdure.storage.schema.events import RunStarted
 from perdure.storage.store import Store
 from perdure.storage.table import last_number, u64
 
-__all__ = ["HOOKS", "ON_FINISH", "RUNNER", "UNDO", "decode"]
+__all__ = ["CALL_UNDO", "HOOKS", "ON_FINISH", "RUNNER", "UNDO", "decode"]
 
 HOUSEKEEPING = "housekeeping failed"  # what `logged_errors` names a background job by
 
@@ -46,8 +47,8 @@ SMALL_SIZES = [
     (garbage_collector, "KEYS_PER_BATCH", 12),
     (copy, "RECORDS_PER_BATCH", 30),
     (recovery, "RUNS_PER_BATCH", 2),
-    (registry, "LARGE_RUN", 4),
-    (registry, "LARGE_RUNS_KEPT", 1),
+    (run_actor, "LARGE_RUN", 4),
+    (run_actor, "LARGE_RUNS_KEPT", 1),
     (engine, "CALLS_PER_TURN", 2),
     (committer, "MOST_BYTES_ON_RESERVE", 100),
 ]
@@ -209,7 +210,11 @@ def _essence(state):
     graph = state.graph
     listeners = {name: list(nodes) for name, nodes in graph.listeners.items()}
     derived = set(graph.ready), listeners, graph.unsettled, graph.asleep, graph.next_alarm()
-    return state.freeze(), derived
+    journals = state.journals
+    awaited = [journals.awaited(index) for index in range(len(state.nodes))]
+    names = {name for calls in awaited for _, e in calls if e.site for name in e.site.inputs}
+    waits = {name: list(journals.listeners(name)) for name in names}
+    return state.freeze(), derived, awaited, waits, journals.next_alarm()
 
 
 class InjectedBug(Exception):

@@ -95,12 +95,12 @@ class Children(Scene):
 
 
 class Saga(Scene):
-    """A map that is undone, though the undo of its bad item fails too."""
+    """A map and an activity that are undone, though the undo of the bad item fails too."""
 
     workflows = (
         workflow(
             "saga",
-            Script("count", "bad items"),
+            Script("count reserve", "bad items"),
             (Script("count"), {"over": "s0", "undo": Script("count")}),
             on_finish=Script("count"),
         ),

@@ -8,6 +8,7 @@ import contextlib
 from typing import NamedTuple
 
 from perdure import (
+    ActivityFailed,
     Cancel,
     Continue,
     Fail,
@@ -21,6 +22,8 @@ from perdure import (
     Succeed,
     WaitTimeout,
     Workflow,
+    activity,
+    current,
 )
 from tests.simulation.workers import CODE_MISSING, WORKER_DIED, pause, running_job
 
@@ -71,6 +74,20 @@ ENDINGS = {
 }
 
 
+async def _forget(result, secret):
+    await pause()
+
+
+@activity(retry=Retry(2, delay=0.5), undo=_forget)
+async def reserve(secret):
+    """Its first attempt fails."""
+    await pause()
+    stamp = f"{secret} by {running_job.get().token}"
+    if current().attempt == 1:
+        raise ValueError(stamp)
+    return stamp, current().idempotency_key
+
+
 class Actions:
     def __init__(self, ctx, script):
         self._ctx, self._script, self._job = ctx, script, running_job.get()
@@ -97,6 +114,10 @@ class Actions:
 
     async def once(self):
         self._job.saw.append(await self._ctx.aio.once("memo", lambda: self.stamp))
+
+    async def reserve(self):
+        with contextlib.suppress(ActivityFailed):  # it was lost too often
+            self._job.saw.append(await reserve(self._ctx.input))
 
     async def sleep(self):
         await self._ctx.aio.sleep(2)
@@ -155,7 +176,7 @@ RANDOM_ENDINGS = ["value"] * 14 + ["large", "large", "skip", "succeed", "fail", 
 def random_workflows(chance):
     """A small one, and one or two that may start it as a child."""
     leaf = _random_workflow(chance, "leaf", chance.randint(1, 2), SIMPLE + WAITS)
-    actions = SIMPLE + WAITS + ["call", "spawn"]
+    actions = SIMPLE + WAITS + ["call", "spawn", "reserve"]
     names = ["first", "second"][: chance.randint(1, 2)]
     return [leaf, *(_random_workflow(chance, n, chance.randint(1, 4), actions) for n in names)]
 

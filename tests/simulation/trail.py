@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 
+from msgspec.structs import replace
+
 from perdure.storage.schema import events
-from tests.simulation.probe import ON_FINISH, UNDO
+from tests.simulation.probe import CALL_UNDO, ON_FINISH, UNDO
 
 DONE = "completed", "skipped"
 
@@ -13,12 +15,24 @@ class NodeTrail:
         self.settled = None  # "completed", "skipped" or "failed"
         self.result = None
         self.round, self.attempt = 0, 1
-        self.journal = set()
+        self.journal = {}  # the latest entry of each call, by key
         self.running = False
         self.resting = False  # suspended, or in a backoff
         self.wait = self.until = self.items = None
         self.jobs = []  # every dispatch, the newest last
         self.may_be_lost = False  # something has happened that counts as a loss
+
+    def is_answered(self, key):
+        return key in self.journal and self.journal[key].is_answered
+
+    def awaited(self):
+        entries = self.journal.values()
+        return [entry for entry in entries if not (entry.is_answered or entry.cancelled)]
+
+    def alarms(self):
+        """Each time at which it must be woken."""
+        times = [self.until if self.resting else None, *(entry.until for entry in self.awaited())]
+        return [at for at in times if at is not None]
 
 
 class Trail:
@@ -31,6 +45,8 @@ class Trail:
         self.gone = self.erased = self.may_be_deleted = False
         self.pauses = self.resumes = 0
         self.inputs = []
+        self.activities = {}  # the latest entry of each call, by label
+        self.call_undos = {}  # of the activities that began, by function, oldest first
         self.refused_output, self.refused_memos, self.refused_progress = set(), set(), set()
         self.children = {}  # called runs that are still out: the node that waits for each
 
@@ -44,16 +60,27 @@ class Trail:
     def spec(self, function):
         if function == ON_FINISH:
             return self.graph.on_finish
+        if function in self.call_undos:
+            return self.call_undos[function].spec
         name = function.removeprefix(UNDO)
         return next(step for step in self.graph.steps if step.name == name)
 
+    def has_completed(self, name):
+        """Whether a step has, or an activity's call."""
+        if (entry := self.activities.get(name)) is not None:
+            return entry.is_answered and entry.error is None
+        return self.nodes[name, None].settled == "completed"
+
     def resting_nodes(self):
-        """Those that still wait for something. A decision or a `Succeed` ends a step's wait."""
+        return [node for node in self.live_nodes() if node.resting]
+
+    def live_nodes(self):
+        """Those that may still wait for something. A decision or a `Succeed` ends a step's wait."""
         over = self.verdict is not None or self.chosen
         return [
             node
             for (function, _), node in self.nodes.items()
-            if node.resting and (is_cleanup(function) or not over)
+            if node.settled is None and (is_cleanup(function) or not over)
         ]
 
     def apply(self, event):
@@ -87,8 +114,14 @@ class Trail:
                 return
             case events.StepProgressed():
                 return
-            case events.EntryRecorded() | events.InputReceived():
-                self._remember(node, event)
+            case events.UndoRegistered():
+                self.call_undos[CALL_UNDO + event.undo.spec.name] = event.undo
+                return
+            case events.EntryRecorded() | events.EntryChanged():
+                self._remember(node, event.key, event.entry)
+                return
+            case events.InputReceived():
+                self._remember(node, event.key, events.Entry())
                 return
             case events.StepCompleted():
                 node.settled, node.result = "completed", event.value
@@ -98,9 +131,10 @@ class Trail:
                 node.settled = "failed"
             case events.StepRetrying():
                 node.attempt += event.spends_attempt
+                node.journal = {k: e for k, e in node.journal.items() if "/raised/" not in k}
                 node.resting, node.until = True, event.until
             case events.StepContinued():
-                node.round, node.attempt, node.journal = node.round + 1, 1, set()
+                node.round, node.attempt, node.journal = node.round + 1, 1, {}
                 node.resting, node.until = event.until is not None, event.until
             case events.StepWaiting():
                 node.resting, node.wait, node.until = True, event.wait, event.wait.until
@@ -120,17 +154,19 @@ class Trail:
             for item in carried.items:
                 self.nodes[name, item].settled = "completed"
 
-    def _remember(self, node, event):
-        node.journal.add(event.key)
-        entry = getattr(event, "entry", None)
-        if entry is not None and entry.child is not None and entry.verdict is None:
+    def _remember(self, node, key, entry):
+        old = node.journal.get(key)
+        node.journal[key] = entry = entry if old is None else replace(entry, site=old.site)
+        if entry.site is not None and entry.site.label:
+            self.activities[entry.site.label] = entry
+        if entry.child is not None and entry.verdict is None:
             self.children[entry.child] = node
             return
-        if entry is not None:
-            self.children.pop(entry.child, None)
-        if node.wait is not None and node.wait.key == event.key:
+        self.children.pop(entry.child, None)
+        backoff_ended = old is not None and old.until is not None and entry.until is None
+        if node.wait is not None and (entry.is_answered or backoff_ended) and not entry.cancelled:
             node.resting, node.wait, node.until = False, None, None
 
 
 def is_cleanup(function):
-    return function == ON_FINISH or function.startswith(UNDO)
+    return function == ON_FINISH or function.startswith((UNDO, CALL_UNDO))

@@ -7,7 +7,6 @@ the engine, so that anything can happen between any two of its actions.
 import contextvars
 import types
 
-from perdure._step.journal import Invoke
 from perdure._step.runner import Execution
 from perdure._step.session import Session
 from perdure.actors.protocol import tasks
@@ -26,12 +25,7 @@ def pause(request=None):
 
 class SteppedSession(Session):
     async def perform_async(self, request):
-        if isinstance(request, Invoke):
-            return request.call()
-        answer = await pause(request)
-        if answer.refused:
-            self.interrupt(tasks.Killed())
-        return answer.value
+        return self._accept(await pause(request))
 
 
 class Job:
@@ -68,7 +62,9 @@ class Job:
     def notify(self, notice):
         if isinstance(notice, tasks.Cancelled):
             self.stale = True
-        elif self.question is not None and notice.request == self._requests:
+            return
+        self._execution.session.notify(notice)  # for the changes to the journal that it brings
+        if self.question is not None and notice.request == self._requests:
             self.answer = notice
 
     def move(self, send):
@@ -149,8 +145,10 @@ class Workers:
     def notify(self, notice):
         if (job := self.jobs.get(notice.token)) is not None:
             job.notify(notice)
+            if isinstance(notice, tasks.Answer) and notice.entries:
+                self._world.audit.dispatches.told(job, notice.entries)
             if job.answer is notice and not notice.refused:
-                self._world.audit.dispatches.answered(job)
+                self._world.audit.dispatches.answered(job, job.question)
 
     def kill(self, job):
         self._world.note("kill", job)

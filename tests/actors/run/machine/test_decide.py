@@ -1,20 +1,14 @@
-import pytest
 from msgspec.structs import replace
 
-from perdure.actors.protocol.errors import NotWaiting
 from perdure.actors.protocol.tasks import Ending, Lost, Raised, Returned
 from perdure.actors.run.machine.decide import (
     backoff,
-    listener_for,
     next_in_life,
     on_deadline,
     on_gathered,
-    on_input,
     on_loss,
     on_raise,
     on_return,
-    on_suspend,
-    on_time,
 )
 from perdure.storage.schema import events as e
 from perdure.storage.schema.values import NONE, ErrorInfo, encode_error, encode_list
@@ -38,12 +32,12 @@ from tests.actors.run.machine.tools import (
     done,
     failed,
     fold,
+    folded,
     graph,
     retries,
     skipped,
     start,
     step,
-    waits,
 )
 from tests.actors.tables import table
 
@@ -51,8 +45,6 @@ NOW = 10
 RESULT = e.StepCompleted(NOW, 0, b"v")
 CHOSEN = e.ResultChosen(1, b"chosen", (0,), 1)
 LOSS = e.StepLost(1, 0, "died", True)
-FOR_INPUT = e.Wait("key", "x")
-SUSPENDED = e.StepWaiting(NOW, 0, FOR_INPUT)
 TIMEOUT = ErrorInfo("WorkflowTimeout", "the run outlasted its timeout of 10 s")
 TIMED_OUT = e.RunDecided(NOW, e.Verdict(e.RunStatus.FAILED, reason=str(TIMEOUT), error=TIMEOUT))
 FAIL_FAST = graph(step("a"), step("b"), fail_fast=True)
@@ -111,31 +103,6 @@ LOSSES = {
     "a bystander's never does": (2, False, e.StepLost(NOW, 0, "died", False, False)),
 }
 
-SUSPENSIONS = {
-    "a duration becomes a time": (
-        [], e.Wait("key", None, 5), [e.StepWaiting(NOW, 0, e.Wait("key", None, 15))]),
-    "input under another name is left": ([e.InputSent(1, "y", b"v")], FOR_INPUT, [SUSPENDED]),
-    "input that came meanwhile is received": (
-        [e.InputSent(1, "x", b"v")], FOR_INPUT, [SUSPENDED, e.InputReceived(NOW, 0, "key", "x")]),
-    "an answer that came meanwhile wakes the step": (
-        [e.EntryRecorded(1, 0, "key", e.Entry(b"v"))], FOR_INPUT, [SUSPENDED, e.StepWoke(NOW, 0)]),
-    "after Succeed it gets no input": ([e.InputSent(1, "x", b"v"), CHOSEN], FOR_INPUT, [SUSPENDED]),
-}
-
-INPUTS = {
-    "is kept if nobody waits for it": ([waits(0, "y")], None, []),
-    "goes to the longest waiting": ([waits(1, "x"), waits(0, "x")], None, [1]),
-    "goes to the step that it names": ([waits(1, "x"), waits(0, "x")], "a", [0]),
-}
-
-TIMERS = {
-    "nothing happens early": ([retries(0, 11)], []),
-    "a backoff ends on time": ([retries(0, 10)], [e.StepWoke(NOW, 0)]),
-    "the end of a wait is recorded, earliest first": (
-        [retries(0, 9), waits(1, "x", 8)],
-        [e.EntryRecorded(NOW, 1, "key", e.Entry()), e.StepWoke(NOW, 0)]),
-}
-
 DEADLINES = {
     "fails the run on time": ([], 0, False, [TIMED_OUT]),
     "does not come early": ([e.DeadlineMoved(1, 1, 0)], 0, False, []),
@@ -180,15 +147,6 @@ NEXT = {
 # fmt: on
 
 
-def folded(state, decision):
-    """The decision's events, each folded before the next is asked for."""
-    events = []
-    for event in decision:
-        state.apply(event)
-        events.append(event)
-    return events
-
-
 @table(RETURNS)
 def test_a_return(log, ending, delay, expected):
     state, returned = fold(PAIR, log), Returned(b"v", ending, reason="stop", delay=delay)
@@ -214,32 +172,6 @@ def test_jitter_differs_by_node_and_is_the_same_on_replay():
 @table(LOSSES)
 def test_a_loss(earlier, counted, expected):
     assert list(on_loss(fold(ONE, [LOSS] * earlier), 0, Lost("died", counted), NOW)) == [expected]
-
-
-@table(SUSPENSIONS)
-def test_a_suspension(log, wait, expected):
-    state = fold(PAIR, log)
-    assert folded(state, on_suspend(state, 0, wait, NOW)) == expected
-
-
-@table(INPUTS)
-def test_an_input(log, to_step, receivers):
-    state = fold(PAIR, log)
-    assert folded(state, on_input(state, "x", b"v", listener_for(state, "x", to_step), NOW)) == [
-        e.InputSent(NOW, "x", b"v"),
-        *(e.InputReceived(NOW, node, "key", "x") for node in receivers),
-    ]
-
-
-def test_input_for_a_step_that_is_not_waiting_is_refused():
-    with pytest.raises(NotWaiting):
-        listener_for(fold(PAIR, [waits(1, "x")]), "x", "a")
-
-
-@table(TIMERS)
-def test_a_timer(log, expected):
-    state = fold(PAIR, log)
-    assert folded(state, on_time(state, NOW)) == expected
 
 
 @table(DEADLINES)

@@ -1,6 +1,6 @@
-from perdure.actors.run.machine.node import Node, Phase, apply, remember
+from perdure.actors.run.machine.node import Node, Phase, apply
 from perdure.storage.schema import events as e
-from tests.actors.run.machine.tools import COMPLETED, ERROR
+from tests.actors.run.machine.tools import ERROR
 from tests.actors.tables import assert_has, table
 
 WAIT = e.Wait("key", "answer", 9)
@@ -45,14 +45,6 @@ EVENTS = {
         {}, e.StepWaiting(5, 0, WAIT), Phase.WAITING, {"wait": WAIT, "wake_at": 9}),
     "waking makes it ready": ({}, e.StepWoke(5, 0), Phase.READY, {}),
 }
-
-ENTRIES = {
-    "the awaited value wakes the node": ("key", e.Entry(b"v"), Phase.READY),
-    "the end of the wait's time wakes it": ("key", e.Entry(), Phase.READY),
-    "a child's end wakes it": ("key", e.Entry(child="c", verdict=COMPLETED), Phase.READY),
-    "a child's start does not": ("key", e.Entry(child="c"), None),
-    "another key does not": ("other", e.Entry(b"v"), None),
-}
 # fmt: on
 
 
@@ -61,15 +53,3 @@ def test_an_event_changes_a_node_and_names_its_next_phase(before, event, phase, 
     node = Node(0, 0, phase=Phase.READY, **before)
     assert apply(node, event) is phase
     assert_has(node, after)
-
-
-@table(ENTRIES)
-def test_an_entry_joins_the_journal_of_a_waiting_node(key, entry, phase):
-    node = Node(0, 0, phase=Phase.WAITING, wait=WAIT)
-    assert remember(node, key, entry) is phase
-    assert node.journal == {key: entry}
-
-
-def test_a_settled_node_takes_no_entry():
-    node = Node(0, 0, phase=Phase.COMPLETED)
-    assert (remember(node, "key", e.Entry()), node.journal) == (None, None)

@@ -17,6 +17,7 @@ from tests.actors.run.machine.tools import (
     PAIR,
     SAGA,
     began,
+    cancelled,
     decided,
     done,
     failed,
@@ -40,11 +41,14 @@ STATES = {
     "paused hides queued": (ONE, [start(queued_until=5), PAUSED], {"status": "paused"}),
     "blocked hides paused": (ONE, [PAUSED, BLOCKED], {"status": "blocked"}),
     "a verdict hides blocked": (ONE, [decided(CANCELLED), BLOCKED], {"status": "cancelled"}),
-    "input is kept in order": (ONE, SENT, {"inbox": {"x": deque([b"first", b"second"])}}),
+    "input is kept in order": (ONE, SENT, {"inbox": {"x": deque([(1, b"first"), (2, b"second")])}}),
     "the oldest input is received first": (
         ONE, [*SENT, waits(0, "x"), RECEIVED],
-        {"inbox": {"x": deque([b"second"])}, "status": "running"}),
+        {"inbox": {"x": deque([(2, b"second")])}, "status": "running"}),
     "a name with no input left is forgotten": (ONE, [SENT[0], RECEIVED], {"inbox": {}}),
+    "input that a cancelled wait had taken is back in its place": (
+        ONE, [*SENT, waits(0, "x"), RECEIVED, cancelled("key")],
+        {"inbox": {"x": deque([(1, b"first"), (2, b"second")])}}),
     "a called run is awaited": (
         ONE, [CALLED, waits(0)], {"children": {"c": (0, "key")}, "status": "waiting"}),
     "until it has ended": (

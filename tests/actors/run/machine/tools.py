@@ -46,6 +46,15 @@ def fold(plan, log=()):
     return state
 
 
+def folded(state, decision):
+    """The decision's events, each folded before the next is asked for."""
+    events = []
+    for event in decision:
+        state.apply(event)
+        events.append(event)
+    return events
+
+
 def began(node):
     return e.StepStarted(1, node, "worker")
 
@@ -64,6 +73,18 @@ def failed(node):
 
 def waits(node, name=None, until=None):
     return e.StepWaiting(1, node, e.Wait("key", name, until))
+
+
+def opens(key, *inputs, until=None, node=0):
+    return e.EntryChanged(1, node, key, e.Entry(site=e.Site(inputs=inputs), open=True, until=until))
+
+
+def answered(key, value=b"value", node=0):
+    return e.EntryRecorded(1, node, key, e.Entry(value))
+
+
+def cancelled(key):
+    return e.EntryChanged(1, 0, key, e.Entry(open=True, cancelled=True))
 
 
 def retries(node, until=5):
