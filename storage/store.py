@@ -79,6 +79,11 @@ class Store:
         self.snapshots: Table[Snapshot] = table(b"a", Snapshot)  # run
         self.blobs: Table[bytes] = table(b"b", bytes)  # run, blob
 
+    @property
+    def keeps_first_format(self) -> bool:
+        """Whether the first release can still open the store after the next commit."""
+        return max(self.backend.format_version, self._least_format) == FIRST_FORMAT
+
     def staged_size(self) -> int:
         """How many bytes the next commit would write, keys apart."""
         self.log.seal()

@@ -89,6 +89,12 @@ class CommandRouter(Struct, frozen=True):
                 self.scheduler.put(command.schedule)
             case commands.Unschedule():
                 self.scheduler.remove(command.id)
+            case commands.PauseSchedule():
+                self.scheduler.pause(command.id)
+            case commands.ResumeSchedule():
+                self.scheduler.resume(command.id)
+            case commands.TriggerSchedule():
+                return self.scheduler.trigger(command.id, command.call_id)
             case _:
                 raise BadArgument(f"{type(command).__name__} is not a call that this release knows")
         return None

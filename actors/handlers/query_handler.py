@@ -264,6 +264,15 @@ class QueryHandler:
                 s.missed,
                 s.overlap,
                 views.moment(s.next_at),
+                s.paused,
+                self._id_of(s.last_run),
+                s.skipped,
             )
             for s in self._visible(schedule for _, schedule in self._store.schedules.scan())
         ]
+
+    def _id_of(self, number: int | None) -> str | None:
+        with contextlib.suppress(CorruptStore):  # a damaged run must not hide the schedules
+            if number is not None and (record := self._store.runs.get(u64(number))) is not None:
+                return record.id
+        return None

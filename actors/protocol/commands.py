@@ -167,6 +167,25 @@ class Unschedule(Call[None]):
     id: str
 
 
+class PauseSchedule(Call[None]):
+    """Start no run at a schedule's ticks until it is resumed."""
+
+    id: str
+
+
+class ResumeSchedule(Call[None]):
+    """End a schedule's pause. It goes on from its next tick."""
+
+    id: str
+
+
+class TriggerSchedule(Call[RunRecord]):
+    """Start a run of a schedule now. A second one with the same `call_id` gives the same run."""
+
+    id: str
+    call_id: bytes
+
+
 class CrashActor(Call[None]):
     """Crash an actor on purpose, for `perdure.testing.crash_actor`."""
 

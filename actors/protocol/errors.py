@@ -12,6 +12,10 @@ class BadArgument(Refusal, ValueError):
     """An argument that only the store's contents could show to be wrong."""
 
 
+class ScheduleNotFound(BadArgument, LookupError):
+    """No schedule has that id."""
+
+
 @public
 class RunNotFound(Refusal, LookupError):
     """No such run: it never existed, belongs to another account, or was deleted or purged."""

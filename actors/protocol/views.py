@@ -141,7 +141,7 @@ class PurgeReport(Struct, frozen=True):
 
 @public
 class ScheduleInfo(Struct, frozen=True):
-    """A stored schedule. `next_at` is None once it will never be due again."""
+    """A stored schedule. `next_at` is None while it is paused, or if it is never due again."""
 
     id: str
     workflow: str
@@ -151,6 +151,9 @@ class ScheduleInfo(Struct, frozen=True):
     missed: str
     overlap: str
     next_at: datetime | None
+    paused: bool = False
+    last_run: str | None = None  # the id of the newest run that it started, while that exists
+    skipped: int = 0  # how many of its ticks started no run
 
 
 @public

@@ -10,17 +10,18 @@ from perdure.actors.core import logs
 from perdure.actors.core.clock import Clock
 from perdure.actors.core.durable_timers import DurableTimers
 from perdure.actors.core.unit_of_work import UnitOfWork
-from perdure.actors.protocol.errors import RunConflict
+from perdure.actors.protocol.errors import Refusal, RunConflict, ScheduleNotFound
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.messages import NewRun
 from perdure.actors.run.registry import RunRegistry
-from perdure.actors.schedules.timetable import NEVER, last_tick, tick_after
-from perdure.storage.schema.records import SHARED_SPACE, ScheduleRecord
+from perdure.actors.schedules.timetable import NEVER, count_ticks, last_tick, tick_after
+from perdure.storage.schema.records import SHARED_SPACE, RunRecord, ScheduleRecord
 from perdure.storage.store import Store
 from perdure.storage.table import instant, u64
 
 MISSED_AFTER = 60.0  # a tick that is this late was missed, though the store was open
 LONGEST_ID_STEM = 100
+MOST_MISSED_COUNTED = 100  # in a row, since counting them takes the dispatcher's time
 
 
 class Scheduler:
@@ -44,17 +45,17 @@ class Scheduler:
         """Create or replace a schedule.
 
         A host declares its schedules at every start, so one whose line and zone are unchanged keeps
-        its next tick, even if that is overdue.
+        its next tick, even if that is overdue. Any keeps its pause and what it has done so far.
         """
         self._catalog.resolve(schedule.workflow)
         new = replace(schedule, space=self._accounts.space_to_write(schedule.account))
-        old = self._store.schedules.get(new.id.encode())
-        if old is not None and not self._store.erased.get(u64(old.space)):
+        if (old := self._find(new.id)) is not None:
             if old.space != new.space:
                 raise RunConflict(
                     f"the id {new.id!r} is taken by another account's schedule; use another"
                 )
-            new = replace(new, seen_until=old.seen_until, last_run=old.last_run)
+            new = replace(new, seen_until=old.seen_until, paused=old.paused, skipped=old.skipped)
+            new = replace(new, last_run=old.last_run, overlapped=old.overlapped)
             if (old.cron, old.tz) == (new.cron, new.tz):
                 self._save(replace(new, next_at=old.next_at))
                 return
@@ -63,6 +64,40 @@ class Scheduler:
     def remove(self, schedule_id: str) -> None:
         if (old := self._store.schedules.get(schedule_id.encode())) is not None:
             self._write(old, None)
+
+    def pause(self, schedule_id: str) -> None:
+        schedule = self._require(schedule_id)
+        if self._store.keeps_first_format:
+            raise Refusal(
+                "this store has the format of an earlier release, which would ignore the pause; "
+                "open it once with an ActorSystem of this release, or use unschedule"
+            )
+        self._save(replace(schedule, paused=True, next_at=None))
+
+    def resume(self, schedule_id: str) -> None:
+        """The ticks that fell in the pause were not missed, so none of them is made up for."""
+        if (schedule := self._require(schedule_id)).paused:
+            self._save(_advanced(replace(schedule, paused=False), self._clock.now()))
+
+    def trigger(self, schedule_id: str, call_id: bytes) -> RunRecord:
+        """Start a run now, whatever the pause and the policies say. The ticks stay as they are."""
+        run_id = _run_id(schedule_id, f"by-hand-{call_id[:6].hex()}")
+        if (existing := self._runs.find(run_id)) is not None:
+            return existing
+        schedule = self._require(schedule_id)
+        self._accounts.space_to_write(schedule.account)  # refuses a locked one
+        record = self._start(schedule, run_id, self._clock.now())
+        self._save(replace(schedule, last_run=record.number, overlapped=self._unclosed(schedule)))
+        return record
+
+    def _find(self, schedule_id: str) -> ScheduleRecord | None:
+        found = self._store.schedules.get(schedule_id.encode())
+        return None if found is None or self._store.erased.get(u64(found.space)) else found
+
+    def _require(self, schedule_id: str) -> ScheduleRecord:
+        if (schedule := self._find(schedule_id)) is None:
+            raise ScheduleNotFound(f"there is no schedule {schedule_id!r}")
+        return schedule
 
     def _save(self, schedule: ScheduleRecord) -> None:
         self.remove(schedule.id)
@@ -89,12 +124,18 @@ class Scheduler:
         tick, now = schedule.next_at, self._clock.now()
         if tick is None or self._store.erased.get(u64(schedule.space)):
             return
+        skipped = schedule.skipped
         if schedule.missed != "all":
-            tick = last_tick(schedule.cron, schedule.tz, tick, now)
+            first, tick = tick, last_tick(schedule.cron, schedule.tz, tick, now)
+            skipped += count_ticks(schedule.cron, schedule.tz, first, tick, MOST_MISSED_COUNTED)
         missed = tick < self._opened_at or now - tick > MISSED_AFTER
         if self._is_wanted(schedule, missed):
-            schedule = replace(schedule, last_run=self._start(schedule, tick))
-        self._save(_advanced(schedule, tick))
+            run_id = _run_id(schedule.id, f"{datetime.fromtimestamp(tick, UTC):%Y-%m-%dT%H:%M:%SZ}")
+            record = self._runs.find(run_id) or self._start(schedule, run_id, tick)
+            schedule = replace(schedule, last_run=record.number, overlapped=())
+        else:
+            skipped += 1
+        self._save(_advanced(replace(schedule, skipped=skipped), tick))
 
     def _is_wanted(self, schedule: ScheduleRecord, missed: bool) -> bool:
         """Whether the gate and the policies `missed` and `overlap` let this tick start a run."""
@@ -102,35 +143,34 @@ class Scheduler:
             return False
         if missed and schedule.missed != "once":
             return schedule.missed == "all"
-        if schedule.overlap == "allow" or schedule.last_run is None:
-            return True
-        last = self._store.runs.get(u64(schedule.last_run))
-        return last is None or last.closed_at is not None
+        return schedule.overlap == "allow" or not self._unclosed(schedule)
 
-    def _start(self, schedule: ScheduleRecord, tick: float) -> int:
-        """Start the tick's run, unless it exists, and give its number."""
-        run_id = _run_id(schedule.id, tick)
-        if (existing := self._runs.find(run_id)) is not None:
-            return existing.number
+    def _unclosed(self, schedule: ScheduleRecord) -> tuple[int, ...]:
+        """The runs that a tick would overlap."""
+        numbers = () if schedule.last_run is None else (*schedule.overlapped, schedule.last_run)
+        records = (self._store.runs.get(u64(number)) for number in numbers)
+        return tuple(run.number for run in records if run is not None and run.closed_at is None)
+
+    def _start(self, schedule: ScheduleRecord, run_id: str, tick: float) -> RunRecord:
         graph = self._catalog.resolve(schedule.workflow)
         run = NewRun(run_id, graph, schedule.input, schedule.account, schedule.space)
         run.scheduled_at = tick
         # Missed ticks that must not overlap take turns. No user's key holds a control character.
         if schedule.missed == "all" and schedule.overlap == "skip":
             run.serial_key = f"\1{schedule.id}"
-        return self._runs.create(run).number
+        return self._runs.create(run)
 
 
 def _advanced(schedule: ScheduleRecord, past: float) -> ScheduleRecord:
-    """The schedule with its next tick set to the first one after `past`."""
+    """The schedule with its next tick set to the first one after `past`, unless it is paused."""
     past = max(past, schedule.seen_until)  # the clock may have been set back
-    next_at = tick_after(schedule.cron, schedule.tz, past)
+    next_at = NEVER if schedule.paused else tick_after(schedule.cron, schedule.tz, past)
     return replace(schedule, seen_until=past, next_at=None if next_at == NEVER else next_at)
 
 
-def _run_id(schedule_id: str, tick: float) -> str:
-    """The id of a tick's run. A long schedule id is cut, and ends in a hash to stay unique."""
+def _run_id(schedule_id: str, occasion: str) -> str:
+    """The id of a schedule's run. A long schedule id is cut, and ends in a hash to stay unique."""
     stem = schedule_id.encode()
     if len(stem) > LONGEST_ID_STEM:
         stem = stem[: LONGEST_ID_STEM - 16] + blake2b(stem, digest_size=8).hexdigest().encode()
-    return f"{stem.decode(errors='ignore')}@{datetime.fromtimestamp(tick, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return f"{stem.decode(errors='ignore')}@{occasion}"

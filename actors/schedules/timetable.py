@@ -46,6 +46,14 @@ def last_tick(cron: str, tz: str, first: float, until: float) -> float:
     return tick_after(cron, tz, seconds[followed - 1]) if followed else first
 
 
+def count_ticks(cron: str, tz: str, first: float, before: float, most: int) -> int:
+    """How many ticks come before `before`, from the tick `first` on. It stops at `most`."""
+    count, tick = 0, first
+    while tick < before and count < most:
+        count, tick = count + 1, tick_after(cron, tz, tick)
+    return count
+
+
 def _instants(reading: datetime, zone: tzinfo) -> list[float]:
     """The Unix times at which the wall clock shows `reading`: one, two or none."""
     early, late = (reading.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))

@@ -48,7 +48,7 @@ def start(
         except InvalidWorkflow:
             message = f"no host has registered a workflow named {workflow!r} in this store"
             raise Problem(Exit.NOT_FOUND, message) from None
-        _report_new(invocation, client, run)
+        report_new(invocation, client, run)
 
 
 @click.command(cls=Command)
@@ -59,7 +59,7 @@ def start(
 def retry(invocation: Invocation, run_id: str, from_step: str | None, id: str | None) -> None:
     """Redo what RUN did not complete in a new run, and print its id."""
     with invocation.connect() as client:
-        _report_new(invocation, client, client.run(run_id).retry(from_step, id=id))
+        report_new(invocation, client, client.run(run_id).retry(from_step, id=id))
 
 
 @click.command(cls=Command)
@@ -161,7 +161,7 @@ def _has_ended(run: "Run[Any]") -> RunEnded:
     return RunEnded(f"run {run.id!r} has already ended, as {run.status}")
 
 
-def _report_new(invocation: Invocation, client: "Client", run: "Run[Any]") -> None:
+def report_new(invocation: Invocation, client: "Client", run: "Run[Any]") -> None:
     """Print a new run's id, and a note if no host is there to run it."""
     invocation.report({"id": run.id}, run.id)
     if not client.stats().hosted:

@@ -5,7 +5,7 @@ from enum import IntEnum
 import click
 
 import perdure
-from perdure.actors.protocol.errors import Refusal
+from perdure.actors.protocol.errors import Refusal, ScheduleNotFound
 
 
 class Exit(IntEnum):
@@ -37,7 +37,7 @@ class Problem(Exception):
 # The first that matches counts.
 _CODES: list[tuple[type[Exception] | tuple[type[Exception], ...], Exit]] = [
     (perdure.PurgeFailed, Exit.FAILED),
-    (perdure.RunNotFound, Exit.NOT_FOUND),
+    ((perdure.RunNotFound, ScheduleNotFound), Exit.NOT_FOUND),
     (perdure.CorruptStore, Exit.DAMAGED),
     ((ValueError, perdure.UnstorableValue), Exit.USAGE),
     (Refusal, Exit.REFUSED),

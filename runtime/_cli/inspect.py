@@ -1,4 +1,4 @@
-"""The commands that show runs, schedules and counts."""
+"""The commands that show runs and counts."""
 
 import contextlib
 import heapq
@@ -140,18 +140,6 @@ def show(invocation: Invocation, run_id: str, with_history: bool) -> None:
 def _value_of(history: list["Event"], kind: str) -> "StoredValue | None":
     """The value of the first event of this kind."""
     return next((event.value for event in history if event.kind == kind), None)
-
-
-@click.command(cls=Command)
-@pass_invocation
-def schedules(invocation: Invocation) -> None:
-    """List the cron schedules."""
-    with invocation.connect() as client:
-        invocation.list(
-            client.schedules(),
-            ("ID", "WORKFLOW", "ACCOUNT", "CRON", "ZONE", "NEXT"),
-            lambda s: (s.id, s.workflow, s.account, s.cron, s.tz, when(s.next_at)),
-        )
 
 
 @click.command(cls=Command)

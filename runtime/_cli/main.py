@@ -9,7 +9,17 @@ from collections.abc import Sequence
 import click
 from click.shell_completion import shell_complete
 
-from perdure._cli import accounts, control, inspect, kv, maintenance, output, serving, watch
+from perdure._cli import (
+    accounts,
+    control,
+    inspect,
+    kv,
+    maintenance,
+    output,
+    schedules,
+    serving,
+    watch,
+)
 from perdure._cli.exits import Exit, Problem, as_problem
 from perdure._cli.invocation import Group, Invocation
 
@@ -20,7 +30,7 @@ COMPLETION_VARIABLE = "_PERDURE_COMPLETE"
 @click.group(
     cls=Group,
     commands=[
-        *(inspect.ls, inspect.show, watch.watch, inspect.stats, inspect.schedules, kv.kv),
+        *(inspect.ls, inspect.show, watch.watch, inspect.stats, schedules.schedules, kv.kv),
         *(control.start, control.send, control.pause, control.resume),
         *(control.cancel, control.retry, accounts.gates, accounts.purge),
         *(maintenance.compact, maintenance.backup, maintenance.verify, serving.serve, serving.ui),

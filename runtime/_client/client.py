@@ -17,7 +17,7 @@ from perdure._client import checkpoints
 from perdure._client.cron import check_timetable
 from perdure._client.fences import AsyncCompletionFences, CompletionFences
 from perdure._client.gates import AsyncGates, Gates
-from perdure._client.ids import new_ids
+from perdure._client.ids import new_call_id, new_ids
 from perdure._client.kv import AsyncKv, Kv
 from perdure._client.purges import AsyncPurgeQueue, PurgeJob, PurgeQueue, _QueueCalls
 from perdure._client.registry import Registry
@@ -225,6 +225,18 @@ class _SystemCalls:
         """Remove a schedule, if there is one. The runs that it has started go on."""
         yield commands.Unschedule(check.name("id", id))
 
+    def _pause_schedule(self, id: str) -> Op[None]:
+        """Start no run at the schedule's ticks until it is resumed, even if it is declared anew."""
+        yield commands.PauseSchedule(check.name("id", id))
+
+    def _resume_schedule(self, id: str) -> Op[None]:
+        """Go on from the schedule's next tick. Those that fell in its pause start no run."""
+        yield commands.ResumeSchedule(check.name("id", id))
+
+    def _trigger_schedule(self, id: str) -> Op[Run[Any]]:
+        """Start a run of the schedule now, even if it is paused or its last run has not ended."""
+        return self._handle((yield commands.TriggerSchedule(check.name("id", id), new_call_id())))
+
     def _handle(self, record: RunRecord) -> Run[Any]:
         ref = calls.RunRef(record.number, record.id)
         return Run(self._port, ref, self._registry.names(record.workflow))
@@ -246,6 +258,9 @@ class AsyncClient(_SystemCalls):
     schedule = awaitable(_SystemCalls._schedule)
     schedules = awaitable(_SystemCalls._schedules)
     unschedule = awaitable(_SystemCalls._unschedule)
+    pause_schedule = awaitable(_SystemCalls._pause_schedule)
+    resume_schedule = awaitable(_SystemCalls._resume_schedule)
+    trigger_schedule = awaitable(_SystemCalls._trigger_schedule)
 
     def __init__(self, link: Transport, registry: Registry, hooks: Hooks) -> None:
         super().__init__(link, registry, hooks)
@@ -277,6 +292,9 @@ class Client(_SystemCalls):
     schedule = blocking(_SystemCalls._schedule)
     schedules = blocking(_SystemCalls._schedules)
     unschedule = blocking(_SystemCalls._unschedule)
+    pause_schedule = blocking(_SystemCalls._pause_schedule)
+    resume_schedule = blocking(_SystemCalls._resume_schedule)
+    trigger_schedule = blocking(_SystemCalls._trigger_schedule)
 
     def __init__(self, link: Transport, registry: Registry, hooks: Hooks) -> None:
         super().__init__(link, registry, hooks)

@@ -66,6 +66,9 @@ class ScheduleRecord(Struct, frozen=True, array_like=True):
     seen_until: float = 0.0  # no tick up to here can start a run any more
     next_at: float | None = None
     last_run: int | None = None
+    paused: bool = False  # then it has no `next_at`
+    skipped: int = 0  # ticks that started no run
+    overlapped: tuple[int, ...] = ()  # the earlier runs that were unclosed at its last trigger
 
 
 class Snapshot(Struct, frozen=True, array_like=True):
