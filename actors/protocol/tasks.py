@@ -156,6 +156,13 @@ class Suspended(Message):
     parked: bool = False  # its function stays in its worker, and need not be replayed there
 
 
+class Yielded(Message):
+    """An activity has returned, and its function lets other tasks run while that commits."""
+
+    key: str
+    outcome: Returned
+
+
 class CallOverdue(Message):
     """The engine ended the execution, since one of its activities outran its timeout or lease."""
 
@@ -182,7 +189,16 @@ class Recalled(Message):
 
 
 Outcome: TypeAlias = (
-    Returned | Split | Raised | Suspended | CallOverdue | Missing | Lost | Killed | Recalled
+    Returned
+    | Split
+    | Raised
+    | Suspended
+    | Yielded
+    | CallOverdue
+    | Missing
+    | Lost
+    | Killed
+    | Recalled
 )
 
 

@@ -60,15 +60,20 @@ def send_answers(run: RunInstance) -> None:
             tracker.answer(execution, _with_changes(run, execution, NO_REQUEST, None))
 
 
-def fail_call(run: RunInstance, index: int, key: str, outcome: tasks.Raised | tasks.Lost) -> None:
-    """End an activity's attempt without a result, unless it has ended already."""
-    state, now = run.state, run.now
+def settle_call(
+    run: RunInstance, index: int, key: str, outcome: tasks.Returned | tasks.Raised | tasks.Lost
+) -> None:
+    """End an activity's attempt, unless it has ended already."""
     if (attempts := _running(run, index, key)) is None:
         return
-    if isinstance(outcome, tasks.Lost):
-        run.emit(activities.on_call_lost(index, key, attempts, outcome, now))
+    if isinstance(outcome, tasks.Returned) and outcome.effects is not None:
+        outcome = effects.commit_effects(run, outcome.effects) or outcome
+    if isinstance(outcome, tasks.Returned):
+        run.emit(events.EntryRecorded(run.now, index, key, Entry(run.stow(outcome.value))))
+    elif isinstance(outcome, tasks.Lost):
+        run.emit(activities.on_call_lost(index, key, attempts, outcome, run.now))
     else:
-        run.emit(activities.on_raise(state, index, key, attempts, outcome, run.stow, now))
+        run.emit(activities.on_raise(run.state, index, key, attempts, outcome, run.stow, run.now))
 
 
 def _with_changes(
@@ -96,18 +101,9 @@ def _begin(run: RunInstance, execution: Execution, begin: tasks.BeginActivity, a
 
 
 def _end(run: RunInstance, execution: Execution, end: tasks.EndActivity) -> bool:
-    index = execution.node
-    outcome: tasks.Returned | tasks.Raised | tasks.Lost = end.outcome
     run.services.tracker.end_call(execution, end.key)
-    if _running(run, index, end.key) is None:
-        return False
-    if isinstance(outcome, tasks.Returned) and outcome.effects is not None:
-        outcome = effects.commit_effects(run, outcome.effects) or outcome
-    if isinstance(outcome, tasks.Returned):
-        run.emit(events.EntryRecorded(run.now, index, end.key, Entry(run.stow(outcome.value))))
-    else:
-        fail_call(run, index, end.key, outcome)
-    entry = run.state.journals.entry(index, end.key)
+    settle_call(run, execution.node, end.key, end.outcome)
+    entry = run.state.journals.entry(execution.node, end.key)
     return _must_stop(run, None if entry is None else entry.site)
 
 

@@ -58,13 +58,17 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
     state, index, now = run.state, execution.node, run.now
     if isinstance(outcome, tasks.Returned) and outcome.effects is not None:
         outcome = effects.commit_effects(run, outcome.effects) or outcome
+    if isinstance(outcome, tasks.Yielded):
+        durable_calls.settle_call(run, index, outcome.key, outcome.outcome)
+        run.emit(events.StepWoke(now, index))
+        return
     if isinstance(outcome, tasks.CallOverdue):
-        durable_calls.fail_call(run, index, outcome.key, outcome.outcome)
+        durable_calls.settle_call(run, index, outcome.key, outcome.outcome)
         reason = "one of its activities ran out of time"
         outcome = tasks.Lost(reason, counted=False, alone=execution.refused_to_stop)
     elif state.nodes[index].journal and not isinstance(outcome, tasks.Lost):
         for key in activities.running(state, index):
-            durable_calls.fail_call(run, index, key, INTERRUPTED)
+            durable_calls.settle_call(run, index, key, INTERRUPTED)
     match outcome:
         case tasks.Returned():
             in_flight: tuple[int, ...] = ()

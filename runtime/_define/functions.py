@@ -77,6 +77,7 @@ class Definition:
         listed = [aliases] if isinstance(aliases, str) else aliases
         self.names = tuple(dict.fromkeys([self.name, *(check.name("an alias", a) for a in listed)]))
         Definition.any_made = True
+        self._arities: set[int] = set()  # the numbers of positional arguments that have fitted
         self.retry = check.typed("retry", retry, Retry)
         self.is_async = any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__)))
 
@@ -116,7 +117,7 @@ class Definition:
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments, by position as far as they can be. Raises if they do not fit."""
-        if (signature := self._signature) is None:
+        if (not kwargs and len(args) in self._arities) or (signature := self._signature) is None:
             return args, kwargs
         try:
             bound = signature.bind(*args, **kwargs)
@@ -125,6 +126,8 @@ class Definition:
             raise TypeError(
                 f"{self.name}: {error}; it takes ({', '.join(map(str, bare))})"
             ) from None
+        if not kwargs:
+            self._arities.add(len(args))
         return bound.args, bound.kwargs
 
     def arguments_in(self, input: object) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -19,6 +19,7 @@ from perdure._base.replies import BlockingReply
 from perdure._base.values import describe
 from perdure._define.functions import WorkflowDefinition
 from perdure._step.context import Context
+from perdure._step.journal import PARK_FROM
 from perdure._step.outcomes import run_to_end
 from perdure._step.program import Program
 from perdure._step.session import Session
@@ -26,8 +27,6 @@ from perdure.actors.protocol import tasks
 
 if TYPE_CHECKING:
     import asyncio
-
-PARK_FROM = 8  # entries; to replay fewer costs less than a thread or a place in the cache
 
 
 class Parking:

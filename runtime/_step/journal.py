@@ -6,6 +6,7 @@ requests, blocking or on an event loop.
 
 import contextlib
 import sys
+import time
 from collections import deque
 from collections.abc import Callable
 from contextvars import copy_context
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from perdure._step.branches import Branches
 
 MOST_CALLS = 50_000  # in one journal of a workflow function
+PARK_FROM = 8  # entries; to replay fewer costs less than a thread or a place in the cache
 MOST_ERRORS_REMEMBERED = 100
 WHICH_BRANCHES = object()  # a request; its answer is None unless the call is awaited on a loop
 
@@ -73,6 +75,8 @@ class Journal(Replica):
         if isinstance(request, Invoke):
             return self._invoke(request.call)
         try:
+            if type(request) is tasks.EndActivity and self._may_yield():
+                return self._end_or_yield(request)
             return self.session.perform(request)
         finally:
             self._note_answer(request)
@@ -164,6 +168,20 @@ class Journal(Replica):
         """End this execution. It returns only in a function that was parked, and can go on."""
         if self.park is None or not self.park(outcome):
             self.session.interrupt(outcome)
+
+    def _may_yield(self) -> bool:
+        """Whether this is a plain function, in one call only, that costs little to replay."""
+        return self.is_sequential and len(self.pending) == 1 and len(self.claimed) < PARK_FROM
+
+    def _end_or_yield(self, end: tasks.EndActivity) -> Any:
+        """Tiny tasks queue up in a worker. Were each to wait there, none would share a commit."""
+        session, began = self.session, time.perf_counter()
+        if session.holds_up_others and isinstance(end.outcome, tasks.Returned):
+            session.interrupt(tasks.Yielded(end.key, end.outcome))
+        answer = session.perform(end)
+        session.waits += 1
+        session.seconds_waited += time.perf_counter() - began
+        return answer
 
     def _invoke(self, call: Callable[[], Any]) -> Any:
         inside = copy_context() if self.replayed else None

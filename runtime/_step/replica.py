@@ -40,6 +40,7 @@ class Replica:
         self.seen = task.journal_order
         self.claimed: set[str] = set()
         self.pending: set[str] = set()  # claimed, and not yet returned to their callers
+        self._occurrences: dict[tuple[str, str], int] = {}
         self.lock = threading.RLock()  # a step may make its calls from several threads
 
     @cached_property
@@ -75,7 +76,3 @@ class Replica:
         self.claimed.add(key)
         self.pending.add(key)
         return key
-
-    @cached_property
-    def _occurrences(self) -> dict[tuple[str, str], int]:
-        return {}

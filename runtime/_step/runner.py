@@ -181,6 +181,8 @@ class Execution:
         if self.session.branches is not None and self._instance is None:
             self.session.branches.close()
         seconds = time.perf_counter() - self._began if self._began else 0.0
+        if waits := self.session.waits:  # what counts is how long it would hold up another task
+            seconds = (seconds - self.session.seconds_waited) / (waits + 1)
         return tasks.Ended(self._task.token, outcome, seconds)
 
 

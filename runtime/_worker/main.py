@@ -57,10 +57,11 @@ class Worker:
         parser, decode = FrameParser(), Decoder(wire.Order).decode
         while data := os.read(self._pipes.orders, READ_SIZE):
             parser.unparsed += data
-            for _, body in parser.take():
-                order: wire.Order = decode(body)
+            orders: list[wire.Order] = [decode(body) for _, body in parser.take()]
+            is_batch = len(orders) > 1 and isinstance(orders[-2], tasks.Task)
+            for order in orders:
                 if isinstance(order, tasks.Task):
-                    self._run(order)
+                    self._run(order, is_batch=is_batch)
                 elif isinstance(order, wire.Load):
                     self._code_loader.receive(order.workflow, order.shipment)
                 else:
@@ -79,8 +80,9 @@ class Worker:
             flush()
             self._channel.send(wire.Exporting(False))
 
-    def _run(self, task: tasks.Task) -> None:
+    def _run(self, task: tasks.Task, *, is_batch: bool) -> None:
         execution = Execution(task, self._name, self._channel.send, self._parking)
+        execution.session.holds_up_others = is_batch
         self._sessions[task.token] = execution.session  # first, as a notice can follow the claim
         if not self._claim(task.token):
             del self._sessions[task.token]

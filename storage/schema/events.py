@@ -245,7 +245,7 @@ class StepWaiting(NodeEvent, tag=28):
 
 
 class StepWoke(NodeEvent, tag=29):
-    """A backoff or the delay between two rounds is over."""
+    """The step is ready again: after a backoff, a delay between rounds, or letting others run."""
 
 
 class InputReceived(NodeEvent, tag=30):

@@ -1,6 +1,7 @@
 """Recorded calls: their results, attempts, errors, timeouts, queues and effects."""
 
 import asyncio
+import itertools
 import os
 import signal
 import threading
@@ -519,3 +520,35 @@ def test_a_pause_stops_a_function_between_two_calls(system, signals):
     run.resume()
     result_of(run)
     assert signals.values("worked") == ["0", "1", "2"]
+
+
+def test_tiny_functions_in_bulk_take_turns_in_a_worker_and_repeat_no_call(system):
+    @activity
+    def count(key):
+        seen = current().kv.get(key) or b""
+        current().effects.put(key, seen + b"x")
+
+    @activity
+    def fresh():
+        return os.urandom(4).hex()
+
+    @workflow
+    def tiny(number):
+        return [fresh(), fresh(), count(f"run {number}") if number % 10 == 0 else None]
+
+    def has_yielded(run):
+        return any(event.kind == "step_woke" for event in run.history())
+
+    numbers = itertools.count()
+
+    def batch():
+        inputs = list(itertools.islice(numbers, 100))
+        runs = system.start_many(tiny, inputs)
+        for number, run in zip(inputs, runs, strict=True):
+            first, second, _ = result_of(run)
+            steps = run.info().steps.values()
+            assert first != second and {(step.attempt, step.losses) for step in steps} == {(1, 0)}
+            assert system.kv.get(f"run {number}") == (None if number % 10 else b"x")
+        return any(map(has_yielded, runs))
+
+    eventually(batch, timeout=100)

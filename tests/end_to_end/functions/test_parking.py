@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from perdure import PurgeOrder, Retry, activity, current, workflow
-from perdure._step.instances import PARK_FROM
+from perdure._step.journal import PARK_FROM
 from perdure.testing import SimulatedSystem
 from tests.end_to_end.durable.support import closed, reaches, result_of
 from tests.support import eventually
