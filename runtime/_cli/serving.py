@@ -20,6 +20,7 @@ from perdure._base import checks as check
 from perdure._cli import output
 from perdure._cli.exits import Exit, Problem
 from perdure._cli.invocation import Command, Invocation, on_sigterm, pass_invocation
+from perdure._define.functions import definition_of
 
 if TYPE_CHECKING:
     from perdure import ActorSystem
@@ -39,8 +40,8 @@ HEALTH_CHECK_INTERVAL = 1.0
 def serve(invocation: Invocation, target: str, grace: float) -> None:
     """Be the host that runs a store's steps, until SIGTERM.
 
-    The attribute is a Workflow, a list of them, or a function that opens and returns an
-    ActorSystem. If that function has a parameter, it is given the directory.
+    The attribute is a workflow or an activity, a list of them, or a function that opens and
+    returns an ActorSystem. If that function has a parameter, it is given the directory.
     """
     check.duration("--grace", grace)
     stops: queue.SimpleQueue[None] = queue.SimpleQueue()  # safe to fill from a signal handler
@@ -78,7 +79,8 @@ def _load(target: str) -> Any:
     try:
         attribute = attrgetter(path)(found)
     except AttributeError as error:
-        known = f"; its workflows are {', '.join(workflows)}" if workflows else ""
+        names = [name for name, value in vars(found).items() if _is_workflow(value)]
+        known = f"; its workflows are {', '.join(names)}" if names else ""
         raise Problem(Exit.USAGE, f"{error}{known}") from None
     for name, workflow in workflows.items():  # or it would be called, to open a system
         if any(function.call is attribute for function in workflow._functions.values()):
@@ -88,9 +90,9 @@ def _load(target: str) -> Any:
 
 def _open(invocation: Invocation, target: str, attribute: Any) -> "ActorSystem":
     """Open a system from a workflow, a list of them, or a function that returns one."""
-    workflows = [attribute] if isinstance(attribute, Workflow) else attribute
+    workflows = [attribute] if _is_workflow(attribute) else attribute
     if isinstance(workflows, list | tuple) and workflows:
-        if all(isinstance(workflow, Workflow) for workflow in workflows):
+        if all(map(_is_workflow, workflows)):
             return perdure.ActorSystem(invocation.path(), workflows)
     elif callable(attribute):
         arguments = _arguments_for(attribute, invocation, target)
@@ -100,6 +102,10 @@ def _open(invocation: Invocation, target: str, attribute: Any) -> "ActorSystem":
         raise Problem(Exit.USAGE, f"{target} returned {type(system).__name__}, not an ActorSystem")
     kinds = "a Workflow, a list of them, or a function that returns an ActorSystem"
     raise Problem(Exit.USAGE, f"{target} must be {kinds}")
+
+
+def _is_workflow(value: object) -> bool:
+    return isinstance(value, Workflow) or definition_of(value) is not None
 
 
 def _arguments_for(opener: Callable[..., object], invocation: Invocation, target: str) -> list[Any]:
