@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import groupby
 from types import TracebackType
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 from msgspec import structs
 
@@ -28,6 +28,7 @@ from perdure._define.functions import (
     Bindable,
     Call,
     Definition,
+    Gives,
     TakesInput,
     TakesNothing,
     definition_of,
@@ -48,6 +49,24 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 
 ANY_ACCOUNT: Any = object()
+
+
+class RunOptions(TypedDict, total=False):
+    id: str | None
+    account: str | None
+    priority: int
+    serial_key: str | None
+    delay: Duration | None
+
+
+class StartOptions(RunOptions, total=False):
+    checkpoint: str | None
+
+
+class BulkOptions(TypedDict, total=False):
+    ids: Iterable[str] | None
+    account: str | None
+    priority: int
 
 
 class _SystemCalls:
@@ -246,8 +265,6 @@ class AsyncClient(_SystemCalls):
     """The calls of a system, as awaitables."""
 
     register = awaitable(_SystemCalls._register)
-    start = awaitable(_SystemCalls._start)
-    start_many = awaitable(_SystemCalls._start_many)
     run = awaitable(_SystemCalls._run)
     runs = async_iterating(_SystemCalls._runs)
     flush = awaitable(_SystemCalls._flush)
@@ -261,6 +278,55 @@ class AsyncClient(_SystemCalls):
     pause_schedule = awaitable(_SystemCalls._pause_schedule)
     resume_schedule = awaitable(_SystemCalls._resume_schedule)
     trigger_schedule = awaitable(_SystemCalls._trigger_schedule)
+
+    if TYPE_CHECKING:  # which input fits depends on what is started
+
+        @overload
+        async def start(
+            self, wf: Gives[Out], *, checkpoint: str, **options: Unpack[RunOptions]
+        ) -> Run[Out]: ...
+        @overload
+        async def start(
+            self,
+            wf: Call[Out] | TakesNothing[Out],
+            input: None = None,
+            **options: Unpack[StartOptions],
+        ) -> Run[Out]: ...
+        @overload
+        async def start(
+            self, wf: TakesInput[In, Out], input: In, **options: Unpack[StartOptions]
+        ) -> Run[Out]: ...
+        @overload
+        async def start(
+            self, wf: Workflow[In, Out], input: In | None = None, **options: Unpack[StartOptions]
+        ) -> Run[Out]: ...
+        @overload
+        async def start(
+            self, wf: str, input: Any = None, **options: Unpack[StartOptions]
+        ) -> Run[Any]: ...
+        async def start(self, wf: Any, input: Any = None, **options: Any) -> Run[Any]: ...
+
+        @overload
+        async def start_many(
+            self, wf: Iterable[Call[Out]], inputs: None = None, **options: Unpack[BulkOptions]
+        ) -> list[Run[Out]]: ...
+        @overload
+        async def start_many(
+            self,
+            wf: Workflow[In, Out] | TakesInput[In, Out],
+            inputs: Iterable[In],
+            **options: Unpack[BulkOptions],
+        ) -> list[Run[Out]]: ...
+        @overload
+        async def start_many(
+            self, wf: str, inputs: Iterable[Any], **options: Unpack[BulkOptions]
+        ) -> list[Run[Any]]: ...
+        async def start_many(
+            self, wf: Any, inputs: Any = None, **options: Any
+        ) -> list[Run[Any]]: ...
+    else:
+        start = awaitable(_SystemCalls._start)
+        start_many = awaitable(_SystemCalls._start_many)
 
     def __init__(self, link: Transport, registry: Registry, hooks: Hooks) -> None:
         super().__init__(link, registry, hooks)
@@ -280,8 +346,6 @@ class Client(_SystemCalls):
     """The calls of a system. It is a context manager, and any thread may use it."""
 
     register = blocking(_SystemCalls._register)
-    start = blocking(_SystemCalls._start)
-    start_many = blocking(_SystemCalls._start_many)
     run = blocking(_SystemCalls._run)
     runs = iterating(_SystemCalls._runs)
     flush = blocking(_SystemCalls._flush)
@@ -295,6 +359,53 @@ class Client(_SystemCalls):
     pause_schedule = blocking(_SystemCalls._pause_schedule)
     resume_schedule = blocking(_SystemCalls._resume_schedule)
     trigger_schedule = blocking(_SystemCalls._trigger_schedule)
+
+    if TYPE_CHECKING:  # which input fits depends on what is started
+
+        @overload
+        def start(
+            self, wf: Gives[Out], *, checkpoint: str, **options: Unpack[RunOptions]
+        ) -> Run[Out]: ...
+        @overload
+        def start(
+            self,
+            wf: Call[Out] | TakesNothing[Out],
+            input: None = None,
+            **options: Unpack[StartOptions],
+        ) -> Run[Out]: ...
+        @overload
+        def start(
+            self, wf: TakesInput[In, Out], input: In, **options: Unpack[StartOptions]
+        ) -> Run[Out]: ...
+        @overload
+        def start(
+            self, wf: Workflow[In, Out], input: In | None = None, **options: Unpack[StartOptions]
+        ) -> Run[Out]: ...
+        @overload
+        def start(
+            self, wf: str, input: Any = None, **options: Unpack[StartOptions]
+        ) -> Run[Any]: ...
+        def start(self, wf: Any, input: Any = None, **options: Any) -> Run[Any]: ...
+
+        @overload
+        def start_many(
+            self, wf: Iterable[Call[Out]], inputs: None = None, **options: Unpack[BulkOptions]
+        ) -> list[Run[Out]]: ...
+        @overload
+        def start_many(
+            self,
+            wf: Workflow[In, Out] | TakesInput[In, Out],
+            inputs: Iterable[In],
+            **options: Unpack[BulkOptions],
+        ) -> list[Run[Out]]: ...
+        @overload
+        def start_many(
+            self, wf: str, inputs: Iterable[Any], **options: Unpack[BulkOptions]
+        ) -> list[Run[Any]]: ...
+        def start_many(self, wf: Any, inputs: Any = None, **options: Any) -> list[Run[Any]]: ...
+    else:
+        start = blocking(_SystemCalls._start)
+        start_many = blocking(_SystemCalls._start_many)
 
     def __init__(self, link: Transport, registry: Registry, hooks: Hooks) -> None:
         super().__init__(link, registry, hooks)

@@ -41,6 +41,13 @@ class Bindable(Protocol):
     def bind(self) -> Callable[..., Call[Any]]: ...
 
 
+class Gives(Protocol[R_co]):
+    """A decorated function with this result, whatever its arguments."""
+
+    @property
+    def bind(self) -> Callable[..., Call[R_co]]: ...
+
+
 class TakesInput(Protocol[In_contra, R_co]):
     """A decorated function that can be started with one argument."""
 

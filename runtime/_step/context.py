@@ -41,6 +41,13 @@ class CallOptions(TypedDict, total=False):
     serial_key: str | None
 
 
+class SpawnOptions(TypedDict, total=False):
+    id: str | None
+    priority: int | None
+    serial_key: str | None
+    delay: Duration | None
+
+
 @public
 @dataclass(frozen=True)
 class Outcome:
@@ -331,10 +338,20 @@ class Context(_StepCalls, Generic[In]):
         op = self._calls.call(target_of(wf, input), name, ChildOptions(priority, serial_key))
         return drive(op, self._port)
 
+    @overload
+    def spawn(
+        self, wf: Call[Any] | TakesNothing[Any], input: None = None, **options: Unpack[SpawnOptions]
+    ) -> str: ...
+    @overload
+    def spawn(self, wf: TakesInput[D, Any], input: D, **options: Unpack[SpawnOptions]) -> str: ...
+    @overload
+    def spawn(
+        self, wf: Workflow[D, Any] | str, input: D | None = None, **options: Unpack[SpawnOptions]
+    ) -> str: ...
     def spawn(
         self,
-        wf: Workflow[T, Any] | TakesInput[T, Any] | TakesNothing[Any] | Call[Any] | str,
-        input: T | None = None,
+        wf: Any,
+        input: Any = None,
         *,
         id: str | None = None,
         priority: int | None = None,
