@@ -74,6 +74,44 @@ def test_one_trace_runs_from_the_caller_through_workers_retries_a_restart_and_a_
     assert {span["status"]["status_code"] for span in ships} == {"UNSET"}
 
 
+def test_each_attempt_of_an_activity_is_a_span_under_its_callers(hosts):
+    output = hosts.run("""
+        import json
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+        from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+        from perdure import ActorSystem, Retry, activity, current, workflow
+
+        provider, exporter = TracerProvider(), InMemorySpanExporter()
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
+        trace.set_tracer_provider(provider)
+
+        @activity(retry=Retry(delay=0))
+        def charge(attempts):
+            assert current().attempt == attempts
+
+        @workflow(executor="threads")
+        def order():
+            charge(1), charge(2), current().sleep(0.01)
+
+        with ActorSystem("state") as system:
+            system.start(order).result()
+        spans = exporter.get_finished_spans()
+        names = {span.context.span_id: span.name for span in spans}
+        print(json.dumps([
+            [s.name, names[s.parent.span_id], s.attributes["perdure.attempt"], s.status.is_ok]
+            for s in spans
+            if "charge" in s.name
+        ]))
+    """)
+    assert json.loads(output) == [
+        ["step charge", "step order", 1, True],
+        ["step charge#2", "step order", 1, False],
+        ["step charge#2", "step order", 2, True],
+    ]
+
+
 def test_without_opentelemetry_in_use_neither_host_nor_worker_imports_it(hosts):
     output = hosts.run("""
         import sys
