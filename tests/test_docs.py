@@ -22,7 +22,17 @@ def test_the_readme_example_runs_and_runs_again(hosts):
 
 
 @pytest.mark.parametrize(
-    "page", ["concepts", "dashboard", "deploying", "durable-code", "purging", "telemetry"]
+    "page",
+    [
+        "changing-code",
+        "concepts",
+        "dashboard",
+        "deploying",
+        "durable-code",
+        "functions",
+        "purging",
+        "telemetry",
+    ],
 )
 def test_the_examples_of_a_page_run(hosts, page):
     examples = code_of(f"docs/{page}.md")
