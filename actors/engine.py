@@ -29,6 +29,7 @@ from perdure.actors.handlers.starts import Starter
 from perdure.actors.handlers.stats import StatsReader
 from perdure.actors.maintenance.copying import Copier
 from perdure.actors.maintenance.garbage_collector import GarbageCollector
+from perdure.actors.maintenance.migration import Migration
 from perdure.actors.maintenance.retention import Retention
 from perdure.actors.protocol import commands, queries
 from perdure.actors.protocol.calls import Call, Reply
@@ -112,11 +113,10 @@ class Engine:
         scheduler = Scheduler(store, clock, work, catalog, accounts, runs)
         self._collector = collector = GarbageCollector(store, work, jobs, scheduler)
         copier = Copier(store, work, collector)
-        expiry: DurableTimers = Retention(
-            options.retention, store, clock, work, runs, collector
-        ).timers
-        self._durable_timers = [runs.timers]
-        self._durable_timers += [] if options.retention is None else [expiry]
+        self._migration = Migration(store, work, runs)
+        retention = Retention(options.retention, store, clock, work, runs, collector)
+        expiry: DurableTimers = retention.closed
+        self._durable_timers = [runs.timers, *retention.timers]
         self._durable_timers += [] if options.passive else [scheduler.timers]
 
         meter = PurgeMeter()
@@ -144,6 +144,7 @@ class Engine:
             self._catalog.register(registration.graph, registration.code)
         if not self.options.passive:
             self._store.hooks.put(b"", hooks_of(self._catalog))
+            self._migration.begin()
         self._work.keep_writes()
         self._jobs.add(self._recover(), reply)
 
@@ -278,6 +279,8 @@ class Engine:
         self._recovering = False  # until now, a run of higher priority could have been on its way
         self._collector.wake()
         self._purges.tell(WAKE)
+        if not self.options.passive:
+            yield from self._migration.finish()
 
     def _drop_uncommitted(self) -> None:
         """Go back to the last commit, as if every actor that has acted since had crashed."""

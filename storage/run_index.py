@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from perdure.storage import attribute_index
 from perdure.storage.schema.events import RunStatus
 from perdure.storage.schema.records import SHARED_SPACE, RunRecord
 from perdure.storage.store import Store
@@ -28,6 +29,8 @@ def add_run(store: Store, record: RunRecord) -> None:
     store.by_workflow.put(workflow_prefix(record.workflow) + key, True)
     store.runs.put(key, record)
     _set_entries(store, key, record, True)
+    if record.tags or record.parent or record.retry_of:
+        attribute_index.add(store, record)
     _recount(store, record.space, None, _count_name(record))
 
 
@@ -37,6 +40,9 @@ def update_run(store: Store, old: RunRecord, new: RunRecord) -> None:
     store.runs.put(key, new)
     _set_entries(store, key, old, None)
     _set_entries(store, key, new, True)
+    if old.tags != new.tags:
+        attribute_index.remove(store, old)
+        attribute_index.add(store, new)
     if old.status is not new.status or old.closed_at != new.closed_at:
         _recount(store, new.space, _count_name(old), _count_name(new))
 
@@ -50,6 +56,9 @@ def remove_run(store: Store, record: RunRecord, *, counted: bool = True) -> None
     store.by_workflow.delete(workflow_prefix(record.workflow) + key)
     store.runs.delete(key)
     _set_entries(store, key, record, None)
+    attribute_index.remove(store, record)
+    if record.closed_at is not None:
+        store.kept.delete(kept_key(record))
     if counted:
         _recount(store, record.space, _count_name(record), None)
     store.trash.put(key, True)
@@ -64,8 +73,9 @@ def forget_counts(store: Store, space: int) -> int:
     return sum(gone.values())
 
 
-def count_by_status(store: Store) -> dict[RunStatus, int]:
-    counts = store.counts.get(ALL_SPACES) or {}
+def count_by_status(store: Store, space: int | None = None) -> dict[RunStatus, int]:
+    """The runs of one account's space, or of the whole store."""
+    counts = store.counts.get(ALL_SPACES if space is None else u64(space)) or {}
     return {status: counts.get(status, 0) + counts.get(status + CLOSED, 0) for status in RunStatus}
 
 
@@ -85,9 +95,8 @@ def first_in_line(store: Store, record: RunRecord) -> int | None:
     """The oldest unclosed run that shares this one's serial key."""
     if record.serial_key is None:
         return None
-    return next(
-        (last_number(key) for key, _ in store.serial.scan(_serial_prefix(record), limit=1)), None
-    )
+    first = store.serial.scan(serial_prefix(record.space, record.serial_key), limit=1)
+    return next((last_number(key) for key, _ in first), None)
 
 
 def is_erased(store: Store, record: RunRecord) -> bool:
@@ -128,9 +137,14 @@ def workflow_prefix(name: str) -> bytes:
     return f"{name}\0".encode()
 
 
-def _serial_prefix(record: RunRecord) -> bytes:
-    """The prefix in the table `serial` of the runs that share this one's serial key."""
-    return u64(record.space) + f"{record.serial_key}\0".encode()
+def serial_prefix(space: int, serial_key: str | None) -> bytes:
+    """The prefix in the table `serial` of the unclosed runs that share a serial key."""
+    return u64(space) + f"{serial_key}\0".encode()
+
+
+def kept_key(record: RunRecord) -> bytes:
+    """A closed run's key in the table `kept`."""
+    return record.status.encode() + instant(record.closed_at or 0.0) + u64(record.number)
 
 
 def _set_entries(store: Store, key: bytes, record: RunRecord, entry: bool | None) -> None:
@@ -141,7 +155,7 @@ def _set_entries(store: Store, key: bytes, record: RunRecord, entry: bool | None
     if record.closed_at is not None:
         store.closed.put(instant(record.closed_at) + key, entry)
     elif record.serial_key is not None:
-        store.serial.put(_serial_prefix(record) + key, entry)
+        store.serial.put(serial_prefix(record.space, record.serial_key) + key, entry)
 
 
 def _count_name(record: RunRecord) -> str:

@@ -79,6 +79,14 @@ class Store:
         self.snapshots: Table[Snapshot] = table(b"a", Snapshot)  # run
         self.blobs: Table[bytes] = table(b"b", bytes)  # run, blob
 
+        # Format 2 adds these.
+        self.migration: Table[list[int]] = table(b"c", list[int])  # how far the indexes reach
+        self.by_attribute: Table[bool] = table(b"d", bool)  # tag, parent or original; run
+        self.stretches: Table[bool] = table(b"e", bool)  # run before which the clock was set back
+        self.kept: Table[bool] = table(b"f", bool)  # outcome, closing time, run
+        self.joins: Table[int] = table(b"g", int)  # digest of a start: the run that it joined
+        self.joins_by_run: Table[bool] = table(b"h", bool)  # run, digest of a start
+
     @property
     def keeps_first_format(self) -> bool:
         """Whether the first release can still open the store after the next commit."""

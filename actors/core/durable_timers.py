@@ -13,12 +13,18 @@ FIRINGS_PER_TURN = 256
 class DurableTimers:
     """`fire` gets what follows the time in a due key. The entry is deleted in the same commit.
 
-    An entry is due `lag` seconds after its time.
+    An entry is due `lag` seconds after its time. Only the keys under `prefix` count.
     """
 
     def __init__(
-        self, table: Table[Any], clock: Clock, fire: Callable[[bytes], object], lag: float = 0.0
+        self,
+        table: Table[Any],
+        clock: Clock,
+        fire: Callable[[bytes], object],
+        lag: float = 0.0,
+        prefix: bytes = b"",
     ) -> None:
+        self._prefix = prefix
         self._lag = lag
         self._table = table
         self._clock = clock
@@ -41,13 +47,13 @@ class DurableTimers:
         if self.delay() > 0:
             return
         self._next_at = float("inf")
-        due = []
-        for key, _ in islice(self._table.scan(), FIRINGS_PER_TURN):
-            at = int.from_bytes(key[:8]) / 1e6
+        due, start = [], len(self._prefix)
+        for key, _ in islice(self._table.scan(self._prefix), FIRINGS_PER_TURN):
+            at = int.from_bytes(key[start : start + 8]) / 1e6
             self.expect(at)
             if self._lag + at > now:
                 break
             due.append(key)
         for key in due:
             self._table.delete(key)
-            self._fire(key[8:])
+            self._fire(key[start + 8 :])

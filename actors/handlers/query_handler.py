@@ -1,15 +1,15 @@
 """Answers queries from what has committed, so that nothing is shown before it is durable."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 from perdure.actors.accounts import kv_page, unlocked_space
 from perdure.actors.core.replies import answer
 from perdure.actors.core.waiters import Waiters
+from perdure.actors.handlers.listing import RUNS_PER_PAGE, count_runs, list_runs, visible
 from perdure.actors.handlers.lookups import require_run, step_of
 from perdure.actors.protocol import queries, views
 from perdure.actors.protocol.calls import Call, Reply
@@ -20,18 +20,15 @@ from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.machine import inheritance
 from perdure.actors.run.machine.state import RunState
-from perdure.storage import run_index
+from perdure.storage import attribute_index, run_index
 from perdure.storage.errors import CorruptStore
-from perdure.storage.schema.events import RunStatus, StepCompleted
-from perdure.storage.schema.records import RunRecord, ScheduleRecord
+from perdure.storage.schema.events import StepCompleted
+from perdure.storage.schema.records import RunRecord
 from perdure.storage.schema.values import Value
 from perdure.storage.store import Store
 from perdure.storage.table import last_number, u64
 
-RUNS_PER_PAGE = 256
 EMISSIONS_PER_PAGE = 256
-
-Owned = TypeVar("Owned", RunRecord, ScheduleRecord)
 
 
 class QueryHandler:
@@ -92,16 +89,18 @@ class QueryHandler:
             case queries.ReadValue():
                 return fetch(query.value)
             case queries.ReadInfo() if record.quarantined or not query.steps:
-                return run_views.bare_info(record)
+                return run_views.bare_info(attribute_index.complete(self._store, record))
         state = self._replay(record)
         match query:
             case queries.ReadInfo():
                 log = RunLog(self._store, record.number).events()
+                record = attribute_index.complete(self._store, record)
                 return run_views.info(record, state, self._delays(record.number), log)
             case queries.ReadFailures():
                 return run_views.failures(state)
             case queries.ReadHistory():
-                return run_views.history(state, RunLog(self._store, record.number).events())
+                log = RunLog(self._store, record.number).events()
+                return run_views.history(state, log, query.after, query.limit)
             case queries.ReadCheckpoint():
                 steps = inheritance.for_checkpoint(state, fetch)
                 return queries.Checkpoint(record.workflow, fetch(state.life.start.input), steps)
@@ -115,7 +114,9 @@ class QueryHandler:
             case queries.FindRun():
                 return self._find(query)
             case queries.ListRuns():
-                return self._list(query)
+                return list_runs(store, query)
+            case queries.CountRuns():
+                return count_runs(store, query.listing)
             case queries.KvGet():
                 space = unlocked_space(store, query.account)
                 return None if space is None else store.kv.get(u64(space) + query.key)
@@ -150,35 +151,6 @@ class QueryHandler:
         unlocked_space(self._store, record.account)
         return record
 
-    def _list(self, query: queries.ListRuns) -> queries.RunPage:
-        """Looks at a bounded number of runs, so a page may be empty without being the last."""
-        store, before, limit = self._store, query.before, RUNS_PER_PAGE
-        if query.account is not None:
-            if (space := unlocked_space(store, query.account)) is None:
-                return queries.RunPage([], None)
-            listed = run_index.numbers_under(store.by_space, u64(space), before=before, limit=limit)
-        elif query.workflow is not None and query.status is None:
-            prefix = run_index.workflow_prefix(query.workflow)
-            listed = run_index.numbers_under(store.by_workflow, prefix, before=before, limit=limit)
-        else:
-            statuses = list(RunStatus) if query.status is None else [query.status]
-            listed = run_index.numbers_with_status(store, statuses, before=before, limit=limit)
-        numbers = list(listed)
-        records = self._visible(
-            record
-            for record in store.runs.require_many([u64(number) for number in numbers])
-            if query.status in (None, record.status) and query.workflow in (None, record.workflow)
-        )
-        return queries.RunPage(records, numbers[-1] if len(numbers) == limit else None)
-
-    def _visible(self, records: Iterable[Owned]) -> list[Owned]:
-        """Leaves out those whose account is locked or has been purged since."""
-        found = list(records)
-        names = list({record.account for record in found if record.account is not None})
-        accounts = self._store.accounts.require_many([name.encode() for name in names])
-        spaces = {n: a.space for n, a in zip(names, accounts, strict=True) if not a.holders}
-        return [r for r in found if r.account is None or spaces.get(r.account) == r.space]
-
     def _read_ahead(self, number: int) -> None:
         """A caller who collects results in order is spared a turn of the dispatcher for each."""
         in_order, self._last_awaited = number == self._last_awaited + 1, number
@@ -189,7 +161,7 @@ class QueryHandler:
                     if record.closed_at is None:
                         break
                     closed.append(record)
-                for record in self._visible(closed):
+                for record in visible(self._store, closed):
                     self._closed_runs[record.number], self._last_awaited = record, record.number
 
     def _awaited_run(self, wait: queries.AwaitRun) -> RunRecord | None:
@@ -268,7 +240,7 @@ class QueryHandler:
                 self._id_of(s.last_run),
                 s.skipped,
             )
-            for s in self._visible(schedule for _, schedule in self._store.schedules.scan())
+            for s in visible(self._store, (each for _, each in self._store.schedules.scan()))
         ]
 
     def _id_of(self, number: int | None) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from perdure.actors.accounts import Accounts
+from perdure.actors.handlers import busy
 from perdure.actors.handlers.lookups import require_closed, require_run, step_of
 from perdure.actors.protocol import commands
 from perdure.actors.protocol.errors import RunConflict
@@ -49,10 +50,15 @@ class Starter:
         differing = {i: inputs[run_id] for i, (run_id, sent) in pairs if inputs[run_id] != sent}
         if differing:
             return commands.Started([], differing)
+        if start.busy == "join" and not numbers:
+            if (joined := busy.join(self._store, start, space)) is not None:
+                return commands.Started([joined.number], {}, joined.id)
+        elif start.busy == "replace" and not numbers:
+            busy.replace(self._store, runs, start, space)
         for run_id, encoded in inputs.items():
             if run_id not in numbers:
                 run = NewRun(run_id, graph, encoded, start.account, space, start.priority)
-                run.trace, run.carried = start.trace, start.carried
+                run.trace, run.carried, run.tags = start.trace, start.carried, start.tags
                 run.serial_key, run.delay = start.serial_key, start.delay
                 numbers[run_id] = runs.create(run).number
         return commands.Started([numbers[run_id] for run_id in start.ids], {})
@@ -66,6 +72,8 @@ class Starter:
             if existing.number <= old.number or not is_related:
                 raise RunConflict(f"run {retry.id!r} is not a retry of {old.id!r}; use another id")
             return existing
+        if retry.only_first and old.retried:
+            raise RunConflict(f"run {old.id!r} already has a retry")
         state = RunLog(store, old.number).replay(self._catalog)
         start, fetch = state.life.start, partial(store.fetch, u64(old.number))
         rewind = None if retry.from_step is None else step_of(state, retry.from_step)
@@ -82,5 +90,7 @@ class Starter:
                 carried=inheritance.for_retry(state, rewind, next(self._salts), fetch),
                 nonce=start.nonce,
                 scheduled_at=start.scheduled_at,
+                tags=state.life.tags,
+                retry_of=old,
             )
         )

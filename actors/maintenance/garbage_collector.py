@@ -62,6 +62,10 @@ class GarbageCollector:
         self._work.may_spend_reserve = True
         owned = (store.log, store.sent, store.streams, store.snapshots, store.blobs)
         for run in list(islice(store.trash.stored_keys(), 2 * RUNS_PER_BATCH)):
+            for key in list(islice(store.joins_by_run.stored_keys(run), budget)):
+                store.joins.delete(key[len(run) :])
+                store.joins_by_run.delete(key)
+                budget -= 1
             budget -= _delete_under(run, owned, budget)
             if budget == 0:
                 break

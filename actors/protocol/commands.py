@@ -32,6 +32,7 @@ class Started(Struct, array_like=True):
 
     numbers: list[int]
     differing: dict[int, bytes]
+    joined: str | None = None  # the id of the run that the start joined, in place of its own
 
 
 class Start(Call[Started]):
@@ -47,6 +48,8 @@ class Start(Call[Started]):
     delay: float | None = None
     carried: dict[str, Carried] | None = None
     trace: dict[str, str] | None = None
+    tags: dict[str, str] | None = None
+    busy: str = "queue"  # "join" and "replace" are for one run, with a serial key
 
 
 class Retry(Call[RunRecord]):
@@ -55,6 +58,7 @@ class Retry(Call[RunRecord]):
     run: RunRef
     from_step: str | None
     id: str
+    only_first: bool = False  # refuse if the run has had a retry
 
 
 class Delete(Call[None], FreesRoom):

@@ -1,7 +1,10 @@
 """The errors with which the engine answers a call."""
 
+from collections.abc import Sized
+
 from perdure.storage.errors import PerdureError
 from perdure.storage.exports import public
+from perdure.storage.schema.records import MAX_TAGS
 
 
 class Refusal(PerdureError):
@@ -14,6 +17,26 @@ class BadArgument(Refusal, ValueError):
 
 class ScheduleNotFound(BadArgument, LookupError):
     """No schedule has that id."""
+
+
+class TooManyTags(BadArgument):
+    """A run would have more tags than it may."""
+
+    @classmethod
+    def check(cls, tags: Sized) -> None:
+        if len(tags) > MAX_TAGS:
+            raise cls(f"a run has at most {MAX_TAGS} tags, and this would make {len(tags)}")
+
+
+class NotMigrated(Refusal):
+    """The call needs records that a store gains when an `ActorSystem` migrates it to format 2."""
+
+    @classmethod
+    def for_(cls, what: str) -> "NotMigrated":
+        return cls(
+            f"{what} needs indexes that this store does not have yet; "
+            "try again once an ActorSystem of this release has opened it"
+        )
 
 
 @public

@@ -8,6 +8,6 @@ class Options(Struct, frozen=True):
 
     flush_threshold: int = 256
     flush_interval: float = 0.05
-    retention: float | None = None
+    retention: float | dict[str, float] | None = None  # for every outcome, or by outcome
     purge_timeout: float = 300.0
     passive: bool = False  # it answers calls, but runs no step and starts no scheduled run

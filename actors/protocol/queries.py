@@ -56,6 +56,25 @@ class ListRuns(Query[RunPage]):
     workflow: str | None
     account: str | None
     before: int | None
+    tags: dict[str, str] | None = None
+    parent: str | None = None
+    retry_of: str | None = None
+    since: int | None = None  # in microseconds, and included
+    until: int | None = None  # excluded
+    after: int = 0  # only the runs with a higher number
+
+
+class RunCount(Struct, array_like=True):
+    """The answer to `CountRuns`: the matches down to `before`, or all that were left."""
+
+    count: int
+    before: int | None
+
+
+class CountRuns(Query[RunCount]):
+    """Count the runs that a listing gives."""
+
+    listing: ListRuns
 
 
 class ReadRecord(RunQuery[RunRecord]):
@@ -112,7 +131,10 @@ class ReadLastInput(RunQuery[Value | None]):
 
 
 class ReadHistory(RunQuery[list[EventView]]):
-    """All of a run's events, in order."""
+    """A run's events in order: up to `limit` of those that follow the first `after`."""
+
+    after: int = 0
+    limit: int | None = None
 
 
 class StreamPage(Struct, array_like=True):

@@ -96,12 +96,14 @@ class Spawn(Message):
     serial_key: str | None = None
     delay: float | None = None
     has_given_id: bool = False  # so that another run may have it
+    tags: dict[str, str] | None = None
 
 
 class Effects(Message):
     writes: dict[bytes, bytes | None]
     reads: dict[bytes, bytes | None]  # a digest of what it saw at each key that it also writes
     spawns: list[Spawn]
+    tags: dict[str, str] | None = None
 
 
 def kv_digest(value: bytes | None) -> bytes | None:
@@ -222,6 +224,10 @@ class ReadKeys(Message):
     after: bytes | None
 
 
+class ReadTags(Message):
+    """Asks for the tags that the run has now."""
+
+
 class ConfirmStart(Message):
     pass
 
@@ -268,6 +274,14 @@ class RecordSpawn(Message):
     child: Spawn
 
 
+class RecordTags(Message):
+    """A workflow function's `tag`."""
+
+    key: str
+    site: Site | None
+    tags: dict[str, str]
+
+
 class CallChild(Message):
     """Starts a child and awaits it. With `activity`, that is one with an executor of its own."""
 
@@ -308,8 +322,10 @@ class ReopenCall(Message):
     key: str
 
 
-Lookup: TypeAlias = ReadBlob | ReadResult | ReadKey | ReadKeys | ReadChild
-Recording: TypeAlias = OpenCall | Remember | RecordTime | RecordOutput | RecordSpawn | CallChild
+Lookup: TypeAlias = ReadBlob | ReadResult | ReadKey | ReadKeys | ReadChild | ReadTags
+Recording: TypeAlias = (
+    OpenCall | Remember | RecordTime | RecordOutput | RecordSpawn | RecordTags | CallChild
+)
 JournalRequest: TypeAlias = (
     Recording | BeginActivity | EndActivity | CancelCall | ReopenCall | Follow
 )

@@ -1,6 +1,6 @@
 """Read-only records that describe runs, purges and the system to callers."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any, overload
 
@@ -12,6 +12,8 @@ from perdure.storage.exports import public
 from perdure.storage.schema.events import RunStatus
 from perdure.storage.schema.values import ErrorInfo, Value
 
+EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+
 
 @overload
 def moment(at: float) -> datetime: ...
@@ -20,6 +22,11 @@ def moment(at: float | None) -> datetime | None: ...
 def moment(at: float | None) -> datetime | None:
     """A Unix time as a datetime in UTC."""
     return None if at is None else datetime.fromtimestamp(at, UTC)
+
+
+def microseconds(at: datetime) -> int:
+    """An aware time as a Unix time in microseconds, which is exact."""
+    return (at - EPOCH) // MICROSECOND
 
 
 @public
@@ -87,6 +94,10 @@ class RunInfo(Struct, frozen=True):
     closed_at: datetime | None
     steps: dict[str, StepInfo]
     cleanup: dict[str, StepInfo]  # "undo:<step>" and "on_finish"
+    tags: dict[str, str] = {}
+    parent: str | None = None  # the id of the run that called or spawned it
+    retry_of: str | None = None  # the id of the run that it retries
+    unread: dict[str, int] = {}  # by name, how many inputs no wait has taken
 
 
 @public

@@ -16,7 +16,7 @@ from perdure.actors.run.machine import activities, decide, waits
 from perdure.actors.run.machine.node import Phase
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.machine.summary import summarise
-from perdure.actors.run.messages import ChildEnded, Refresh
+from perdure.actors.run.messages import Amended, ChildEnded, Refresh, Replaced
 from perdure.actors.run.services import Peers, RunServices
 from perdure.storage import run_index
 from perdure.storage.schema import events
@@ -97,6 +97,11 @@ class RunActor(Actor):
                 self._refresh()
             case ChildEnded():
                 self._collect_child(message.id)
+            case Replaced() if life.began_at is None and life.verdict is None:
+                verdict = Verdict(RunStatus.CANCELLED, reason=f"run {message.by!r} replaced it")
+                run.emit(events.RunDecided(run.now, verdict))
+            case Amended():
+                run.record = run.services.store.runs.require(run.key)
         self._advance()
         if message is WAKE and before is run.record and before.wake_at is not None:
             run.peers.update(before, before)  # put back a timer that fired as the clock went back
@@ -190,6 +195,8 @@ class RunActor(Actor):
         state.graph.newly_ready.clear()
         record = summarise(run.record, state, executing=bool(owned_by(ref)), now=now)
         if record is not run.record:
+            if state.inbox and record.closed_at is not None and run.record.closed_at is None:
+                services.failure_log.unread(record, state.unread)
             run.peers.update(run.record, record)
             run.record = record
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from perdure.actors.dispatch.execution import Execution
 from perdure.actors.protocol import tasks
-from perdure.actors.protocol.errors import InvalidWorkflow, RunConflict
+from perdure.actors.protocol.errors import InvalidWorkflow, RunConflict, TooManyTags
 from perdure.actors.protocol.tasks import NO_REQUEST
 from perdure.actors.run import effects
 from perdure.actors.run.instance import RunInstance
@@ -135,7 +135,7 @@ def _record(run: RunInstance, index: int, request: tasks.Recording) -> ErrorInfo
         return None
     try:
         entry = _entry_for(run, index, request)
-    except (InvalidWorkflow, RunConflict) as error:
+    except (InvalidWorkflow, RunConflict, TooManyTags) as error:
         refusal = ErrorInfo(type(error).__name__, str(error))
         if site is None or not site.replayed:
             return refusal
@@ -154,6 +154,8 @@ def _entry_for(run: RunInstance, index: int, request: tasks.Recording) -> Entry:
             return Entry(values.encode_plain(run.now), site=site)
         case tasks.RecordOutput():
             effects.append_to_stream(run, index, request.value)
+        case tasks.RecordTags():
+            effects.add_tags(run, request.tags)
         case tasks.RecordSpawn(child=child):
             effects.start_child(run, child, effects.graph_of(run, child), None)
             return Entry(values.encode_plain(child.id), site=site)

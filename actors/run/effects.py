@@ -1,10 +1,11 @@
 """What a step or an activity changes outside its own run: keys, other runs, and the stream."""
 
 from perdure.actors.protocol import tasks
-from perdure.actors.protocol.errors import InvalidWorkflow, RunConflict
+from perdure.actors.protocol.errors import InvalidWorkflow, RunConflict, TooManyTags
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.machine import decide
 from perdure.actors.run.messages import NewRun, check_same_run
+from perdure.storage.schema.events import RunTagged
 from perdure.storage.schema.records import Emission
 from perdure.storage.schema.values import ErrorInfo
 from perdure.storage.table import last_number, u64
@@ -19,13 +20,23 @@ def commit_effects(run: RunInstance, effects: tasks.Effects) -> tasks.Lost | tas
         return CONFLICT
     try:
         graphs = [graph_of(run, spawn) for spawn in effects.spawns]
-    except (InvalidWorkflow, RunConflict) as error:
+        if effects.tags:  # last, since it stages them
+            add_tags(run, effects.tags)
+    except (InvalidWorkflow, RunConflict, TooManyTags) as error:
         return tasks.Raised(ErrorInfo(type(error).__name__, str(error)), retryable=False)
     for key, value in effects.writes.items():
         kv.put(space + key, value)
     for spawn, graph in zip(effects.spawns, graphs, strict=True):
         start_child(run, spawn, graph, None)
     return None
+
+
+def add_tags(run: RunInstance, tags: dict[str, str]) -> None:
+    """Raises if the run would have too many. Those that it has already are not recorded again."""
+    present = run.state.life.tags or {}
+    TooManyTags.check(present | tags)
+    if changed := {name: value for name, value in tags.items() if present.get(name) != value}:
+        run.emit(RunTagged(run.now, changed))
 
 
 def graph_of(run: RunInstance, spawn: tasks.Spawn) -> bytes:
@@ -42,6 +53,7 @@ def start_child(run: RunInstance, spawn: tasks.Spawn, graph: bytes, caller: int 
         child = NewRun(spawn.id, graph, spawn.input, record.account, record.space, caller=caller)
         child.priority = start.priority if spawn.priority is None else spawn.priority
         child.trace, child.serial_key, child.delay = start.trace, spawn.serial_key, spawn.delay
+        child.tags, child.parent = spawn.tags, record.id
         run.peers.create(child)
 
 

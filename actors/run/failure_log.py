@@ -1,4 +1,4 @@
-"""Tells the host's log of failed attempts, failed runs and blocked runs."""
+"""Tells the host's log of failed attempts, failed runs, blocked runs and unread input."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +16,7 @@ from perdure.storage.schema.values import ErrorInfo
 # Runs that are blocked for one reason within this many seconds share a record.
 SHARED_FOR = 60.0
 MOST_REASONS_REMEMBERED = 1_000
+MOST_INPUTS_NAMED = 10
 
 FAILURES = {
     *(events.StepRetrying, events.StepFailed, events.StepLost, events.RunDecided),
@@ -54,6 +55,15 @@ class FailureLog:
 
     def blocked(self, run: RunRecord, step: str | None, reason: str, traceback: str = "") -> None:
         self._work.after_commit(partial(self._write_blocked, run, step, reason, traceback))
+
+    def unread(self, run: RunRecord, counts: dict[str, int]) -> None:
+        """Log that a run has closed with input that no wait took."""
+        named = [f"{count} under {name!r}" for name, count in counts.items()]
+        if len(named) > MOST_INPUTS_NAMED:
+            named[MOST_INPUTS_NAMED:] = [f"more under {len(named) - MOST_INPUTS_NAMED} other names"]
+        message = "run %r of %r closed with unread input: %s"
+        arguments = message, run.id, run.workflow, ", ".join(named)
+        self._work.after_commit(partial(logs.warning, *arguments, extra=_attributes(run, None)))
 
     def _step(
         self,

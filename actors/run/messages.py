@@ -17,6 +17,16 @@ class ChildEnded(Struct):
     id: str
 
 
+class Replaced(Struct):
+    """A start with `busy="replace"` takes this run's place, unless it has begun."""
+
+    by: str
+
+
+class Amended:
+    """The run's stored record has changed, in fields that do not follow from its log."""
+
+
 class NewRun(Struct, gc=False):
     """All that a run is created with."""
 
@@ -33,6 +43,9 @@ class NewRun(Struct, gc=False):
     caller: int | None = None  # the run that awaits it
     nonce: bytes | None = None  # a retry keeps its original's, and with it the idempotency keys
     scheduled_at: float | None = None
+    tags: dict[str, str] | None = None
+    parent: str | None = None  # the id of the run that calls or spawns it
+    retry_of: RunRecord | None = None  # the stored record of the closed run that it retries
 
 
 def check_same_run(record: RunRecord, workflow: str, account: str | None) -> None:

@@ -17,9 +17,9 @@ from perdure.actors.run.actor import RunActor
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.machine.inheritance import place
 from perdure.actors.run.machine.state import RunState
-from perdure.actors.run.messages import ChildEnded, NewRun, Refresh
+from perdure.actors.run.messages import Amended, ChildEnded, NewRun, Refresh
 from perdure.actors.run.services import RunServices
-from perdure.storage import run_index
+from perdure.storage import attribute_index, run_index, time_index
 from perdure.storage.schema.events import DECIDED, RunStarted, RunStatus
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.schema.values import storable
@@ -48,6 +48,7 @@ class RunRegistry:
         self._touched: dict[int, float] = {}  # since they were last retired, each with its upkeep
         self._lingering: dict[int, float] = {}  # the idle runs that stay loaded, oldest first
         self._erasing: set[int] = set()  # spaces whose erasure may be staged
+        self._last_number, self._last_created = -1, 0.0  # of the newest run, unless rolled back
         self.timers = DurableTimers(self._store.timers, services.clock, self._timer_fired)
         self.new_nonce: Callable[[], bytes] = partial(random.Random().randbytes, 12)
 
@@ -73,6 +74,7 @@ class RunRegistry:
         number = store.allocate(Counter.RUN)
         key = u64(number)
         queued = run.serial_key is not None or bool(run.delay)
+        retry_of = None if run.retry_of is None else run.retry_of.id
         start = RunStarted(
             now,
             run.graph,
@@ -84,6 +86,8 @@ class RunRegistry:
             run.scheduled_at,
             None if run.carried is None else place(run.carried, plan, partial(store.stow, key)),
             run.trace,
+            run.tags,
+            retry_of,
         )
         record = RunRecord(
             number,
@@ -96,8 +100,16 @@ class RunRegistry:
             not queued,
             run.serial_key,
             run.caller,
+            tags=run.tags,
+            parent=run.parent,
+            retry_of=retry_of,
         )
         run_index.add_run(store, record)
+        if number != self._last_number + 1 or now < self._last_created:
+            time_index.note_new_run(store, record)
+        self._last_number, self._last_created = number, now
+        if run.retry_of is not None and not run.retry_of.retried:
+            self.amend(replace(run.retry_of, retried=True))
         log, state = RunLog(store, number), RunState.begin(plan, start)
         log.append(start)
         if number in self._refs:  # a start that was rolled back had this number
@@ -117,6 +129,13 @@ class RunRegistry:
             if new.caller is not None and old.verdict is not None:  # its undo may wait for this
                 self.tell(new.caller, ChildEnded(new.id))
             self._pass_turn(new)
+
+    def amend(self, record: RunRecord) -> None:
+        """Stage a run's record with attributes that it lacked, and have its actor read it again."""
+        self._store.runs.put(u64(record.number), record)
+        attribute_index.add(self._store, record)
+        if (ref := self._refs.get(record.number)) is not None:
+            ref.tell(Amended())
 
     def remove(self, record: RunRecord) -> None:
         """Make unreachable a run that has no more work to do. Its records are then garbage."""

@@ -119,6 +119,8 @@ def _look_up(run: RunInstance, index: int, lookup: tasks.Lookup) -> object:
             ):
                 return False
             return state.nodes[step].result
+        case tasks.ReadTags():
+            return run.state.life.tags
         case tasks.ReadChild():
             child = run.peers.find(lookup.id)
             return child and child.workflow

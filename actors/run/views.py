@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -40,7 +41,10 @@ STATUS_OF_PHASE = {
 }
 
 # The fields of events that are shown as they are. All others are the engine's own.
-DETAILS = {"priority", "reason", "name", "worker", "done", "total", "note", "error", "counted"}
+DETAILS = {
+    *("priority", "reason", "name", "worker", "done", "total", "note", "error", "counted"),
+    *("tags", "retry_of"),
+}
 
 
 def bare_info(record: RunRecord) -> RunInfo:
@@ -58,6 +62,9 @@ def bare_info(record: RunRecord) -> RunInfo:
         closed_at=moment(record.closed_at),
         steps={},
         cleanup={},
+        tags=dict(record.tags or {}),
+        parent=record.parent,
+        retry_of=record.retry_of,
     )
 
 
@@ -88,6 +95,7 @@ def info(
         ended_at=moment(state.life.decided_at),
         steps=steps,
         cleanup=cleanup,
+        unread=state.unread,
     )
 
 
@@ -102,21 +110,33 @@ def failures(state: RunState) -> list[Failure]:
     ]
 
 
-def history(state: RunState, log: Iterable[events.RunEvent]) -> list[EventView]:
-    shown, calls = [], ActivityViews()
-    for event in log:
-        if (found := calls.follow(event)) is not None:
-            call, kind = found
-            if kind is not None:
-                content = _activity_content(call, kind, event)
-                shown.append(EventView(kind, moment(event.at), call.name, None, *content))
-            continue
-        if _is_bookkeeping(event):
+def history(
+    state: RunState, log: Iterable[events.RunEvent], after: int = 0, limit: int | None = None
+) -> list[EventView]:
+    """Up to `limit` of the events that follow the first `after`. It reads `log` no further."""
+    shown = []
+    for event, call, kind in islice(islice(_shown_events(log), after, None), limit):
+        if call is not None:
+            content = _activity_content(call, kind, event)
+            shown.append(EventView(kind, moment(event.at), call.name, None, *content))
             continue
         node = state.nodes[event.node] if isinstance(event, events.NodeEvent) else None
         step, item = (None, None) if node is None else (label(state, node), node.item)
-        shown.append(EventView(_kind(type(event)), moment(event.at), step, item, *_content(event)))
+        shown.append(EventView(kind, moment(event.at), step, item, *_content(event)))
     return shown
+
+
+def _shown_events(
+    log: Iterable[events.RunEvent],
+) -> Iterator[tuple[events.RunEvent, StepInfo | None, str]]:
+    """Each with the activity's call that it belongs to, if any, and with its kind."""
+    calls = ActivityViews()
+    for event in log:
+        if (found := calls.follow(event)) is None:
+            if not _is_bookkeeping(event):
+                yield event, None, _kind(type(event))
+        elif found[1] is not None:
+            yield event, found[0], found[1]
 
 
 def _is_bookkeeping(event: events.RunEvent) -> bool:

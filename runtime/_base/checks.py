@@ -7,8 +7,8 @@ argument in the message.
 import inspect
 import re
 import sys
-from collections.abc import Callable, Collection
-from datetime import timedelta
+from collections.abc import Callable, Collection, Mapping
+from datetime import datetime, timedelta
 from types import FunctionType
 from typing import Any, TypeAlias, TypeVar
 
@@ -16,6 +16,8 @@ from perdure._base.errors import ValueTooLarge
 from perdure._base.numbers import duration as duration
 from perdure._base.numbers import number as number
 from perdure._base.numbers import time_left as time_left
+from perdure.actors.protocol.errors import TooManyTags
+from perdure.storage.schema.events import DECIDED
 from perdure.storage.schema.values import storable
 
 T = TypeVar("T")
@@ -49,6 +51,16 @@ def name(what: str, value: object) -> str:
 
 def optional_name(what: str, value: object) -> str | None:
     return None if value is None else name(what, value)
+
+
+def tags(value: object) -> dict[str, str] | None:
+    """Check a run's tags, which are pairs of names. The result is None if there are none."""
+    if value is None:
+        return None
+    if not isinstance(value, Mapping):
+        raise TypeError(f"tags must map names to text, not be a {type(value).__name__}")
+    TooManyTags.check(value)
+    return {name("a tag's name", k): name(f"the tag {k!r}", v) for k, v in value.items()} or None
 
 
 def text(what: str, value: object) -> str:
@@ -92,6 +104,25 @@ def optional_count(what: str, value: object) -> int | None:
 
 def optional_duration(what: str, value: object) -> float | None:
     return None if value is None else duration(what, value)
+
+
+def retention(value: object) -> float | dict[str, float] | None:
+    """Check one duration, or one for each of some outcomes. None keeps runs for ever."""
+    if not isinstance(value, Mapping):
+        return optional_duration("retention", value)
+    periods = {
+        one_of("an outcome in retention", key, DECIDED): optional_duration(
+            f"retention[{key!r}]", each
+        )
+        for key, each in value.items()
+    }
+    return {outcome: seconds for outcome, seconds in periods.items() if seconds is not None}
+
+
+def aware_time(what: str, value: object) -> datetime:
+    if (time := typed(what, value, datetime)).utcoffset() is None:
+        raise ValueError(f"{what} needs a time zone; pass tzinfo=datetime.UTC")
+    return time
 
 
 def time_limit(what: str, value: object) -> float | None:

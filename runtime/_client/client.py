@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from datetime import datetime
 from itertools import groupby
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast, overload
@@ -16,6 +17,7 @@ from perdure._base.values import encode
 from perdure._client import checkpoints
 from perdure._client.cron import check_timetable
 from perdure._client.fences import AsyncCompletionFences, CompletionFences
+from perdure._client.filters import AnyWorkflow, query_for
 from perdure._client.gates import AsyncGates, Gates
 from perdure._client.ids import new_call_id, new_ids
 from perdure._client.kv import AsyncKv, Kv
@@ -27,11 +29,9 @@ from perdure._client.transport import Transport
 from perdure._define.functions import (
     Bindable,
     Call,
-    Definition,
     Gives,
     TakesInput,
     TakesNothing,
-    definition_of,
     target_of,
     workflow_of,
 )
@@ -57,6 +57,8 @@ class RunOptions(TypedDict, total=False):
     priority: int
     serial_key: str | None
     delay: Duration | None
+    tags: Mapping[str, str] | None
+    busy: str
 
 
 class StartOptions(RunOptions, total=False):
@@ -67,6 +69,7 @@ class BulkOptions(TypedDict, total=False):
     ids: Iterable[str] | None
     account: str | None
     priority: int
+    tags: Mapping[str, str] | None
 
 
 class _SystemCalls:
@@ -90,14 +93,26 @@ class _SystemCalls:
         checkpoint: str | None = None,
         serial_key: str | None = None,
         delay: Duration | None = None,
+        tags: Mapping[str, str] | None = None,
+        busy: str = "queue",
     ) -> Op[Run[Out]]:
-        """Start a run, which is on disk when this returns. The same `id` gives the same run."""
+        """Start a run, which is on disk when this returns. The same `id` gives the same run.
+
+        `busy` is about the undecided runs of the same workflow, account and `serial_key`: "queue"
+        behind them, "join" the newest, or "replace" those that have not begun.
+        """
         if checkpoint is not None and input is None and not isinstance(wf, Call | str):
             wf = workflow_of("the workflow", wf)  # whose arguments are in the checkpoint
         target = target_of(wf, input)
         start = _describe_start([target.input], None if id is None else [id], account, priority)
         start.serial_key = check.optional_name("serial_key", serial_key)
         start.delay = check.optional_duration("delay", delay)
+        if tags is not None:
+            start.tags = check.tags(tags)
+        if busy != "queue":
+            start.busy = check.one_of("busy", busy, ("queue", "join", "replace"))
+            if serial_key is None:
+                raise ValueError(f"busy={busy!r} needs a serial_key, to say which runs it is about")
         start.workflow, start.graph = yield from self._registry.ensure(target.workflow)
         if checkpoint is not None:
             saved = checkpoints.read(check.typed("checkpoint", checkpoint, str), start.workflow)
@@ -114,8 +129,9 @@ class _SystemCalls:
         ids: Iterable[str] | None = None,
         account: str | None = None,
         priority: int = 0,
+        tags: Mapping[str, str] | None = None,
     ) -> Op[list[Run[Out]]]:
-        """Start a run for each input, or for each `Call` in a list.
+        """Start a run for each input, or for each `Call` in a list. Each gets all of `tags`.
 
         They commit in batches. With `ids`, it is safe to repeat.
         """
@@ -123,6 +139,7 @@ class _SystemCalls:
             raise TypeError("inputs and ids take one item for each run; put them in a list")
         groups = _grouped(wf, inputs)
         every = _describe_start((i for _, inputs in groups for i in inputs), ids, account, priority)
+        every.tags = check.tags(tags)
         runs: list[Run[Out]] = []
         for workflow, its_inputs in groups:
             part = slice(len(runs), len(runs) + len(its_inputs))
@@ -147,18 +164,21 @@ class _SystemCalls:
         self,
         *,
         status: RunStatus | str | None = None,
-        workflow: Workflow[Any, Any] | Bindable | str | None = None,
+        workflow: AnyWorkflow | None = None,
         account: str | None = None,
         before: Run[Any] | None = None,
+        tags: Mapping[str, str] | None = None,
+        parent: Run[Any] | str | None = None,
+        retry_of: Run[Any] | str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> Pages[Run[Any]]:
-        """The runs that match, newest first; with `before`, only those older than that one."""
-        named = definition_of(workflow) or workflow
-        name = named.name if isinstance(named, Workflow | Definition) else named
-        query: queries.ListRuns | None = queries.ListRuns(
-            None if status is None else RunStatus(check.one_of("status", status, list(RunStatus))),
-            check.optional_name("workflow", name),
-            check.optional_name("account", account),
-            None if before is None else check.typed("before", before, Run)._ref.number,
+        """The runs that match, newest first; with `before`, only those older than that one.
+
+        A run must have all of `tags`, and be created at or after `since` and before `until`.
+        """
+        query: queries.ListRuns | None = query_for(
+            status, workflow, account, before, tags, parent, retry_of, since, until
         )
 
         def fetch() -> Op[list[Run[Any]] | None]:
@@ -172,6 +192,28 @@ class _SystemCalls:
             return [self._handle(record) for record in page.records]
 
         return Pages(fetch)
+
+    def _count(
+        self,
+        *,
+        status: RunStatus | str | None = None,
+        workflow: AnyWorkflow | None = None,
+        account: str | None = None,
+        before: Run[Any] | None = None,
+        tags: Mapping[str, str] | None = None,
+        parent: Run[Any] | str | None = None,
+        retry_of: Run[Any] | str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Op[int]:
+        """How many runs `runs` gives for these filters."""
+        query = query_for(status, workflow, account, before, tags, parent, retry_of, since, until)
+        total = 0
+        while True:
+            page: queries.RunCount = yield queries.CountRuns(query)
+            total, query.before = total + page.count, page.before
+            if page.before is None:
+                return total
 
     def _flush(self) -> Op[None]:
         """Write the buffered status updates now."""
@@ -267,6 +309,7 @@ class AsyncClient(_SystemCalls):
     register = awaitable(_SystemCalls._register)
     run = awaitable(_SystemCalls._run)
     runs = async_iterating(_SystemCalls._runs)
+    count = awaitable(_SystemCalls._count)
     flush = awaitable(_SystemCalls._flush)
     stats = awaitable(_SystemCalls._stats)
     purge = awaitable(_SystemCalls._purge)
@@ -348,6 +391,7 @@ class Client(_SystemCalls):
     register = blocking(_SystemCalls._register)
     run = blocking(_SystemCalls._run)
     runs = iterating(_SystemCalls._runs)
+    count = blocking(_SystemCalls._count)
     flush = blocking(_SystemCalls._flush)
     stats = blocking(_SystemCalls._stats)
     purge = blocking(_SystemCalls._purge)

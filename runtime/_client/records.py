@@ -1,8 +1,9 @@
 """The entries of `run.history()` and `run.stream()`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
+from itertools import chain, repeat
 from typing import Any
 
 from perdure._base.values import decode
@@ -47,6 +48,17 @@ class Event:
     item: int | None
     details: dict[str, Any]
     value: StoredValue | None
+    number: int = 0  # its place in the history, from 1
+
+
+def _restore_event(event: Event, state: list[Any]) -> None:
+    """Unpickle an event. One from an earlier release has no `number`."""
+    for field, value in zip(fields(Event), chain(state, repeat(0)), strict=False):
+        object.__setattr__(event, field.name, value)
+
+
+# Before Python 3.11.4, `dataclass` would overwrite one that the class defined.
+Event.__setstate__ = _restore_event  # type: ignore[attr-defined]
 
 
 @public

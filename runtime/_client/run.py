@@ -44,11 +44,14 @@ class _RunCalls(Generic[Out]):
         """The run and its steps. Without `steps` it is quick at any size, and leaves them out."""
         return cast(RunInfo, (yield queries.ReadInfo(self._ref, bool(steps))))
 
-    def _history(self) -> Op[list[Event]]:
-        """The run's events, in order."""
-        views: list[EventView] = yield queries.ReadHistory(self._ref)
+    def _history(self, *, after: int = 0, limit: int | None = None) -> Op[list[Event]]:
+        """The run's events, in order: up to `limit` of those whose `number` is above `after`."""
+        after = check.integer("after", after, 0)
+        limit = None if limit is None else check.integer("limit", limit, 0)
+        views: list[EventView] = yield queries.ReadHistory(self._ref, after, limit)
         return [
-            Event(v.kind, v.at, v.step, v.item, v.details, self._stored(v.value)) for v in views
+            Event(v.kind, v.at, v.step, v.item, v.details, self._stored(v.value), number)
+            for number, v in enumerate(views, after + 1)
         ]
 
     def _failures(self) -> Op[list[Failure]]:

@@ -31,7 +31,8 @@ def start_all(start: commands.Start) -> Op[list[calls.RunRef]]:
                     )
                 batch.inputs[position] = stored
             started = yield batch
-        refs += map(calls.RunRef, started.numbers, batch.ids)
+        ids = batch.ids if started.joined is None else [started.joined]
+        refs += map(calls.RunRef, started.numbers, ids)
     return refs
 
 

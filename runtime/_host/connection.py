@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.msgpack import decode, encode
 
 from perdure._base.errors import ValueTooLarge
-from perdure._host import code_upload, protocol
+from perdure._host import code_upload, first_release, protocol
 from perdure._host.pending import PendingCall, PendingCalls
 from perdure._host.protocol import Greeting, Kind
 from perdure._host.sockets import Channel
@@ -29,6 +29,7 @@ class OwnerConnection:
         self._runs_steps = runs_steps  # it would run the steps, if it were the owner
         self._awaited = 1  # the greeting, and then the uploads: calls wait for their code
         self._upload_failed = False  # as on a full disk; it is made again ahead of the next call
+        self._is_first_release = False
         self.owner_pid: int | None = None
 
     def has_calls_to_send(self) -> bool:
@@ -61,7 +62,7 @@ class OwnerConnection:
         return True
 
     def _check_greeting(self, greeting: Greeting) -> None:
-        self.owner_pid = greeting.pid
+        self.owner_pid, self._is_first_release = greeting.pid, greeting.is_first_release
         if not self._channel.is_to_same_user():  # its values would be unpickled here
             raise StorageError(f"the owner, process {greeting.pid}, is another user's; stop it")
         if greeting.version != protocol.VERSION:
@@ -87,6 +88,11 @@ class OwnerConnection:
         try:
             if isinstance(call, Register):
                 kind, body = Kind.UPLOAD, self._encode_upload(call)
+            elif self._is_first_release and not first_release.understands(call):
+                raise StorageError(
+                    f"the owner, process {self.owner_pid}, runs an earlier release of perdure, "
+                    "which lacks this call or one of its options; upgrade that process"
+                )
             else:
                 kind, body = Kind.CALL, encode(call)
             if len(body) > protocol.LARGEST_CALL:

@@ -12,7 +12,7 @@ from perdure.actors.protocol import calls, commands, errors, queries
 from perdure.storage.errors import CorruptStore, PerdureError, StorageError
 from perdure.storage.schema.values import storable
 
-VERSION = 1  # raise it when a call or an answer changes its shape
+VERSION = 1  # raise it for any change but a new call, or a last field with a default
 LARGEST_CALL = 256 * 2**20
 HEARTBEAT_EVERY = 0.5
 
@@ -37,6 +37,7 @@ class Greeting(Struct):
     version: int
     pid: int
     is_passive: bool = field(name="is_caretaker")  # it runs no steps; the name is the wire's
+    is_first_release: bool = True  # whose greeting lacks this field
 
 
 _ERRORS: dict[str, type[Exception]] = {

@@ -110,7 +110,8 @@ class ClientConnection:
     def greet(self) -> None:
         with contextlib.suppress(OSError):  # it has gone already
             if self.channel.is_to_same_user():
-                greeting = Greeting(protocol.VERSION, os.getpid(), self.engine.options.passive)
+                is_passive = self.engine.options.passive
+                greeting = Greeting(protocol.VERSION, os.getpid(), is_passive, False)
                 self.send(Kind.GREETING, 0, encode(greeting))
                 return
         self._refuse(f"the store admits only user {os.geteuid()}; open it as that user")

@@ -42,7 +42,7 @@ class ActorSystem(Client):
         executors: Mapping[str, TaskExecutor] | None = None,
         flush_threshold: int = 256,
         flush_interval: Duration = 0.05,
-        retention: Duration | None = None,
+        retention: Duration | Mapping[str, Duration | None] | None = None,
         purge_runner: Callable[[PurgeOrder], object] | None = None,
         gate_release: Callable[[str, int], object] | None = None,
         purge_timeout: Duration = 300,
@@ -51,7 +51,7 @@ class ActorSystem(Client):
         options = Options(
             check.integer("flush_threshold", flush_threshold, 1),
             check.duration("flush_interval", flush_interval),
-            check.optional_duration("retention", retention),
+            check.retention(retention),
             check.duration("purge_timeout", purge_timeout),
         )
         named = _all_executors(workers, {} if executors is None else executors)

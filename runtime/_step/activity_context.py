@@ -59,6 +59,10 @@ class ActivityContext(Context[Any]):
             "workflow; do that in a workflow function"
         )
 
+    @property
+    def _is_replayed(self) -> bool:
+        return False
+
     def _ledger(self, what: str) -> Ledger:
         return self._own_ledger or self._caller._ledger(what)
 

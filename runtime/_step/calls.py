@@ -1,6 +1,6 @@
 """The durable calls of a `Context`: the answers that a step gets again on every re-run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, cast
 
@@ -21,7 +21,7 @@ from perdure._step.effects import refuse_inside_once
 from perdure._step.journal import DurableCall, Invoke, Journal
 from perdure._step.replica import fingerprint
 from perdure.actors.protocol import tasks
-from perdure.actors.protocol.errors import RunConflict
+from perdure.actors.protocol.errors import RunConflict, TooManyTags
 from perdure.actors.protocol.journal_keys import PATCH, RAISED, key_of
 from perdure.storage.schema.events import Site
 from perdure.storage.schema.values import NONE, ErrorInfo
@@ -34,6 +34,7 @@ class ChildOptions(NamedTuple):
     serial_key: str | None = None
     id: str | None = None
     delay: Duration | None = None
+    tags: Mapping[str, str] | None = None
 
 
 class DurableCalls:
@@ -95,6 +96,13 @@ class DurableCalls:
         with (yield from self._begin("emit", ("",))) as call:
             if call.entry is None:
                 self._journal.tell(tasks.RecordOutput(call.key, call.site, value))
+
+    def tag(self, tags: dict[str, str]) -> Op[None]:
+        """A workflow function's. It waits, since the run may have no room for them."""
+        with (yield from self._begin("tag", ("",), digest((), tags))) as call:
+            if call.entry is None:
+                yield tasks.RecordTags(call.key, call.site, tags)
+            yield from self._value_of(call)
 
     def once(self, name: str, fn: Callable[[], Any]) -> Op[Any]:
         name, journal = check.name("name", name), self._journal
@@ -270,6 +278,7 @@ def spawn_of(target: Target, options: ChildOptions) -> tasks.Spawn:
         check.optional_name("serial_key", options.serial_key),
         check.optional_duration("delay", options.delay),
         options.id is not None,
+        check.tags(options.tags),
     )
 
 
@@ -285,7 +294,8 @@ def _stored(site: Site) -> Site | None:
 
 
 def raise_refusal(refusal: Any) -> None:
-    """Raise the engine's objection to a child, if it has one."""
+    """Raise the engine's objection to a child or a tag, if it has one."""
     if refusal is not None:
         error = msgspec.convert(refusal, ErrorInfo)
-        raise (RunConflict if error.type == "RunConflict" else StepMisuse)(error.message)
+        kinds = {"RunConflict": RunConflict, "TooManyTags": TooManyTags}
+        raise kinds.get(error.type, StepMisuse)(error.message)

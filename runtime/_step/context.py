@@ -1,6 +1,6 @@
 """What a step's function is given."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -24,6 +24,7 @@ from perdure._step.program import Program
 from perdure._step.replica import fingerprint
 from perdure._step.session import Session
 from perdure.actors.protocol import tasks
+from perdure.actors.protocol.errors import TooManyTags
 from perdure.storage.exports import public
 from perdure.storage.schema.events import RunStatus
 from perdure.storage.schema.values import ErrorInfo, Value
@@ -39,6 +40,7 @@ class CallOptions(TypedDict, total=False):
     name: str | None
     priority: int | None
     serial_key: str | None
+    tags: Mapping[str, str] | None
 
 
 class SpawnOptions(TypedDict, total=False):
@@ -46,6 +48,7 @@ class SpawnOptions(TypedDict, total=False):
     priority: int | None
     serial_key: str | None
     delay: Duration | None
+    tags: Mapping[str, str] | None
 
 
 @public
@@ -75,6 +78,11 @@ class _StepCalls:
     @cached_property
     def _calls(self) -> DurableCalls:
         return DurableCalls(self._port)
+
+    @property
+    def _is_replayed(self) -> bool:
+        """Whether this is a workflow function's own context, and not a step's or an activity's."""
+        return self._port.replayed
 
     def _ledger(self, what: str) -> Ledger:
         if self._port.replayed:
@@ -121,6 +129,22 @@ class _StepCalls:
         """True, unless the run had already passed this point under code that lacked this call."""
         return self._calls.patched(name)
 
+    def _tag(self, /, **tags: str) -> Op[None]:
+        """Give the run these tags, or new values for them.
+
+        A workflow function does so at the call. A step or an activity does so with its outcome.
+        """
+        if (checked := check.tags(tags)) is None:
+            return
+        if self._is_replayed:
+            yield from self._calls.tag(checked)
+            return
+        ledger = self._ledger("tag")
+        ledger.check_open("ctx.tag")
+        present = (yield tasks.ReadTags()) or {}
+        TooManyTags.check(present | ledger.tags | checked)
+        ledger.tags |= checked
+
     def _sleep(self, duration: Duration | datetime, *, name: str | None = None) -> Op[None]:
         """A durable pause that holds no worker. After it, the step runs again from the top.
 
@@ -150,9 +174,14 @@ class AsyncContext(_StepCalls):
         """The time, in UTC. It is recorded, so it is the same on every replay."""
         return self._context._now()
 
+    def _tag(self, /, **tags: str) -> Op[None]:
+        """Give the run these tags, or new values for them."""
+        return self._context._tag(**tags)
+
     wait = awaitable(_StepCalls._wait)
     wait_any = awaitable(_StepCalls._wait_any)
     now = awaitable(_now)
+    tag = awaitable(_tag)
     sleep = awaitable(_StepCalls._sleep)
     once = awaitable(_StepCalls._once)
 
@@ -200,9 +229,11 @@ class AsyncContext(_StepCalls):
         name: str | None = None,
         priority: int | None = None,
         serial_key: str | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> Any:
         """Start a child run and give its result. Meanwhile the step holds no worker."""
-        op = self._calls.call(target_of(wf, input), name, ChildOptions(priority, serial_key))
+        options = ChildOptions(priority, serial_key, tags=tags)
+        op = self._calls.call(target_of(wf, input), name, options)
         return await drive_async(op, self._port)
 
 
@@ -217,6 +248,7 @@ class Context(_StepCalls, Generic[In]):
     wait_any = blocking(_StepCalls._wait_any)
     patched = blocking(_StepCalls._patched)
     sleep = blocking(_StepCalls._sleep)
+    tag = blocking(_StepCalls._tag)
 
     @cached_property
     def input(self) -> In:
@@ -333,9 +365,11 @@ class Context(_StepCalls, Generic[In]):
         name: str | None = None,
         priority: int | None = None,
         serial_key: str | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> Any:
         """Start a child run and give its result. Meanwhile the step holds no worker."""
-        op = self._calls.call(target_of(wf, input), name, ChildOptions(priority, serial_key))
+        options = ChildOptions(priority, serial_key, tags=tags)
+        op = self._calls.call(target_of(wf, input), name, options)
         return drive(op, self._port)
 
     @overload
@@ -357,12 +391,13 @@ class Context(_StepCalls, Generic[In]):
         priority: int | None = None,
         serial_key: str | None = None,
         delay: Duration | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> str:
         """Start a run that goes on by itself, and give its id.
 
         A workflow function starts it at the call. A step or an activity does so with its outcome.
         """
-        options = ChildOptions(priority, serial_key, id, delay)
+        options = ChildOptions(priority, serial_key, id, delay, tags)
         return drive(self._spawn(target_of(wf, input), options), self._port)
 
     def progress(

@@ -19,12 +19,13 @@ def refuse_inside_once(what: str) -> None:
 
 
 class Ledger:
-    """All that one execution has read, written and spawned."""
+    """All that one execution has read, written, spawned and tagged."""
 
     def __init__(self) -> None:
         self.sealed = False
         self.writes: dict[bytes, bytes | None] = {}
         self.spawns: list[Spawn] = []
+        self.tags: dict[str, str] = {}
         self._first_seen: dict[bytes, bytes | None] = {}
         self._scanned: dict[bytes, bytes] = {}  # how far each prefix has been read
         self._prefix_sizes: set[int] = set()
@@ -44,11 +45,11 @@ class Ledger:
         self._prefix_sizes.add(len(prefix))
 
     def effects(self) -> Effects | None:
-        if not (self.writes or self.spawns):
+        if not (self.writes or self.spawns or self.tags):
             return None
         seen = self._first_seen
         reads = {key: seen.get(key) for key in self.writes if key in seen or self._was_scanned(key)}
-        return Effects(self.writes, reads, self.spawns)
+        return Effects(self.writes, reads, self.spawns, self.tags or None)
 
     def _was_scanned(self, key: bytes) -> bool:
         return any(key <= self._scanned.get(key[:size], b"") for size in self._prefix_sizes)

@@ -1,7 +1,7 @@
 """The system that a test opens."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -31,15 +31,12 @@ class SimulatedSystem(Client):
         *,
         now: datetime | None = None,
         around_step: AroundStep | None = None,
-        retention: Duration | None = None,
+        retention: Duration | Mapping[str, Duration | None] | None = None,
         purge_runner: Callable[[PurgeOrder], object] | None = None,
         gate_release: Callable[[str, int], object] | None = None,
     ) -> None:
-        if now is not None and check.typed("now", now, datetime).utcoffset() is None:
-            raise ValueError("now needs a time zone; pass tzinfo=datetime.UTC")
-        options = Options(
-            flush_interval=0.0, retention=check.optional_duration("retention", retention)
-        )
+        now = None if now is None else check.aware_time("now", now)
+        options = Options(flush_interval=0.0, retention=check.retention(retention))
         around_step = optional_hook("around_step", around_step, "ctx")
         packer = LocalPacker(lambda executor: True, None, around_step)
         setup = Setup(packer, workflows, purge_runner, gate_release)

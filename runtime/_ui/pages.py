@@ -22,7 +22,7 @@ FILTERS = ("status", "workflow", "account")
 
 async def runs(client: Client, request: Request) -> Response:
     """The list of runs, filtered by the query."""
-    filters = {name: request.query_params.get(name) or None for name in FILTERS}
+    filters: dict[str, Any] = {name: request.query_params.get(name) or None for name in FILTERS}
     cursor = request.query_params.get("before")
     before = await _find(client, cursor) if cursor else None
     found = await take(client.aio.runs(**filters, before=before), PAGE_SIZE + 1)

@@ -136,6 +136,8 @@ class RunStarted(Event, tag=1):
     scheduled_at: float | None = None
     carried: dict[int, Carried] | None = None
     trace: dict[str, str] | None = None
+    tags: dict[str, str] | None = None
+    retry_of: str | None = None
 
 
 class RunBegan(Event, tag=2):
@@ -191,6 +193,12 @@ class CleanupBegan(Event, tag=11):
 
 class RunClosed(Event, tag=12):
     pass
+
+
+class RunTagged(Event, tag=13):
+    """The run gains these tags, or new values for them."""
+
+    tags: dict[str, str]
 
 
 class NodeEvent(Event):
@@ -293,6 +301,7 @@ RunEvent: TypeAlias = (
     | RunDecided
     | CleanupBegan
     | RunClosed
+    | RunTagged
     | StepStarted
     | StepProgressed
     | StepCompleted

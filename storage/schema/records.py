@@ -6,6 +6,7 @@ from perdure.storage.schema.events import RunStatus, Verdict
 from perdure.storage.schema.values import Value
 
 SHARED_SPACE = 0  # where runs with no account live
+MAX_TAGS = 16  # of one run
 
 
 class RunRecord(Struct, frozen=True, array_like=True, gc=False):
@@ -27,6 +28,10 @@ class RunRecord(Struct, frozen=True, array_like=True, gc=False):
     verdict: Verdict | None = None  # set once no clean-up step is left
     closed_at: float | None = None
     quarantined: bool = False  # its log could not be replayed
+    tags: dict[str, str] | None = None
+    parent: str | None = None  # the id of the run that called or spawned it
+    retry_of: str | None = None  # the id of the run that it retries
+    retried: bool = False  # it has had a retry, which may have expired since
 
 
 class Account(Struct, frozen=True, array_like=True):

@@ -30,10 +30,11 @@ class Life(Struct, array_like=True, gc=False):
     cleaning_up: bool = False
     closed_at: float | None = None
     arguments_of: int | None = None  # the node that it is blocked by, if only arguments differ
+    tags: dict[str, str] | None = None
 
     @classmethod
     def begin(cls, start: events.RunStarted, timeout: float | None) -> "Life":
-        life = cls(start, timeout, start.gated_for)
+        life = cls(start, timeout, start.gated_for, tags=start.tags)
         if start.queued_until is None:
             life._begin(start.at)
         return life
@@ -82,6 +83,8 @@ class Life(Struct, array_like=True, gc=False):
                 self.chosen, self.ended_early_by = event.value, event.by
             case events.CleanupBegan():
                 self.cleaning_up = True
+            case events.RunTagged():
+                self.tags = (self.tags or {}) | event.tags
         if self.held and self.held_since is None:
             self.held_since = event.at
         elif not self.held and self.held_since is not None:

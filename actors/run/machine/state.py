@@ -108,6 +108,11 @@ class RunState:
         return (self.life.start.carried or {}).get(step, NOTHING_CARRIED)
 
     @property
+    def unread(self) -> dict[str, int]:
+        """By name, how many inputs no wait has taken."""
+        return {name: len(inputs) for name, inputs in self.inbox.items()}
+
+    @property
     def status(self) -> RunStatus:
         life = self.life
         if life.verdict is not None:

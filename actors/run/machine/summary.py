@@ -27,6 +27,7 @@ def summarise(old: RunRecord, state: RunState, *, executing: bool, now: float) -
         and reason == old.reason
         and final == old.verdict
         and life.closed_at == old.closed_at
+        and life.tags == old.tags
         and not old.quarantined
     ):
         return old
@@ -40,6 +41,7 @@ def summarise(old: RunRecord, state: RunState, *, executing: bool, now: float) -
         verdict=final,
         closed_at=life.closed_at,
         quarantined=False,
+        tags=life.tags,
     )
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from perdure.actors.core.clock import SystemClock
 from perdure.actors.engine import Engine
-from perdure.actors.handlers.query_handler import RUNS_PER_PAGE
+from perdure.actors.handlers.listing import RUNS_PER_PAGE
 from perdure.actors.protocol import commands, queries
 from perdure.actors.protocol.options import Options
 from perdure.storage import run_index
