@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 
 from perdure._base import checks as check
+from perdure._base.caching import unlocked_cached_property
 from perdure._base.checks import Duration
 from perdure._base.errors import NoResult, StepMisuse
 from perdure._base.generics import In
@@ -250,16 +251,16 @@ class Context(_StepCalls, Generic[In]):
     sleep = blocking(_StepCalls._sleep)
     tag = blocking(_StepCalls._tag)
 
-    @cached_property
+    @unlocked_cached_property
     def input(self) -> In:
         return cast(In, self._load(self._task.input))
 
-    @cached_property
+    @unlocked_cached_property
     def state(self) -> Any:
         """What the last round gave to `Continue`; at first, None."""
         return self._load(self._task.state)
 
-    @cached_property
+    @unlocked_cached_property
     def outcome(self) -> Outcome | None:
         """How the run ended. Only `undo` and `on_finish` have one."""
         if (ended := self._task.outcome) is None:
