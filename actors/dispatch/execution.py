@@ -47,6 +47,7 @@ class Execution(Struct, eq=False):
     timeout: float | None = None
     lease: float | None = None
     reserved: tuple[Limit, ...] = ()  # those of its limits that are for its next activity
+    reserved_for: str | None = None  # the key of that call, unless any may take them
 
     order: int = 0  # its place among equals, kept if it is recalled
     wanted: bool = True  # False once its owner has withdrawn it
@@ -54,6 +55,7 @@ class Execution(Struct, eq=False):
     began_at: float | None = None
     worker: str = ""
     killed_as: Outcome | None = None  # what its end will count as, once it is being killed
+    may_have_gap: bool = False  # its owner crashed, and may have dropped one of its reports
     refused_to_stop: bool = False  # killing it took the whole event loop
     timeout_timer: Timer | None = None
     lease_timer: Timer | None = None

@@ -120,10 +120,11 @@ class TaskTracker:
     def begin_call(self, execution: Execution, begin: tasks.BeginActivity) -> bool:
         """Give an activity its place in its queue, and time it. False if the queue is full."""
         limits = () if begin.queue is None else self._admission.queue_limits(begin.queue)
-        if limits and limits == execution.reserved:
+        is_reserved = bool(limits) and limits == execution.reserved
+        if is_reserved and execution.reserved_for in (None, begin.key):
             execution.limits = tuple(each for each in execution.limits if each not in limits)
             execution.reserved = ()
-        elif all(limit in execution.limits for limit in limits):
+        elif not is_reserved and all(limit in execution.limits for limit in limits):
             limits = ()  # it shares its caller's place
         elif self._admission.acquire(limits):
             self._admission.note_start(limits, u64(execution.task.token) + u64(next(self._starts)))
@@ -181,6 +182,8 @@ class TaskTracker:
         self.withdraw(ref)
         if isinstance(ref.name, int):
             self.parked.drop(ref.name)  # it may know of changes that the crash has lost
+        for execution in self.owned_by(ref).values():
+            execution.may_have_gap = True
         self.fence_off(self.owned_by(ref).values(), kill=True)
 
     def message_lost(self, ref: ActorRef, message: object) -> bool:

@@ -156,6 +156,7 @@ class Suspended(Message):
     is_due: bool = False  # it has an activity to begin, so it needs no answer to go on
     queue: QueueSpec | None = None  # in which that activity needs a place
     parked: bool = False  # its function stays in its worker, and need not be replayed there
+    queued_call: str | None = None  # the key of the only call that may take that place
 
 
 class Yielded(Message):

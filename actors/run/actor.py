@@ -230,7 +230,7 @@ class RunActor(Actor):
                 run.ref, run.record, state, index, function, recovered=recovered
             )
             if run.queues and index in run.queues:
-                builder.reserve(execution, run.queues.pop(index))
+                builder.reserve(execution, *run.queues.pop(index))
             tracker.offer(execution)
 
 

@@ -43,7 +43,8 @@ class RunInstance:
         self.last_cursor: int | None = None  # of its stream, once that is known
         # By node: the last change to its journal that its execution was sent, once that has asked.
         self.followers: dict[int, int] = {}
-        self.queues: dict[int, QueueSpec] = {}  # by node: where its next activity needs a place
+        # By node: where its next activity needs a place and, if that is settled, which call it is.
+        self.queues: dict[int, tuple[QueueSpec, str | None]] = {}
 
     def emit(self, event: RunEvent) -> None:
         """Record an event that must be durable before anything acts on it."""

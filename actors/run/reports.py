@@ -40,7 +40,8 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
         case tasks.Asked(question=tasks.ConfirmStart()) if wanted:
             run.services.work.flush()
             tracker.answer(execution, tasks.Answer(report.token, report.request))
-        case tasks.Asked(question=question) if wanted:
+        # A replay could not get past a call that is missing from the middle of its journal.
+        case tasks.Asked(question=question) if wanted and not execution.may_have_gap:
             durable_calls.receive(run, execution, report, cast(tasks.JournalRequest, question))
         case tasks.Asked():
             tracker.refuse(execution, report)
@@ -84,7 +85,7 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
                 run.emit(decide.on_raise(state, index, outcome, now))
         case tasks.Suspended():
             if outcome.queue is not None:
-                run.queues[index] = outcome.queue
+                run.queues[index] = outcome.queue, outcome.queued_call
             run.emit_all(waits.on_suspend(state, index, outcome, now))
         case tasks.Split() if state.life.chosen is None:
             run.emit(events.MapExpanded(now, index, [run.stow(item) for item in outcome.items]))

@@ -129,9 +129,9 @@ class TaskBuilder:
             task.confirm |= function.queue.rate is not None
         return execution
 
-    def reserve(self, execution: Execution, queue: QueueSpec) -> None:
+    def reserve(self, execution: Execution, queue: QueueSpec, key: str | None) -> None:
         """Have an execution wait for a place in `queue`, which its next activity takes over."""
-        execution.reserved = self._admission.queue_limits(queue)
+        execution.reserved, execution.reserved_for = self._admission.queue_limits(queue), key
         execution.limits += execution.reserved
 
     def _add_journal(self, task: Task, state: RunState, index: int) -> None:

@@ -110,6 +110,7 @@ def _attempts(
             entry = yield from call.until(lambda entry: entry.until is None)
             if entry.is_answered:
                 return known
+            yield from call.catch_up()
         if _may_begin_unasked(journal, call, begin):
             journal.tell(begin)
         elif not (yield begin):

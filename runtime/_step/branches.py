@@ -40,6 +40,7 @@ class Branches:
         self._outside = contextvars.Context()  # so that its own callbacks are not counted
         self._blocked: dict[str, asyncio.Future[object]] = {}  # until their entries change
         self._turns: dict[str, asyncio.Future[object]] = {}  # until their answers' turn
+        self._early: dict[str, asyncio.Future[object]] = {}  # until the replay has caught up
         self._unmatched: list[tuple[Wanted, asyncio.Future[str], float]] = []
         self._queued: dict[asyncio.Future[None], QueueSpec | None] = {}
         self._callers: dict[str, asyncio.Task[Any] | None] = {}
@@ -62,6 +63,9 @@ class Branches:
 
     async def turn(self, key: str) -> None:
         await self._wait(self._turns, key)
+
+    async def caught_up(self, key: str) -> None:
+        await self._wait(self._early, key)
 
     async def match(self, wanted: Wanted) -> str:
         """The key of a call that has to wait until other branches have claimed their entries."""
@@ -118,6 +122,7 @@ class Branches:
         was_unwinding, self._is_unwinding = self._is_unwinding, True
         waits: list[asyncio.Future[Any]] = [future for _, future, _ in self._unmatched]
         waits += [*self._blocked.values(), *self._turns.values(), *self._queued]
+        waits += self._early.values()
         for future in waits:
             if self.main is not None or self._replica.session.over:
                 future.cancel()
@@ -192,9 +197,10 @@ class Branches:
             self._suspend()
 
     def _wake_blocked(self) -> bool:
-        woke = False
-        while self._changed:
-            entry = self._replica.entries[key := self._changed.popleft()]
+        woke, entries = False, self._replica.entries
+        changed = {self._changed.popleft() for _ in range(len(self._changed))}
+        for key in sorted(changed, key=lambda key: entries[key].order):  # each by its last change
+            entry = entries[key]
             if self._replica.replayed and entry.is_answered and not entry.cancelled:
                 self._answers.append((key, entry.order))
             if key in self._blocked:
@@ -219,6 +225,9 @@ class Branches:
         for wanted, future, _ in self._unmatched:
             if not future.done() and replica.matcher.is_new(wanted):
                 matched = _resolve(future, replica.claim(wanted, None))
+        if self._early and not replica.is_behind:
+            for early in self._early.values():
+                matched |= _resolve(early, None)
         return matched
 
     def _is_in_other_waits(self) -> bool:
@@ -256,7 +265,7 @@ class Branches:
                 if isinstance(key := found[-1], str):
                     return _resolve(future, replica.claim(wanted, key))
             mismatch = cast(tasks.Missing, found[0])
-        elif replica.replayed and replica.matcher.oldest() is not None:
+        elif replica.is_behind:
             mismatch = replica.matcher.mismatch("now waits without making that call")
         else:
             return False

@@ -115,6 +115,7 @@ class DurableCalls:
             elif call.entry is not None and call.entry.cancelled:
                 yield from call.until(lambda entry: True)
             if call.entry is None or call.entry.open:
+                yield from call.catch_up()
                 try:
                     known = yield from self._memo(call.key, name, fn)
                     yield tasks.Remember(call.key, known, call.site)

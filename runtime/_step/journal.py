@@ -222,7 +222,7 @@ class DurableCall:
         was_cancelled = kind is not None and issubclass(kind, sys.modules["asyncio"].CancelledError)
         is_own_doing = not (session.cut_short_as or session.cancelled)
         if was_cancelled and is_own_doing and not (self.entry and self.entry.cancelled):
-            journal.tell(tasks.CancelCall(self.key))
+            journal.cancel(self.key)
 
     @property
     def entry(self) -> Entry | None:
@@ -255,9 +255,16 @@ class DurableCall:
             yield self.branches.turn(self.key)
         return entry, encoded
 
+    def catch_up(self) -> Op[None]:
+        """Before work that was begun is done again, let the other branches claim their entries."""
+        if self.branches is not None and self._journal.is_behind:
+            yield self.branches.caught_up(self.key)
+
     def wait_for_room(self, queue: QueueSpec | None) -> Op[None]:
         """An activity may not begin yet: its queue is full, or its run is to stop."""
         if self.branches is not None:
             yield self.branches.room_in(queue)
         else:
-            self._journal.suspend(tasks.Suspended(self._journal.seen, None, True, queue))
+            # It cuts other branches short, and one of those could take the place every time.
+            seen = self._journal.seen
+            self._journal.suspend(tasks.Suspended(seen, None, True, queue, queued_call=self.key))

@@ -32,6 +32,7 @@ class Replica:
     busy = 0  # activities, memos and requests that are under way on an event loop
     follows = False  # the engine sends it new answers unasked
     on_change: Callable[[str], None] | None = None
+    _cancels: tuple[str, ...] = ()  # the keys of cancelled calls, until the engine is told
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -75,4 +76,21 @@ class Replica:
                 key = key_of(self.task.round, wanted.kind, occurrence, wanted.names[0])
         self.claimed.add(key)
         self.pending.add(key)
+        if self._cancels:
+            self._send_cancels()
         return key
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether it is a replay that has yet to show that it matches, and so must do nothing."""
+        return self.replayed and self.matcher.oldest() is not None
+
+    def cancel(self, key: str) -> None:
+        self._cancels += (key,)
+        self._send_cancels()
+
+    def _send_cancels(self) -> None:
+        if not self.is_behind:
+            keys, self._cancels, self.follows = self._cancels, (), True
+            for key in keys:
+                self.session.tell(tasks.CancelCall(key))

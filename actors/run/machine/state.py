@@ -205,6 +205,8 @@ class RunState:
             owed.child = entry.child
             if entry.is_answered and entry.error is None:
                 owed.result = entry.value if entry.verdict is None else entry.verdict.result
+        if old is None and entry.verdict is not None:
+            return None  # the child of an earlier round has ended
         may_go_on = self.journals.record(index, key, entry)
         return Phase.READY if may_go_on and self.nodes[index].wait is not None else None
 

@@ -30,7 +30,7 @@ ENTRIES = {
     "a child's start does not": ("other", e.Entry(child="c"), Phase.WAITING),
     "another open call does not": ("other", e.Entry(open=True), Phase.WAITING),
     "the end of a cancelled child does not": (
-        "other", e.Entry(child="c", verdict=COMPLETED, cancelled=True), Phase.WAITING),
+        "key", e.Entry(child="c", verdict=COMPLETED, cancelled=True), Phase.WAITING),
 }
 
 # The keys that node 0 awaits, the waits for input under "x", and the next alarm.
@@ -74,6 +74,13 @@ def test_an_entry_joins_the_journal_of_a_waiting_node(key, entry, phase):
 def test_a_settled_node_takes_no_entry():
     node = fold(PAIR, [done(0), answered("key")]).nodes[0]
     assert (node.phase, node.journal) == (Phase.COMPLETED, None)
+
+
+def test_the_end_of_a_child_of_an_earlier_round_joins_no_journal():
+    called, ended = (e.Entry(child="c", verdict=verdict) for verdict in (None, COMPLETED))
+    log = [e.EntryRecorded(1, 0, "key", called), e.StepContinued(1, 0, b"s", None)]
+    state = fold(PAIR, [*log, e.EntryRecorded(1, 0, "key", ended)])
+    assert (state.nodes[0].journal, state.children) == (None, {})
 
 
 def test_an_answer_keeps_the_site_of_its_call():
