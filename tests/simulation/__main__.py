@@ -6,14 +6,18 @@ import sys
 import time
 import traceback
 from collections import Counter
+from functools import partial
 
-from tests.simulation.chaos import simulate
+from tests.simulation import chaos
+from tests.simulation.functions import chaos as function_chaos
 from tests.simulation.machine import Mishap
 from tests.simulation.scenes import SCENES
 from tests.simulation.sweep import DIED_AGAIN, sweep
 from tests.simulation.violation import Violation
 
 MOST_FAILURES_SHOWN = 20
+# By the option that chooses it: how to run one seed, and how many a soak runs.
+KINDS = {"": (chaos.simulate, 5000), " --functions": (function_chaos.simulate, 3000)}
 
 
 def seed_range(text):
@@ -29,14 +33,14 @@ def count(text):
     return int(text)
 
 
-def attempt(seed):
+def attempt(simulate, seed):
     try:
         return seed, simulate(seed), None
     except (Violation, Exception) as error:
         return seed, Counter(), f"{type(error).__name__}: {error}"
 
 
-def replay(seed):
+def replay(simulate, seed):
     try:
         simulate(seed, trace=print)
     except Violation:
@@ -46,16 +50,18 @@ def replay(seed):
     return 0
 
 
-def soak(seeds, processes):
+def soak(kind, seeds, processes):
+    run_one = partial(attempt, KINDS[kind][0])
     began, tally, failures = time.monotonic(), Counter(), 0
     # A seed leaves some memory behind, so no process lives long.
     with multiprocessing.Pool(processes, maxtasksperchild=10) as pool:
-        for seed, happened, problem in pool.imap(attempt, seeds, chunksize=20):
+        for seed, happened, problem in pool.imap(run_one, seeds, chunksize=20):
             tally += happened
             failures += problem is not None
             if problem is not None and failures <= MOST_FAILURES_SHOWN:
-                print(f"python -m tests.simulation --replay {seed}  # {problem:.200}", flush=True)
-    print(", ".join(f"{kind} {number:,}" for kind, number in sorted(tally.items())))
+                command = f"python -m tests.simulation{kind} --replay {seed}"
+                print(f"{command}  # {problem:.200}", flush=True)
+    print(", ".join(f"{what} {number:,}" for what, number in sorted(tally.items())))
     print(f"{len(seeds):,} seeds, {failures:,} failed, in {time.monotonic() - began:.0f} s")
     return int(failures > 0)
 
@@ -69,18 +75,19 @@ def sweep_all():
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation")
-    parser.add_argument(
-        "--seeds", type=seed_range, default="20000", help="COUNT or FIRST:STOP (default: 20000)"
-    )
+    parser.add_argument("--functions", action="store_true", help="generated workflow functions")
+    parser.add_argument("--seeds", type=seed_range, help="COUNT or FIRST:STOP")
     parser.add_argument("--processes", type=count, help="default: one for each core")
     parser.add_argument("--replay", type=int, metavar="SEED", help="run one, and print its trace")
     parser.add_argument("--sweep", action="store_true", help="crash at every commit instead")
     arguments = parser.parse_args()
     if arguments.sweep:
         return sweep_all()
+    kind = " --functions" if arguments.functions else ""
+    simulate, usual_count = KINDS[kind]
     if arguments.replay is not None:
-        return replay(arguments.replay)
-    return soak(arguments.seeds, arguments.processes)
+        return replay(simulate, arguments.replay)
+    return soak(kind, arguments.seeds or range(usual_count), arguments.processes)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ class Audit:
         self.keyspaces = defaultdict(dict)  # as the recorded outcomes say that they should be
         self.dispatches = DispatchAudit(self)
         self.purges = PurgeAudit(self)
-        self._accepted = []  # the jobs whose effects belong in the commit at hand
+        self._accepted = []  # the effects that belong in the commit at hand
 
     def unclosed(self):
         return [trail for trail in self.by_id.values() if trail.closed_at is None]
@@ -52,8 +52,8 @@ class Audit:
             stream = self.stored.stream(job.trail.number)
             require(len(set(stream)) == len(stream), "G4", "{} has output twice", job.trail)
             require(set(job.emitted) <= set(stream), "G1", "the output of {} is lost", job)
-        if isinstance(job.outcome, tasks.Returned) and job.outcome.effects is not None:
-            self._apply_effects(job)
+        if isinstance(job.outcome, tasks.Returned):
+            self.apply_effects(job.trail, job.outcome.effects)
 
     def check_at_rest(self):
         """With nothing staged, a run that has work to do has a step on offer or running.
@@ -144,12 +144,14 @@ class Audit:
             keyspace = self.stored.keyspace(trail.record.space)
             for job in (job for node in trail.nodes.values() for job in node.jobs):
                 if not job.recorded and f"mark/{job.token}".encode() in keyspace:
-                    self._apply_effects(job)
+                    self.apply_effects(trail, job.outcome.effects)
 
-    def _apply_effects(self, job):
-        self._accepted.append(job)
-        keyspace = self.keyspaces[job.trail.record.space]
-        for key, value in job.outcome.effects.writes.items():
+    def apply_effects(self, trail, effects):
+        if effects is None:
+            return
+        self._accepted.append(effects)
+        keyspace = self.keyspaces[trail.record.space]
+        for key, value in effects.writes.items():
             if value is None:
                 keyspace.pop(key, None)
             else:
@@ -162,7 +164,7 @@ class Audit:
             require(found == expected, "G3", "the keys are {}, and not {}", found, expected)
 
     def _check_spawns(self, new_trails):
-        due = {spawn.id for job in self._accepted for spawn in job.outcome.effects.spawns}
+        due = {spawn.id for effects in self._accepted for spawn in effects.spawns}
         started = {trail.record.id for trail in new_trails} & self.dispatches.spawn_ids
         require(started == due, "G3", "the runs spawned are {}, and not {}", started, due)
 

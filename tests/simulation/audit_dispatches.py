@@ -1,11 +1,12 @@
 """What must be true when the engine hands a step out, answers it or kills it."""
 
 from perdure.actors.protocol import tasks
-from tests.simulation.probe import HOOKS, ON_FINISH, UNDO
+from tests.simulation.probe import CALL_UNDO, HOOKS, ON_FINISH, UNDO
 from tests.simulation.trail import DONE, is_cleanup
 from tests.simulation.violation import require
 
-EXPECTED_ERRORS = "ValueError", "NonRetryable", "RetryAfter"
+EXPECTED_ERRORS = "ValueError", "NonRetryable", "RetryAfter", "Declined"
+ERRORS_OF_THE_STALE = "CancelledError", "BadCode"  # whose outcome is dropped
 
 
 class DispatchAudit:
@@ -51,15 +52,19 @@ class DispatchAudit:
                 job.trail.refused_output.add(report.value)
             case tasks.Emitted():
                 job.emitted.append(report.value)
-            case tasks.Asked(question=tasks.Remember(value=memo)) if job.fenced:
+            case tasks.Asked(question=tasks.Remember(value=bytes(memo), error=None)) if job.fenced:
                 job.trail.refused_memos.add(memo)
+            case tasks.Asked(question=tasks.EndActivity(key=key, outcome=outcome)):
+                job.attempts[key] = None if job.fenced else outcome
+            case tasks.Asked(question=tasks.BeginActivity(timeout=timeout)) if timeout:
+                job.calls_due.append(self._world.clock.elapsed + timeout - 1e-9)
             case tasks.Progressed() if job.fenced:
                 job.trail.refused_progress.add((report.done, report.note))
 
     def told(self, job, entries):
         node = job.trail.nodes[job.name]
         for key, entry in entries.items():
-            on_disk = key in node.journal and (node.is_answered(key) or not entry.is_answered)
+            on_disk = key in node.journal and (key in node.answered or not entry.is_answered)
             require(on_disk, "G1", "{} was told of {!r} early", job, key)
 
     def answered(self, job, question):
@@ -89,7 +94,8 @@ class DispatchAudit:
             job.timed_out = spec.timeout is not None and ran >= spec.timeout
             expired = spec.lease is not None and ran >= spec.lease
             trail.nodes[job.name].may_be_lost |= expired
-            cause = job.timed_out or expired
+            has_overdue_call = any(at <= world.clock.elapsed for at in job.calls_due)
+            cause = job.timed_out or expired or has_overdue_call
             job.fenced = not cause
             cause = cause or (trail.verdict is not None and not is_cleanup(job.task.function))
             cause = cause or self._audit.purges.is_purging(job.task.account)
@@ -99,10 +105,13 @@ class DispatchAudit:
     def ended(self, job):
         outcome = job.outcome
         if isinstance(outcome, tasks.Raised):
-            require(outcome.error.type in EXPECTED_ERRORS, "step", "{}", outcome.error.traceback)
+            expected = EXPECTED_ERRORS + (ERRORS_OF_THE_STALE if job.stale else ())
+            require(outcome.error.type in expected, "step", "{}", outcome.error.traceback)
         if job.trail is None:
             return
         node = job.trail.nodes[job.name]
+        if isinstance(outcome, tasks.Yielded) and not job.fenced:
+            job.attempts[outcome.key] = outcome.outcome
         node.may_be_lost |= isinstance(outcome, tasks.Lost) and outcome.counted
         if isinstance(outcome, tasks.Returned) and outcome.effects is not None:
             self.spawn_ids.update(spawn.id for spawn in outcome.effects.spawns)
@@ -132,7 +141,8 @@ class DispatchAudit:
         given = task.round, task.attempt, False
         require(given == (node.round, node.attempt, node.resting), "G1", "{} is ahead of disk", job)
         self.told(job, task.journal or {})
-        require(node.journal.keys() <= set(task.journal or ()), "G2", "{} lacks its journal", job)
+        is_whole = task.resumes or node.journal.keys() <= set(task.journal or ())
+        require(is_whole, "G2", "{} lacks its journal", job)
         if is_cleanup(task.function):
             self._check_cleanup_order(job)
             return
@@ -183,7 +193,7 @@ class DispatchAudit:
             require(len(recent) <= queue.rate, "limit", "{} are over their queue's rate", recent)
 
     def _queue_of(self, job):
-        if job.task.function in job.trail.call_undos:
+        if job.task.function.startswith(CALL_UNDO):
             return None
         code = self._world.deployment.registrations[job.task.workflow].code
         return None if job.task.split else code.functions[job.task.function].queue

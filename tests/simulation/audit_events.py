@@ -1,5 +1,7 @@
 """What must be true when an event becomes durable. Each check runs before its trail follows."""
 
+from functools import partial
+
 from perdure import RunStatus
 from perdure.actors.protocol import tasks
 from perdure.storage.schema import events
@@ -108,6 +110,8 @@ def check_node_event(audit, trail, name, event):
             _check_change(trail, node, event)
         case events.UndoRegistered():
             require(not node.is_answered(event.key), "G2", "{} owes an undo too late", trail)
+        case events.StepWoke() if not node.resting:
+            _check_outcome(audit, trail, name, event)
         case events.StepWoke():
             due = node.wait is not None or node.until <= event.at
             require(due, "timer", "{!r} of {} woke early", name, trail)
@@ -139,6 +143,12 @@ def _check_entry(audit, trail, node, event):
     if entry == events.Entry() and old is not None:
         is_due = old.until is not None and old.until <= event.at
         require(is_due, "timer", "a wait of {} ran out early", trail)
+    if entry is not None and entry.error is None and "/activity/" in event.key and not entry.child:
+        outcome = node.jobs[-1].attempts.get(event.key)
+        value = audit.stored.value(trail.number, entry.value)
+        is_its = isinstance(outcome, tasks.Returned) and outcome.value == value
+        require(is_its, "G4", "{} is not what the newest dispatch of {} said", event, trail)
+        audit.apply_effects(trail, outcome.effects)
     if entry is None:
         listens = old is not None and event.name in old.site.inputs and not old.cancelled
         require(listens, "G1", "{} gave input to {!r}, which does not wait", trail, event.key)
@@ -172,12 +182,13 @@ def _check_outcome(audit, trail, name, event):
         require(job.timed_out, "G8", "{} did not time out", job)
         return
     require(not job.stale, "G4", "{} was fenced off, but wrote {}", job, event)
-    matches = _matches(job.outcome, event, lambda value: audit.stored.value(trail.number, value))
+    fetch = partial(audit.stored.value, trail.number)
+    matches = _matches(trail.nodes[name], job.outcome, event, fetch)
     require(matches, "G4", "{} ended as {}, but the log has {}", job, job.outcome, event)
     audit.accept(job)
 
 
-def _matches(outcome, event, fetch):
+def _matches(node, outcome, event, fetch):
     match outcome, event:
         case tasks.Returned(), events.StepCompleted() | events.StepContinued():
             continues = outcome.ending is tasks.Ending.CONTINUE
@@ -190,7 +201,10 @@ def _matches(outcome, event, fetch):
         case tasks.Raised(), events.StepFailed() | events.StepRetrying():
             return outcome.error == event.error
         case tasks.Suspended(), events.StepWaiting():
-            return outcome.opening is None or outcome.opening.key == event.wait.key
+            opening = outcome.opening
+            return not opening or opening.key == event.wait.key or node.is_answered(opening.key)
+        case tasks.Yielded(), events.StepWoke():
+            return node.is_answered(outcome.key)
         case tasks.Split(), events.MapExpanded():
             return outcome.items == list(map(fetch, event.items))
         case tasks.Split(), events.StepSkipped():

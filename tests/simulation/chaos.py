@@ -53,6 +53,8 @@ def simulate(seed, trace=None):
 
 
 class Storm:
+    calls, faults, ticks = CALLS, FAULTS, (20, 80)
+
     def __init__(self, world, callers, workflows):
         self._world, self._callers, self._chance = world, callers, world.chance
         self._workflows = workflows
@@ -60,7 +62,8 @@ class Storm:
 
     def blow(self):
         world, chance = self._world, self._chance
-        calls, faults = self._mix(CALLS) | {"start": CALLS["start"]}, self._mix(FAULTS)
+        calls = self._mix(self.calls) | {"start": self.calls["start"]}
+        faults = self._mix(self.faults)
         call_rate, fault_rate = chance.choice([0.1, 0.2, 0.4]), chance.choice([0.1, 0.25, 0.5])
         eagerness = chance.choice([0.4, 0.7, 0.95])
         world.tick()  # a start by name needs its workflow's graph on disk
@@ -68,7 +71,7 @@ class Storm:
         world.hook_fails = lambda: chance.random() < 0.15
         world.link.loss_rate = chance.choice([0, 0.15])
         world.link.begin(self.start())
-        for _ in range(chance.randint(20, 80)):
+        for _ in range(chance.randint(*self.ticks)):
             while chance.random() < call_rate:
                 if (caller := self._draw(calls)()) is not None:
                     world.link.begin(caller)

@@ -10,14 +10,17 @@ import os
 import sys
 from unittest import mock
 
+from perdure._base.arguments import Arguments
 from perdure._base.values import decode
 from perdure._client.client import AsyncClient
 from perdure._client.registry import Registry
 from perdure._client.run import AsyncRun
 from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup
+from perdure._step import instances, journal
 from perdure._worker.shipping import Packer
 from perdure.actors import engine
 from perdure.actors.core import committer
+from perdure.actors.dispatch import parked
 from perdure.actors.dispatch.fences import FenceActor
 from perdure.actors.maintenance import garbage_collector
 from perdure.actors.protocol import calls, commands
@@ -61,6 +64,31 @@ def small_sizes():
         for module, name, size in SMALL_SIZES:
             stack.enter_context(mock.patch.object(module, name, size))
         yield
+
+
+@contextlib.contextmanager
+def caches(park_from, room):
+    """From how many entries a function is parked and its run stays loaded, and how many may be."""
+    with (
+        mock.patch.object(instances, "PARK_FROM", park_from),
+        mock.patch.object(journal, "PARK_FROM", park_from),
+        mock.patch.object(parked, "MOST_PARKED", room),
+        mock.patch.multiple(run_actor, LONG_JOURNAL=2 * park_from, LONG_JOURNALS_KEPT=room),
+    ):
+        yield
+
+
+def input_of(is_function, *arguments):
+    return Arguments(arguments, {}) if is_function else arguments
+
+
+def arguments_in(input):
+    return input.args if isinstance(input, Arguments) else input
+
+
+def journal_key_of(context):
+    """That of an activity's call."""
+    return context._call_key
 
 
 class Deployment:
@@ -107,6 +135,9 @@ class Host:
         if self.passive and isinstance(call, commands.Register):
             call = commands.Register(call.graph, None)  # it borrows no code
         self._engine.call(call, reply)
+
+    def program(self, workflow):
+        return self._engine.code[workflow].live
 
     def die(self):
         self._engine._jobs.abandon()  # now, rather than whenever the collector finds them
@@ -201,6 +232,9 @@ class Follower:
 
     def state(self):
         return _essence(self._state)
+
+    def unread(self):
+        return [value for kept in self._state.inbox.values() for _, value in kept]
 
     def replayed(self, *, use_snapshot):
         return _essence(self._open_log().replay(self._catalog, use_snapshot=use_snapshot))

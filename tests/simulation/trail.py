@@ -16,6 +16,7 @@ class NodeTrail:
         self.result = None
         self.round, self.attempt = 0, 1
         self.journal = {}  # the latest entry of each call, by key
+        self.answered = set()  # the keys that have had an answer, even one that was given back
         self.running = False
         self.resting = False  # suspended, or in a backoff
         self.wait = self.until = self.items = None
@@ -68,7 +69,8 @@ class Trail:
     def has_completed(self, name):
         """Whether a step has, or an activity's call."""
         if (entry := self.activities.get(name)) is not None:
-            return entry.is_answered and entry.error is None
+            is_sound = entry.verdict is None or entry.verdict.status == "completed"
+            return entry.is_answered and entry.error is None and is_sound
         return self.nodes[name, None].settled == "completed"
 
     def resting_nodes(self):
@@ -156,7 +158,14 @@ class Trail:
 
     def _remember(self, node, key, entry):
         old = node.journal.get(key)
+        if old is None and entry.verdict is not None:  # its call was of an earlier round
+            self.children.pop(entry.child, None)
+            for label, call in self.activities.items():
+                if call.child == entry.child:
+                    self.activities[label] = entry
+            return
         node.journal[key] = entry = entry if old is None else replace(entry, site=old.site)
+        node.answered.update([key] * entry.is_answered)
         if entry.site is not None and entry.site.label:
             self.activities[entry.site.label] = entry
         if entry.child is not None and entry.verdict is None:

@@ -5,6 +5,7 @@ the engine, so that anything can happen between any two of its actions.
 """
 
 import contextvars
+import math
 import types
 
 from perdure._step.runner import Execution
@@ -45,8 +46,10 @@ class Job:
         self.fate = None  # the outcome that is about to befall it
         self.is_first, self.clock_jumps = False, 0
         self.emitted, self.saw = [], []
+        self.attempts = {}  # how its activities' last attempts ended, by key
+        self.calls_due = []  # when its activities may time out
         self.trail = self.question = self.answer = None
-        self._program = program
+        self.program = program
         self._requests = 0
         self._context = contextvars.Context()
         self._coroutine = self._execution = None
@@ -60,19 +63,22 @@ class Job:
         return not self.frozen and (self.killed or not waits)
 
     def notify(self, notice):
+        """Gives the question that the notice answers, unless it is refused."""
         if isinstance(notice, tasks.Cancelled):
             self.stale = True
-            return
+            return None
         self._execution.session.notify(notice)  # for the changes to the journal that it brings
-        if self.question is not None and notice.request == self._requests:
-            self.answer = notice
+        if self.question is None or notice.request != self._requests:
+            return None
+        self.answer = notice
+        return None if notice.refused else self.question
 
     def move(self, send):
         """Run to the next pause. At the end, give the last report."""
         if self._coroutine is None:
             self._execution = Execution(self.task, "simulated", send)
             self._execution.session = SteppedSession(self.task, send)
-            self._coroutine = self._execution.run_async(lambda workflow: self._program)
+            self._coroutine = self._execution.run_async(lambda workflow: self.program)
             self._context.run(running_job.set, self)
         answer = self.answer
         if answer is None and self.question is not None:
@@ -134,21 +140,27 @@ class Workers:
         self.strays = []
         self.echoes = []  # reports that may be delivered again
 
+    def new_job(self, task, pool):
+        program = self._world.deployment.registrations[task.workflow].code.live
+        return Job(task, program, pool, self._world.clock.elapsed)
+
+    def next_alarm(self):
+        """When time alone will next let a job move."""
+        return math.inf
+
     def launch(self, task, pool):
-        world = self._world
-        program = world.deployment.registrations[task.workflow].code.live
-        job = Job(task, program, pool, world.clock.elapsed)
+        world, job = self._world, self.new_job(task, pool)
         world.note("dispatch", job)
         world.audit.dispatches.launched(job)
         self.jobs[job.token] = job
 
     def notify(self, notice):
         if (job := self.jobs.get(notice.token)) is not None:
-            job.notify(notice)
+            question = job.notify(notice)
             if isinstance(notice, tasks.Answer) and notice.entries:
                 self._world.audit.dispatches.told(job, notice.entries)
-            if job.answer is notice and not notice.refused:
-                self._world.audit.dispatches.answered(job, job.question)
+            if question is not None:
+                self._world.audit.dispatches.answered(job, question)
 
     def kill(self, job):
         self._world.note("kill", job)

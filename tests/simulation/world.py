@@ -20,6 +20,7 @@ class World:
     """It has no faults until `next_mishap`, `hook_fails`, `next_bug` or `crashes_due` is set."""
 
     purge_timeout = 30.0
+    new_audit, new_workers = Audit, Workers
 
     def __init__(self, seed, workflows, *, room=2, retention=None, has_hooks=True, trace=None):
         self.chance = random.Random(seed)
@@ -29,8 +30,8 @@ class World:
         self.tally, self._trace = Counter(), trace
         self.clock = Clock()
         self.disk = Disk(lambda: self._ask_mishap(), lambda batch: self._landed(batch))
-        self.audit = Audit(self)
-        self.workers = Workers(self)
+        self.audit = self.new_audit(self)
+        self.workers = self.new_workers(self)
         self._pools = Pool(self.workers, room), Pool(self.workers, 2)
         hook = self._hook if has_hooks else None
         self.deployment = probe.Deployment(workflows, hook, hook)
@@ -107,7 +108,9 @@ class World:
             self.link.send_again()
         if self.host.has_work or any(job.can_move for job in workers.jobs.values()):
             self.clock.elapsed += chance.random() * 0.002
-        elif (rest := min(self._due - self.clock.elapsed, longest_skip)) < math.inf:
+            return
+        due = min(self._due, workers.next_alarm())
+        if (rest := min(due - self.clock.elapsed, longest_skip)) < math.inf:
             self.clock.elapsed += max(rest, SHORTEST_SKIP)
 
     @property

@@ -1,0 +1,1 @@
+"""Generated workflow functions under faults and deploys, checked against a plain interpreter."""
