@@ -8,6 +8,8 @@ import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 
+from msgspec.structs import replace
+
 from perdure.actors.accounts import Accounts
 from perdure.actors.core import logs
 from perdure.actors.core.actor import WAKE, ActorSpec
@@ -44,6 +46,7 @@ from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.failure_log import FailureLog
 from perdure.actors.run.recovery import Recovery
 from perdure.actors.run.registry import RunRegistry
+from perdure.actors.run.retries import Retries
 from perdure.actors.run.services import RunServices
 from perdure.actors.run.task_builder import TaskBuilder
 from perdure.actors.schedules.scheduler import Scheduler
@@ -103,8 +106,9 @@ class Engine:
             TaskBuilder(catalog, executors, admission, tracker.parked),
             Counter[type](),
         )
+        retries = Retries(store, catalog, tokens)
         run_services = RunServices(
-            store, committed, clock, work, catalog, accounts, tracker, builder,
+            store, committed, clock, work, catalog, accounts, tracker, builder, retries,
             FailureLog(clock, work), event_counts, runs_steps=not options.passive,
         )  # fmt: skip
         runs = RunRegistry(run_services, supervisor, waiters, lambda at: expiry.expect(at))
@@ -134,7 +138,7 @@ class Engine:
         self._queries = QueryHandler(committed, catalog, waiters, runs.delays, stats.read)
         self._commands = CommandRouter(
             store, work, jobs, catalog, accounts, runs, self._recovery,
-            Starter(store, catalog, accounts, runs, tokens), scheduler, collector, copier,
+            Starter(store, catalog, accounts, runs, retries), scheduler, collector, copier,
             tracker.parked, fences, self._purges,
         )  # fmt: skip
 
@@ -143,8 +147,9 @@ class Engine:
         for registration in registrations:
             self._catalog.register(registration.graph, registration.code)
         if not self.options.passive:
-            self._store.hooks.put(b"", hooks_of(self._catalog))
             self._migration.begin()
+            hooks = replace(hooks_of(self._catalog), on_failure=self.options.on_failure)
+            self._store.hooks.put(b"", hooks)
         self._work.keep_writes()
         self._jobs.add(self._recover(), reply)
 

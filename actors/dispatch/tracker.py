@@ -80,8 +80,12 @@ class TaskTracker:
 
     def withdraw(self, owner: ActorRef) -> None:
         """Take back every step of `owner` that has not begun."""
+        self.take_back(*self.owned_by(owner).values())
+
+    def take_back(self, *executions: Execution) -> None:
+        """Take back those of `executions` that have not begun."""
         queued_in_workers = False
-        for execution in list(self.owned_by(owner).values()):
+        for execution in executions:
             execution.wanted = False
             if not execution.launched:
                 self.release(execution)

@@ -49,9 +49,10 @@ class CommandRouter(Struct, frozen=True):
         match command:
             case commands.Start():
                 self.work.reply(reply, self.starter.start(command))
-            case commands.Send() | commands.Pause() | commands.Resume() | commands.Cancel():
-                is_input = isinstance(command, commands.Send)
-                require_run(self.store, command.run, despite_gate=not is_input)
+            case commands.Send() | commands.CompleteStep():
+                self.runs.tell(require_run(self.store, command.run).number, command, reply)
+            case commands.Pause() | commands.Resume() | commands.Cancel() | commands.RetryNow():
+                require_run(self.store, command.run, despite_gate=True)
                 self.runs.tell(command.run.number, command, reply)
             case commands.IssueToken() | commands.AcceptToken() | commands.RevokeToken():
                 self.fences.tell(command, reply)

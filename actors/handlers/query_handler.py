@@ -22,7 +22,7 @@ from perdure.actors.run.machine import inheritance
 from perdure.actors.run.machine.state import RunState
 from perdure.storage import attribute_index, run_index
 from perdure.storage.errors import CorruptStore
-from perdure.storage.schema.events import StepCompleted
+from perdure.storage.schema.events import StepCompleted, StepSettled
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.schema.values import Value
 from perdure.storage.store import Store
@@ -186,8 +186,9 @@ class QueryHandler:
             nonlocal value
             record = require_run(self._store, wait.run)
             for event in log.events():
-                if isinstance(event, StepCompleted) and event.node == step:
-                    value = event.value
+                match event:
+                    case StepCompleted() | StepSettled(key=None) if event.node == step:
+                        value = event.value
             if value is not None:
                 return queries.StepResult(self._whole(record, value), record.verdict)
             return None if record.verdict is None else queries.StepResult(None, record.verdict)

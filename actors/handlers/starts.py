@@ -1,18 +1,15 @@
 """The commands that create runs: a start, and the retry of a closed run."""
 
-from collections.abc import Iterator
-from functools import partial
-
 from perdure.actors.accounts import Accounts
 from perdure.actors.handlers import busy
-from perdure.actors.handlers.lookups import require_closed, require_run, step_of
+from perdure.actors.handlers.lookups import require_closed, require_run
 from perdure.actors.protocol import commands
 from perdure.actors.protocol.errors import RunConflict
 from perdure.actors.run.catalog import Catalog
-from perdure.actors.run.log import RunLog, start_of
-from perdure.actors.run.machine import inheritance
+from perdure.actors.run.log import start_of
 from perdure.actors.run.messages import NewRun, check_same_run
 from perdure.actors.run.registry import RunRegistry
+from perdure.actors.run.retries import Retries
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.store import Store
 from perdure.storage.table import u64
@@ -27,11 +24,10 @@ class Starter:
         catalog: Catalog,
         accounts: Accounts,
         runs: RunRegistry,
-        salts: Iterator[int],
+        retries: Retries,
     ) -> None:
-        """`salts` never repeats, even across openings."""
         self._store, self._catalog, self._accounts, self._runs = store, catalog, accounts, runs
-        self._salts = salts
+        self._retries = retries
 
     def start(self, start: commands.Start) -> commands.Started:
         """Start all of the runs, or none."""
@@ -74,23 +70,4 @@ class Starter:
             return existing
         if retry.only_first and old.retried:
             raise RunConflict(f"run {old.id!r} already has a retry")
-        state = RunLog(store, old.number).replay(self._catalog)
-        start, fetch = state.life.start, partial(store.fetch, u64(old.number))
-        rewind = None if retry.from_step is None else step_of(state, retry.from_step)
-        return self._runs.create(
-            NewRun(
-                retry.id,
-                self._catalog.resolve(old.workflow),
-                fetch(start.input),
-                old.account,
-                old.space,
-                priority=start.priority,
-                trace=start.trace,
-                serial_key=old.serial_key,
-                carried=inheritance.for_retry(state, rewind, next(self._salts), fetch),
-                nonce=start.nonce,
-                scheduled_at=start.scheduled_at,
-                tags=state.life.tags,
-                retry_of=old,
-            )
-        )
+        return self._runs.create(self._retries.describe(old, retry.id, retry.from_step))

@@ -79,6 +79,21 @@ class Resume(Call[None]):
     run: RunRef
 
 
+class RetryNow(Call[None]):
+    """End a run's backoffs."""
+
+    run: RunRef
+
+
+class CompleteStep(Call[bytes | None]):
+    """Settle a step by hand. If that was done before, the answer is the value that it was given."""
+
+    run: RunRef
+    step: str
+    item: int | None
+    value: bytes
+
+
 class Cancel(Call[bool], FreesRoom):
     """Cancel a run. The answer is whether this call, known by `call_id`, decided its outcome."""
 

@@ -11,3 +11,4 @@ class Options(Struct, frozen=True):
     retention: float | dict[str, float] | None = None  # for every outcome, or by outcome
     purge_timeout: float = 300.0
     passive: bool = False  # it answers calls, but runs no step and starts no scheduled run
+    on_failure: str | None = None  # a workflow's name

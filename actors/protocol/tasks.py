@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 
 from perdure.actors.protocol.code import QueueSpec
-from perdure.storage.schema.events import Entry, Site, UndoCall, Verdict
+from perdure.storage.schema.events import EarlierCall, Entry, Site, UndoCall, Verdict
 from perdure.storage.schema.graph import PackedGraph, RetryPolicy
 from perdure.storage.schema.values import ErrorInfo, Value
 
@@ -52,6 +52,7 @@ class Task(Message):
     journal_after: int = 0  # with `resumes`, `journal` has only the changes after this one
     accepted_until: int = 0  # calls recorded up to this change match whatever their arguments
     labels: dict[str, int] = {}  # how often the run has called each activity, for a function
+    has_earlier_calls: bool = False  # in the run that its own retries
 
 
 NO_REQUEST = -1  # in an `Asked` that wants no answer, and in an `Answer` that nobody asked for
@@ -128,6 +129,7 @@ class Raised(Message):
     retryable: bool = True
     retry_after: float | None = None
     exception: bytes | None = None  # encoded, if it can be rebuilt
+    call: str | None = None  # the key of the call whose recorded error this is, or comes from
 
 
 class Lost(Message):
@@ -239,6 +241,16 @@ class ReadChild(Message):
     id: str
 
 
+class ReadChildStart(Message):
+    """Asks for the workflow and the input of a child run, if that still exists."""
+
+    id: str
+
+
+class ReadEarlierCalls(Message):
+    """Asks for the `EarlierCall`s of the step's present round, by key."""
+
+
 class Follow(Message):
     """Asks for the changes to the journal after this one, and for later answers as they come."""
 
@@ -283,6 +295,16 @@ class RecordTags(Message):
     tags: dict[str, str]
 
 
+class KeepAnswer(Message):
+    """A call of a retry takes the answer that it had in the run that is retried."""
+
+    key: str
+    site: Site
+    answer: Entry
+    activity: str | None = None
+    undo: UndoCall | None = None
+
+
 class CallChild(Message):
     """Starts a child and awaits it. With `activity`, that is one with an executor of its own."""
 
@@ -291,6 +313,7 @@ class CallChild(Message):
     child: Spawn
     activity: str | None = None
     undo: UndoCall | None = None
+    continues: EarlierCall | None = None  # the same call, in the run that is retried
 
 
 class BeginActivity(Message):
@@ -323,9 +346,25 @@ class ReopenCall(Message):
     key: str
 
 
-Lookup: TypeAlias = ReadBlob | ReadResult | ReadKey | ReadKeys | ReadChild | ReadTags
+Lookup: TypeAlias = (
+    ReadBlob
+    | ReadResult
+    | ReadKey
+    | ReadKeys
+    | ReadChild
+    | ReadChildStart
+    | ReadEarlierCalls
+    | ReadTags
+)
 Recording: TypeAlias = (
-    OpenCall | Remember | RecordTime | RecordOutput | RecordSpawn | RecordTags | CallChild
+    OpenCall
+    | Remember
+    | RecordTime
+    | RecordOutput
+    | RecordSpawn
+    | RecordTags
+    | CallChild
+    | KeepAnswer
 )
 JournalRequest: TypeAlias = (
     Recording | BeginActivity | EndActivity | CancelCall | ReopenCall | Follow

@@ -14,11 +14,13 @@ STATUS_OF_STATE = {
     AttemptState.RUNNING: StepStatus.RUNNING,
     AttemptState.BACKOFF: StepStatus.RETRYING,
     AttemptState.LOST: StepStatus.PENDING,
+    AttemptState.EXHAUSTED: StepStatus.WAITING,
 }
 KIND_OF_STATE = {
     AttemptState.RUNNING: "step_started",
     AttemptState.BACKOFF: "step_retrying",
     AttemptState.LOST: "step_lost",
+    AttemptState.EXHAUSTED: "step_exhausted",
 }
 OVER = StepStatus.COMPLETED, StepStatus.FAILED, StepStatus.CANCELLED
 
@@ -49,6 +51,11 @@ class ActivityViews:
                 shown = replace(self._calls[event.node, key], progress=progress)
                 self._calls[event.node, key] = shown
                 return shown, "step_progressed"
+            case events.StepSettled(key=str(key)):
+                done = events.EntryRecorded(event.at, event.node, key, events.Entry(event.value))
+                shown, _ = self._changed(self._calls[event.node, key], done)
+                self._calls[event.node, key] = shown
+                return shown, "step_settled"
             case events.EntryRecorded() | events.EntryChanged():
                 call, site = (event.node, event.key), event.entry.site
                 if site is not None and site.label:
@@ -86,7 +93,7 @@ class ActivityViews:
         if attempts.state is AttemptState.RUNNING:
             worker = self._workers.get(event.node)
             shown = replace(shown, started_at=old.started_at or at, worker=worker)
-        elif attempts.state is AttemptState.BACKOFF:
+        elif attempts.state in (AttemptState.BACKOFF, AttemptState.EXHAUSTED):
             shown = replace(shown, error=attempts.error)
         elif attempts.state is AttemptState.LOST and attempts.error is not None:
             shown = replace(shown, reason=attempts.error.message)

@@ -1,7 +1,5 @@
 """The actor of one run: it feeds messages to the state machines and acts on what they decide."""
 
-from msgspec.structs import replace
-
 from perdure.actors.core.actor import WAKE, Actor, Mailbox, Wake
 from perdure.actors.core.supervisor import MAX_CRASHES
 from perdure.actors.dispatch.execution import INTERRUPTED, Reported
@@ -9,11 +7,12 @@ from perdure.actors.protocol import commands
 from perdure.actors.protocol.calls import Call
 from perdure.actors.protocol.errors import RunEnded, RunNotFound
 from perdure.actors.protocol.tasks import Lost
-from perdure.actors.run import durable_calls, reports
+from perdure.actors.run import alerts, durable_calls, repairs, reports, views
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.machine import activities, decide, waits
 from perdure.actors.run.machine.node import Phase
+from perdure.actors.run.machine.repairs import on_resume
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.machine.summary import summarise
 from perdure.actors.run.messages import Amended, ChildEnded, Refresh, Replaced
@@ -23,7 +22,6 @@ from perdure.storage.schema import events
 from perdure.storage.schema.events import Entry, RunStatus, Verdict
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.schema.values import ErrorInfo
-from perdure.storage.table import u64
 
 HOST_DIED = Lost("its host died")
 # Rebuilding a run after each of its short waits would be quadratic, so some idle runs stay loaded:
@@ -92,7 +90,13 @@ class RunActor(Actor):
                     run.emit(events.RunResumed(run.now))
                 if life.blocked is not None and life.arguments_of is not None:
                     run.emit(events.RunUnblocked(run.now, life.arguments_of))
+                run.emit_all(on_resume(run.state, run.now))
+                repairs.review_failed_undo(run, by_person=True)
                 self._refresh()
+            case commands.RetryNow():
+                repairs.retry_now(run)
+            case commands.CompleteStep():
+                result = repairs.complete_step(run, message)
             case Refresh():
                 self._refresh()
             case ChildEnded():
@@ -120,7 +124,8 @@ class RunActor(Actor):
 
     def _refresh(self) -> None:
         run, state = self._run, self._run.state
-        if state.life.blocked is not None:
+        repairs.review_failed_undo(run, by_person=False)
+        if state.life.blocked is not None and not state.life.needs_person:
             find_code = run.services.task_builder.find_code
             reasons = (find_code(state, state.nodes[index]) for index in state.graph.ready)
             if state.life.blocked not in reasons:
@@ -160,9 +165,8 @@ class RunActor(Actor):
             verdict = Verdict(RunStatus.FAILED, reason=str(error), error=error)
         elif record.verdict is None:
             return
-        elif (verdict := record.verdict).result is not None:
-            result = run.services.store.fetch(u64(record.number), verdict.result)
-            verdict = replace(verdict, result=run.stow(result))
+        else:
+            verdict = run.copy_verdict(record.number, record.verdict)
         index, key = run.state.children[child]
         cancelled = (old := run.state.journals.entry(index, key)) is not None and old.cancelled
         entry = Entry(None, child, verdict, cancelled=cancelled)
@@ -183,6 +187,8 @@ class RunActor(Actor):
             if (event := decide.next_in_life(state, executing=executing, now=now)) is None:
                 break
             run.emit(event)
+        if state.exhausted or state.life.failed_undo:
+            repairs.hold(run)
         if state.journals.answered:
             if run.followers:
                 durable_calls.send_answers(run)
@@ -199,6 +205,16 @@ class RunActor(Actor):
                 services.failure_log.unread(record, state.unread)
             run.peers.update(run.record, record)
             run.record = record
+        if run.needs_alert:
+            self._alert()
+
+    def _alert(self) -> None:
+        run, services = self._run, self._run.services
+        run.needs_alert, handler = False, alerts.handler_for(services, run.record)
+        if handler is not None and not run.state.life.start.is_alert:
+            log = RunLog(services.store, run.record.number).events()
+            infos = views.info(run.record, run.state, log=log), views.bare_info(run.record)
+            alerts.start(services, run.peers, handler, run.record, *infos)
 
     def _awaits_activities(self) -> bool:
         """Whether clean-up would undo an activity that is still running, as a child."""
@@ -225,6 +241,8 @@ class RunActor(Actor):
             if isinstance(function, str):
                 run.block(index, function)
                 return
+            if state.life.start.carried and not repairs.inherit(run, index):
+                continue
             recovered = self._recovered.pop(index, False) is None
             execution = builder.build(
                 run.ref, run.record, state, index, function, recovered=recovered

@@ -14,6 +14,7 @@ from perdure.actors.protocol.errors import InvalidWorkflow, RunConflict, TooMany
 from perdure.actors.protocol.tasks import NO_REQUEST
 from perdure.actors.run import effects
 from perdure.actors.run.instance import RunInstance
+from perdure.actors.run.log import start_of
 from perdure.actors.run.machine import activities, waits
 from perdure.storage.schema import events, values
 from perdure.storage.schema.events import Attempts, AttemptState, Entry, Site, UndoCall
@@ -71,7 +72,7 @@ def settle_call(
     if isinstance(outcome, tasks.Returned):
         run.emit(events.EntryRecorded(run.now, index, key, Entry(run.stow(outcome.value))))
     elif isinstance(outcome, tasks.Lost):
-        run.emit(activities.on_call_lost(index, key, attempts, outcome, run.now))
+        run.emit(activities.on_call_lost(run.state, index, key, attempts, outcome, run.now))
     else:
         run.emit(activities.on_raise(run.state, index, key, attempts, outcome, run.stow, run.now))
 
@@ -88,15 +89,18 @@ def _with_changes(
 def _begin(run: RunInstance, execution: Execution, begin: tasks.BeginActivity, asks: bool) -> bool:
     """A call that does not ask has begun already. A crash may lose that, but not its key."""
     state, index, tracker = run.state, execution.node, run.services.tracker
+    entry = state.journals.entry(index, begin.key)
+    if entry is not None and (entry.is_answered or entry.is_exhausted):
+        return False  # a person has settled it meanwhile, or has yet to
     may_run = not (asks and _must_stop(run, begin.site))
     if may_run and tracker.is_live(execution):
         may_run = tracker.begin_call(execution, begin)
+    if begin.undo is not None:
+        label = entry.site.label if entry and entry.site else None
+        label = label or activities.next_label(state, begin.activity)
+        _register_undo(run, index, begin.key, begin.undo, label)
     if event := activities.on_begin(state, index, begin, may_run=may_run, now=run.now):
         run.emit_status(event)
-    if may_run and begin.undo is not None:
-        entry = state.journals.entry(index, begin.key)
-        assert entry is not None and entry.site is not None
-        _register_undo(run, index, begin.key, begin.undo, entry.site.label)
     return may_run
 
 
@@ -157,24 +161,47 @@ def _entry_for(run: RunInstance, index: int, request: tasks.Recording) -> Entry:
         case tasks.RecordTags():
             effects.add_tags(run, request.tags)
         case tasks.RecordSpawn(child=child):
-            effects.start_child(run, child, effects.graph_of(run, child), None)
+            effects.spawn(run, child, effects.graph_of(run, child))
             return Entry(values.encode_plain(child.id), site=site)
-        case tasks.CallChild(child=child):
-            graph = effects.graph_of(run, child)
-            if request.activity is not None:
-                site = _activity_site(run, index, request, request.activity)
-            effects.start_child(run, child, graph, run.record.number)
-            return Entry(child=child.id, site=site)
+        case tasks.KeepAnswer():
+            return replace(request.answer, site=_site_of(run, index, request))
+        case tasks.CallChild():
+            return _call_child(run, index, request)
     return Entry(site=site)
 
 
-def _activity_site(run: RunInstance, index: int, call: tasks.CallChild, activity: str) -> Site:
-    if activity not in run.services.catalog.code:
+def _call_child(run: RunInstance, index: int, call: tasks.CallChild) -> Entry:
+    """Start the child. A retry may keep it, retry it in turn, or start it under its old keys."""
+    graph, earlier, retries = (
+        effects.graph_of(run, call.child),
+        call.continues,
+        run.services.retries,
+    )
+    if call.activity is not None and call.activity not in run.services.catalog.code:
         raise InvalidWorkflow(
-            f"activity {activity!r} has an executor of its own, but its code is not known to the "
-            "host; list it among the system's workflows, or define it outside its caller"
+            f"activity {call.activity!r} has an executor of its own, but its code is not known to "
+            "the host; list it among the system's workflows, or define it outside its caller"
         )
-    label = activities.next_label(run.state, activity)
+    old = retries.latest(earlier.child) if earlier and earlier.child else None
+    nonce = start_of(run.services.store, old).nonce if old else earlier and earlier.site.nonce
+    site = replace(_site_of(run, index, call), nonce=nonce or run.peers.new_nonce())
+    if old is not None and old.verdict is not None and old.verdict.result is not None:
+        return Entry(None, old.id, run.copy_verdict(old.number, old.verdict), site)
+    child = effects.child_of(run, call.child, graph)
+    if old is not None and call.activity is None:
+        if old.closed_at is None:
+            raise RunConflict(f"a person is retrying the child as run {old.id!r}; wait for that")
+        child = replace(retries.describe(old, child.id), parent=child.parent)
+    if run.peers.find(child.id) is None:
+        run.peers.create(replace(child, caller=run.record.number, nonce=site.nonce))
+    return Entry(child=child.id, site=site)
+
+
+def _site_of(run: RunInstance, index: int, call: tasks.CallChild | tasks.KeepAnswer) -> Site:
+    """An activity's call gets its label here, and has its undo registered."""
+    if call.activity is None:
+        return call.site or Site()
+    label = activities.next_label(run.state, call.activity)
     if call.undo is not None:
         _register_undo(run, index, call.key, call.undo, label)
     return replace(call.site or Site(), label=label)

@@ -19,15 +19,15 @@ def commit_effects(run: RunInstance, effects: tasks.Effects) -> tasks.Lost | tas
     if any(tasks.kv_digest(kv.get(space + key)) != seen for key, seen in effects.reads.items()):
         return CONFLICT
     try:
-        graphs = [graph_of(run, spawn) for spawn in effects.spawns]
+        graphs = [graph_of(run, child) for child in effects.spawns]
         if effects.tags:  # last, since it stages them
             add_tags(run, effects.tags)
     except (InvalidWorkflow, RunConflict, TooManyTags) as error:
         return tasks.Raised(ErrorInfo(type(error).__name__, str(error)), retryable=False)
     for key, value in effects.writes.items():
         kv.put(space + key, value)
-    for spawn, graph in zip(effects.spawns, graphs, strict=True):
-        start_child(run, spawn, graph, None)
+    for child, graph in zip(effects.spawns, graphs, strict=True):
+        spawn(run, child, graph)
     return None
 
 
@@ -47,14 +47,18 @@ def graph_of(run: RunInstance, spawn: tasks.Spawn) -> bytes:
     return run.services.catalog.resolve(spawn.workflow)
 
 
-def start_child(run: RunInstance, spawn: tasks.Spawn, graph: bytes, caller: int | None) -> None:
+def spawn(run: RunInstance, child: tasks.Spawn, graph: bytes) -> None:
+    if run.peers.find(child.id) is None:
+        run.peers.create(child_of(run, child, graph))
+
+
+def child_of(run: RunInstance, spawn: tasks.Spawn, graph: bytes) -> NewRun:
     record, start = run.record, run.state.life.start
-    if run.peers.find(spawn.id) is None:
-        child = NewRun(spawn.id, graph, spawn.input, record.account, record.space, caller=caller)
-        child.priority = start.priority if spawn.priority is None else spawn.priority
-        child.trace, child.serial_key, child.delay = start.trace, spawn.serial_key, spawn.delay
-        child.tags, child.parent = spawn.tags, record.id
-        run.peers.create(child)
+    child = NewRun(spawn.id, graph, spawn.input, record.account, record.space)
+    child.priority = start.priority if spawn.priority is None else spawn.priority
+    child.trace, child.serial_key, child.delay = start.trace, spawn.serial_key, spawn.delay
+    child.tags, child.parent, child.is_alert = spawn.tags, record.id, start.is_alert
+    return child
 
 
 def append_to_stream(run: RunInstance, index: int, value: bytes, call: str | None = None) -> None:

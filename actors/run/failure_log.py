@@ -18,9 +18,10 @@ SHARED_FOR = 60.0
 MOST_REASONS_REMEMBERED = 1_000
 MOST_INPUTS_NAMED = 10
 
+BLOCKS = "failed, and blocks its run"
 FAILURES = {
     *(events.StepRetrying, events.StepFailed, events.StepLost, events.RunDecided),
-    *(events.EntryRecorded, events.EntryChanged),
+    *(events.StepExhausted, events.EntryRecorded, events.EntryChanged),
 }
 
 
@@ -43,6 +44,8 @@ class FailureLog:
                 self._step(logs.warning, run, state, event, "was lost, and runs again", error)
             case events.StepFailed():
                 self._step(logs.error, run, state, event, "failed for good", event.error)
+            case events.StepExhausted():
+                self._step(logs.error, run, state, event, BLOCKS, event.error)
             case events.EntryRecorded() | events.EntryChanged():
                 if event.entry.error is not None or event.entry.attempts is not None:
                     self._activity(run, state.journals.entry(event.node, event.key), event)
@@ -87,6 +90,8 @@ class FailureLog:
         before, after, error = old.attempts, event.entry.attempts, event.entry.error
         if after is None:
             log, what = logs.error, "failed for good"
+        elif event.entry.is_exhausted and not old.is_exhausted:
+            log, what, error = logs.error, BLOCKS, after.error
         elif after.attempt > before.attempt:
             delay = (event.entry.until or event.at) - event.at
             log, what, error = (

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import takewhile
+
+from msgspec.structs import replace
 
 from perdure.actors.core.actor import ActorRef
 from perdure.actors.protocol import commands
@@ -10,10 +13,11 @@ from perdure.actors.protocol.code import QueueSpec
 from perdure.actors.run.failure_log import FAILURES
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.machine import decide
+from perdure.actors.run.machine.node import Phase, Role
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.services import Peers, RunServices
 from perdure.storage.schema import events
-from perdure.storage.schema.events import RunEvent, RunStatus
+from perdure.storage.schema.events import RunEvent, RunStatus, Verdict
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.schema.values import Value
 from perdure.storage.table import u64
@@ -23,8 +27,8 @@ class RunInstance:
     """The private state of a run's actor. `emit` stages an event and folds it, in one go."""
 
     __slots__ = (
-        "followers", "key", "last_cursor", "log", "now", "peers", "queues", "record", "ref",
-        "services", "state",
+        "followers", "key", "last_cursor", "log", "needs_alert", "now", "peers", "queues", "record",
+        "ref", "services", "state",
     )  # fmt: skip
 
     def __init__(
@@ -40,6 +44,7 @@ class RunInstance:
         self.record, self.log, self.state = record, log, state
         self.key = u64(record.number)
         self.now = 0.0  # when the message at hand arrived
+        self.needs_alert = False  # it has just failed, been blocked, or had its clean-up fail
         self.last_cursor: int | None = None  # of its stream, once that is known
         # By node: the last change to its journal that its execution was sent, once that has asked.
         self.followers: dict[int, int] = {}
@@ -52,6 +57,7 @@ class RunInstance:
         self.log.append(event)
         if kind in FAILURES:
             self.services.failure_log.note(self.record, self.state, event)
+            self.needs_alert = self.needs_alert or self._is_for_operator(event)
         self.state.apply(event)
         self.services.event_counts[kind] += 1
         if isinstance(event, events.RunDecided):
@@ -72,12 +78,20 @@ class RunInstance:
         self.state.apply(event)
 
     def block(
-        self, index: int | None, reason: str, traceback: str = "", *, only_arguments: bool = False
+        self,
+        index: int | None,
+        reason: str,
+        traceback: str = "",
+        *,
+        only_arguments: bool = False,
+        needs_person: bool = False,
     ) -> None:
         """Block the run, for want of something that the node at `index` needs."""
         step = None if index is None else decide.label(self.state, self.state.nodes[index])
         self.services.failure_log.blocked(self.record, step, reason, traceback)
-        self.emit(events.RunBlocked(self.now, reason, index if only_arguments else None))
+        arguments_of = index if only_arguments else None
+        self.emit(events.RunBlocked(self.now, reason, arguments_of, needs_person))
+        self.needs_alert = True
 
     def stop_work(self, *, kill: bool) -> None:
         """Stop the steps and cancel the children of a run that is decided."""
@@ -99,8 +113,25 @@ class RunInstance:
             cancel = commands.Cancel(RunRef(record.number, child), reason, kill, b"parent")
             self.peers.tell(record.number, cancel)
 
+    def copy_verdict(self, number: int, verdict: Verdict) -> Verdict:
+        """Another run's verdict, with its result stored under this one."""
+        if verdict.result is None:
+            return verdict
+        result = self.services.store.fetch(u64(number), verdict.result)
+        return replace(verdict, result=self.stow(result))
+
     def stow(self, encoded: bytes) -> Value:
         return self.services.store.stow(self.key, encoded)
 
     def fetch(self, value: Value) -> bytes:
         return self.services.store.fetch(self.key, value)
+
+    def _is_for_operator(self, event: RunEvent) -> bool:
+        """Whether it is the run's failure, of which no caller is told, or its clean-up's first."""
+        if isinstance(event, events.RunDecided):
+            return event.verdict.status is RunStatus.FAILED and self.record.caller is None
+        if not (isinstance(event, events.StepFailed) and self.state.life.cleaning_up):
+            return False
+        newest_first = reversed(self.state.nodes)
+        cleanup = takewhile(lambda node: node.role is not Role.STEP, newest_first)
+        return all(node.phase is not Phase.FAILED for node in cleanup)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from perdure.actors.protocol.errors import RunConflict
-from perdure.storage.schema.events import Carried
+from perdure.storage.schema.events import Carried, FailedUndo
 from perdure.storage.schema.records import RunRecord
 
 
@@ -46,6 +46,8 @@ class NewRun(Struct, gc=False):
     tags: dict[str, str] | None = None
     parent: str | None = None  # the id of the run that calls or spawns it
     retry_of: RunRecord | None = None  # the stored record of the closed run that it retries
+    is_alert: bool = False  # it is `on_failure`, or descends from that
+    failed_undo: FailedUndo | None = None
 
 
 def check_same_run(record: RunRecord, workflow: str, account: str | None) -> None:

@@ -13,12 +13,14 @@ from perdure.actors.core.supervisor import Supervisor
 from perdure.actors.core.waiters import Waiters
 from perdure.actors.protocol.calls import Reply
 from perdure.actors.protocol.errors import RunNotFound
+from perdure.actors.run import alerts
 from perdure.actors.run.actor import RunActor
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.machine.inheritance import place
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.messages import Amended, ChildEnded, NewRun, Refresh
 from perdure.actors.run.services import RunServices
+from perdure.actors.run.views import bare_info
 from perdure.storage import attribute_index, run_index, time_index
 from perdure.storage.schema.events import DECIDED, RunStarted, RunStatus
 from perdure.storage.schema.records import RunRecord
@@ -88,6 +90,8 @@ class RunRegistry:
             run.trace,
             run.tags,
             retry_of,
+            run.is_alert,
+            run.failed_undo,
         )
         record = RunRecord(
             number,
@@ -219,8 +223,10 @@ class RunRegistry:
                 new = replace(old, active=False, stalled=True, wake_at=None, quarantined=True)
                 status = old.status if old.status in DECIDED else RunStatus.BLOCKED
                 reason = storable(f"it cannot be rebuilt from its log: {error}")
-                self.update(old, replace(new, status=status, reason=reason))
+                self.update(old, new := replace(new, status=status, reason=reason))
                 self._services.failure_log.blocked(old, None, reason)
+                if not old.quarantined and (handler := alerts.handler_for(self._services, old)):
+                    alerts.start(self._services, self, handler, old, bare_info(new))
 
         self.touch(int(ref.name), 0)
         if (failure := self._services.work.attempt(block)) is not None:

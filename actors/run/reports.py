@@ -5,8 +5,10 @@ from typing import cast
 from perdure.actors.accounts import kv_page
 from perdure.actors.dispatch.execution import INTERRUPTED, Execution
 from perdure.actors.protocol import tasks
+from perdure.actors.protocol.journal_keys import round_of
 from perdure.actors.run import durable_calls, effects
 from perdure.actors.run.instance import RunInstance
+from perdure.actors.run.log import start_of
 from perdure.actors.run.machine import activities, decide, waits
 from perdure.actors.run.machine.node import Phase, Role
 from perdure.storage.schema import events
@@ -122,6 +124,16 @@ def _look_up(run: RunInstance, index: int, lookup: tasks.Lookup) -> object:
             return state.nodes[step].result
         case tasks.ReadTags():
             return run.state.life.tags
+        case tasks.ReadEarlierCalls():
+            node = run.state.nodes[index]
+            work = run.state.partial_work(node)
+            calls = {} if work is None else work.earlier
+            return {key: call for key, call in calls.items() if round_of(key) == node.round}
+        case tasks.ReadChildStart():
+            if (child := run.services.retries.latest(lookup.id)) is None:
+                return None
+            input = start_of(run.services.store, child).input
+            return child.workflow, run.services.store.fetch(u64(child.number), input)
         case tasks.ReadChild():
             child = run.peers.find(lookup.id)
             return child and child.workflow

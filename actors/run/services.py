@@ -1,6 +1,7 @@
 """What all run actors share: the parts of the engine that they may use."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Protocol
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from perdure.actors.dispatch.tracker import TaskTracker
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.failure_log import FailureLog
 from perdure.actors.run.messages import NewRun
+from perdure.actors.run.retries import Retries
 from perdure.actors.run.task_builder import TaskBuilder
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.store import Store
@@ -19,6 +21,8 @@ from perdure.storage.store import Store
 
 class Peers(Protocol):
     """What a run may ask of the registry of runs, where each method is described."""
+
+    new_nonce: Callable[[], bytes]
 
     def find(self, run_id: str) -> RunRecord | None: ...
 
@@ -44,6 +48,7 @@ class RunServices(Struct, frozen=True):
     accounts: Accounts
     tracker: TaskTracker
     task_builder: TaskBuilder
+    retries: Retries
     failure_log: FailureLog
     event_counts: Counter[type]  # by class, since the store was opened
     runs_steps: bool  # False in a process that only answers calls

@@ -27,18 +27,11 @@ def function_of(state: RunState, node: Node) -> str:
     return ON_FINISH if node.role is Role.FINISH else UNDO + state.plan.steps[node.step].name
 
 
-class TaskBuilder:
-    """Joins a run's stored graph to the code and the executors that this host has."""
+class CodeFinder:
+    """Joins a run's stored graph to the code and the executors that a host has."""
 
-    def __init__(
-        self,
-        catalog: Catalog,
-        executors: Collection[str],
-        admission: Admission,
-        parked: ParkedFunctions,
-    ) -> None:
-        self._catalog, self._executors, self._admission = catalog, executors, admission
-        self._parked = parked
+    def __init__(self, catalog: Catalog, executors: Collection[str]) -> None:
+        self._catalog, self._executors = catalog, executors
 
     def find_code(self, state: RunState, node: Node) -> FunctionSpec | str:
         """How to run the node or, if it cannot run, the reason."""
@@ -64,6 +57,20 @@ class TaskBuilder:
             queue = None if undo.queue is None else QueueSpec(*undo.queue)
             return FunctionSpec(function.executor, undo.is_async, "", queue)
         return function
+
+
+class TaskBuilder(CodeFinder):
+    """Builds the executions of the nodes whose code it finds."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        executors: Collection[str],
+        admission: Admission,
+        parked: ParkedFunctions,
+    ) -> None:
+        super().__init__(catalog, executors)
+        self._admission, self._parked = admission, parked
 
     def build(
         self,
@@ -112,6 +119,8 @@ class TaskBuilder:
         )
         if node.journal:
             self._add_journal(task, state, index)
+        if node.has_inherited:
+            task.has_earlier_calls, task.accepted_until = True, node.accepted_until
         if function.replayed:
             task.labels = dict(state.labels)
         elif node.undo is not None:

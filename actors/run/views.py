@@ -20,8 +20,8 @@ from perdure.actors.protocol.views import (
     moment,
 )
 from perdure.actors.run.activity_views import ActivityViews
-from perdure.actors.run.machine.decide import UNDOING, label
-from perdure.actors.run.machine.node import Node, Phase, Role
+from perdure.actors.run.machine.decide import label
+from perdure.actors.run.machine.node import UNDOING, Node, Phase, Role
 from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema import events
 from perdure.storage.schema.records import RunRecord
@@ -164,6 +164,8 @@ def _activity_content(
 
 
 def _status(node: Node) -> StepStatus:
+    if node.is_exhausted and node.phase is Phase.RETRYING:
+        return StepStatus.WAITING
     return StepStatus.RUNNING if node.running else STATUS_OF_PHASE[node.phase]
 
 
@@ -215,6 +217,8 @@ def _content(event: events.RunEvent) -> tuple[dict[str, Any], Value | None]:
             value, details = entry.value, {"call": kind, "name": name, "child": entry.child}
             if entry.error is not None:
                 value, details["error"] = None, entry.error
+        case events.StepInherited():
+            details = {"round": event.round}
         case events.MapExpanded():
             details = {"items": len(event.items)}
     if "error" in details:

@@ -115,3 +115,11 @@ def _fitted(parts: Iterable[str]) -> str:
     """A traceback within the stored limit. No message crowds out the frames; the end is kept."""
     cut = (part if len(part) <= LONGEST_PART else f"{part[:LONGEST_PART]}…\n" for part in parts)
     return "".join(cut).encode(errors="backslashreplace")[-MAX_ERROR_TEXT:].decode(errors="ignore")
+
+
+def are_equal(one: bytes, other: bytes) -> bool:
+    """Compare two encoded values by `==`, since equal values can pickle to different bytes."""
+    try:
+        return same_pickle(one, other) or bool(decode(one) == decode(other))
+    except Exception:  # such as arrays, which have no one truth value
+        return False

@@ -134,6 +134,20 @@ def cancel(invocation: Invocation, run_ids: tuple[str, ...], reason: str, kill: 
     return _for_each(invocation, run_ids, act)
 
 
+@click.command("retry-now", cls=Command)
+@runs_argument
+@pass_invocation
+def retry_now(invocation: Invocation, run_ids: tuple[str, ...]) -> Exit:
+    """End the backoffs of runs, so that what failed is tried again at once."""
+
+    def act(run: "Run[Any]") -> None:
+        if run.info(steps=False).closed_at is not None:
+            raise _has_ended(run)
+        run.retry_now()
+
+    return _for_each(invocation, run_ids, act)
+
+
 def _for_each(
     invocation: Invocation, run_ids: tuple[str, ...], act: Callable[["Run[Any]"], None]
 ) -> Exit:

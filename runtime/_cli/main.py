@@ -16,6 +16,7 @@ from perdure._cli import (
     kv,
     maintenance,
     output,
+    repair,
     schedules,
     serving,
     watch,
@@ -32,8 +33,10 @@ COMPLETION_VARIABLE = "_PERDURE_COMPLETE"
     commands=[
         *(inspect.ls, inspect.show, watch.watch, inspect.stats, schedules.schedules, kv.kv),
         *(control.start, control.send, control.pause, control.resume),
-        *(control.cancel, control.retry, accounts.gates, accounts.purge),
-        *(maintenance.compact, maintenance.backup, maintenance.verify, serving.serve, serving.ui),
+        *(control.cancel, control.retry, control.retry_now, repair.complete),
+        *(accounts.gates, accounts.purge),
+        *(maintenance.compact, maintenance.backup, maintenance.verify, maintenance.check),
+        *(serving.serve, serving.ui),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

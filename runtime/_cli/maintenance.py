@@ -1,8 +1,11 @@
-"""The commands that compact, back up and verify the store."""
+"""The commands that compact, back up and verify the store, and check code against it."""
 
+import contextlib
 import os
+import sys
 
 import click
+from msgspec.structs import astuple
 
 from perdure._cli import output
 from perdure._cli.exits import Exit, Problem
@@ -56,3 +59,35 @@ def verify(invocation: Invocation) -> None:
     if findings.problems:
         problems = output.counted(len(findings.problems), "problem")
         raise Problem(Exit.DAMAGED, f"the store is damaged: {problems} found")
+
+
+@click.command(cls=Command)
+@click.argument("target", metavar="MODULE:ATTRIBUTE")
+@pass_invocation
+def check(invocation: Invocation, target: str) -> Exit:
+    """List the unfinished runs that this code would block. It takes what `serve` takes.
+
+    It replays workflow functions on a copy of the store, and runs no step and no activity.
+    """
+    from perdure._cli import applications
+    from perdure._cli.deploy_check import DeployCheck
+    from perdure._cli.store_copy import opened_copy
+    from perdure._host.dry_run import dry_run
+    from perdure.storage.store import Store
+
+    with contextlib.redirect_stdout(sys.stderr), dry_run() as host:
+        applications.open_system(invocation, target, applications.load(target)).close()
+    if not invocation.names_directory:
+        invocation.dir = host.path
+    with contextlib.redirect_stdout(sys.stderr), opened_copy(invocation.store()) as backend:
+        if host.worker_init is not None:
+            applications.call_users_code("worker_init failed", host.worker_init)
+        deploy = DeployCheck(Store(backend), host.code(), host.executors)
+        findings = list(deploy.findings())
+    runs = output.counted(deploy.checked, "unfinished run")
+    if findings:
+        invocation.list(findings, ("RUN", "WORKFLOW", "WHY"), astuple)
+        raise Problem(Exit.FAILED, f"{len(findings):,} of {runs} would block")
+    if not invocation.json:
+        output.say(f"none of {runs} would block")
+    return Exit.OK

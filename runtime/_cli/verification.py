@@ -1,33 +1,20 @@
-"""Checks a store from its pages up to its runs.
+"""Checks a store from its pages up to its runs. It works on a copy."""
 
-The checks run on a temporary copy, so they neither change the store nor keep a host waiting.
-"""
-
-import contextlib
-import shutil
-import sys
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 
 from msgspec import Struct
 
-import perdure
-from perdure._cli.exits import Exit, Problem
-from perdure._cli.invocation import on_sigterm
-from perdure._host import lock
+from perdure._cli.store_copy import opened_copy
 from perdure.actors.run import views
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.log import RunLog
 from perdure.storage import run_index
-from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.errors import CorruptStore
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.store import Store
 from perdure.storage.table import Table, u64
-
-STORE_FILES = ("data.mdb", "journal", "format", "seal")
 
 
 class Findings(Struct):
@@ -38,37 +25,13 @@ class Findings(Struct):
 
 def verify_store(directory: Directory) -> Findings:
     findings = Findings()
-    with (
-        on_sigterm(lambda: sys.exit(Exit.TERMINATED)),  # so that the copy is removed
-        tempfile.TemporaryDirectory(prefix="perdure-verify-") as scratch,
-    ):
-        copy = Directory(scratch)
-        try:
-            _copy(directory, copy)
-            with contextlib.closing(DirectoryBackend.open(copy)) as backend:
-                findings.records = backend.verify()
-                _check_contents(Store(backend), findings)
-        except CorruptStore as error:
-            findings.problems.append(str(error).replace(str(copy.path), str(directory.path)))
+    try:
+        with opened_copy(directory) as backend:
+            findings.records = backend.verify()
+            _check_contents(Store(backend), findings)
+    except CorruptStore as error:
+        findings.problems.append(str(error))
     return findings
-
-
-def _copy(directory: Directory, copy: Directory) -> None:
-    """Byte for byte or, since a file in use changes as it is read, through its owner."""
-    lock.refuse_other_users(directory)
-    if (held := lock.try_to_take(directory)) is None:
-        with perdure.connect(directory.path) as client:
-            client.backup(copy.path)
-    else:
-        try:
-            for name in STORE_FILES:
-                if (directory.path / name).exists():
-                    shutil.copyfile(directory.path / name, copy.path / name)
-        finally:
-            lock.release(held)
-    if not copy.holds_store():  # opening it would make a new store, which is always sound
-        message = f"the host has another {copy.path.parent}; set TMPDIR to a folder that it shares"
-        raise Problem(Exit.UNAVAILABLE, message)
 
 
 def _check_contents(store: Store, findings: Findings) -> None:

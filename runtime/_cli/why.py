@@ -55,6 +55,8 @@ def of_step(step: "StepInfo") -> str:
         case "waiting" if step.waiting_for is not None:
             deadline = "" if step.wake_at is None else f" until {when(step.wake_at)}"
             return f"waits for input '{step.waiting_for}'{deadline}"
+        case "waiting" if step.error is not None and not (step.child or step.wake_at):
+            return f"waits for a person, after {error}"
         case "waiting" if step.child is not None:
             return f"waits for run '{step.child}'"
         case "waiting":

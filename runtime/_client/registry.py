@@ -55,6 +55,10 @@ class Registry:
         self._registered[workflow.name] = registered
         return registered
 
+    def code(self) -> dict[str, Code]:
+        """All that has been registered with its code, by workflow."""
+        return {name: known.code for name, known in self._registered.items() if known.code}
+
     def with_what_it_uses(self, wf: object) -> list[Workflow[Any, Any]]:
         """A workflow, and then its aliases and the functions that it runs as children."""
         first = workflow_of("a workflow", wf)

@@ -9,14 +9,16 @@ from perdure._base.errors import NoResult
 from perdure._base.exceptions import raise_unless_completed
 from perdure._base.generics import Out
 from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, drive, iterating
-from perdure._base.values import decode, encode
+from perdure._base.values import are_equal, decode, encode
 from perdure._client import checkpoints
 from perdure._client.ids import new_call_id, new_ids
 from perdure._client.records import Event, Output, StoredValue
 from perdure._client.transport import Transport
 from perdure._client.waiting import wait_for
+from perdure._define.functions import definition_of
 from perdure._define.graph import StepNames, StepRef
 from perdure.actors.protocol import calls, commands, queries
+from perdure.actors.protocol.errors import RunConflict
 from perdure.actors.protocol.views import EventView, Failure, RunInfo
 from perdure.storage.exports import public
 from perdure.storage.schema.events import RunStatus
@@ -93,8 +95,25 @@ class _RunCalls(Generic[Out]):
         yield commands.Pause(self._ref)
 
     def _resume(self) -> Op[None]:
-        """End a pause, and give a blocked run another chance."""
+        """End a pause, and give a blocked run another chance, with fresh attempts."""
         yield commands.Resume(self._ref)
+
+    def _retry_now(self) -> Op[None]:
+        """End the backoffs of the run's steps and activities, so that they are tried at once."""
+        yield commands.RetryNow(self._ref)
+
+    def _complete_step(
+        self, step: StepRef, value: Any = None, *, item: int | None = None
+    ) -> Op[None]:
+        """Settle a step, a map's item, an activity's call or a clean-up step with `value`.
+
+        `step` is its name in `info()`. A repeat with an equal value does nothing.
+        """
+        name, encoded = self._name_of(step), encode("the value", value)
+        item = None if item is None else check.integer("item", item, 0)
+        earlier = yield commands.CompleteStep(self._ref, name, item, encoded)
+        if earlier is not None and not are_equal(earlier, encoded):
+            raise RunConflict(f"step {name!r} has been completed by hand with another value")
 
     def _cancel(self, reason: str = "", *, kill: bool = False) -> Op[bool]:
         """True if this call decided the run. With `kill`, its steps' processes are ended."""
@@ -171,7 +190,9 @@ class _RunCalls(Generic[Out]):
         return None if value is None else StoredValue(lambda: drive(self._fetch(value), self._port))
 
     def _name_of(self, step: StepRef) -> str:
-        if callable(step):
+        if (definition := definition_of(step)) is not None:
+            step = definition.name
+        elif callable(step):
             try:
                 step = step.__name__ if self._names is None else self._names.of(step)
             except LookupError as error:
@@ -191,6 +212,8 @@ class AsyncRun(_RunCalls[Out]):
     wait = awaitable(_RunCalls._wait)
     pause = awaitable(_RunCalls._pause)
     resume = awaitable(_RunCalls._resume)
+    retry_now = awaitable(_RunCalls._retry_now)
+    complete_step = awaitable(_RunCalls._complete_step)
     cancel = awaitable(_RunCalls._cancel)
     send = awaitable(_RunCalls._send)
     resume_input = awaitable(_RunCalls._resume_input)
@@ -220,6 +243,8 @@ class Run(_RunCalls[Out]):
     wait = blocking(_RunCalls._wait)
     pause = blocking(_RunCalls._pause)
     resume = blocking(_RunCalls._resume)
+    retry_now = blocking(_RunCalls._retry_now)
+    complete_step = blocking(_RunCalls._complete_step)
     cancel = blocking(_RunCalls._cancel)
     send = blocking(_RunCalls._send)
     resume_input = blocking(_RunCalls._resume_input)

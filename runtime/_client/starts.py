@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from perdure._base.ops import Op
-from perdure._base.values import decode, same_pickle
+from perdure._base.values import are_equal
 from perdure.actors.protocol import calls, commands
 from perdure.actors.protocol.errors import RunConflict
 
@@ -24,7 +24,7 @@ def start_all(start: commands.Start) -> Op[list[calls.RunRef]]:
         started: commands.Started = yield batch
         while started.differing:
             for position, stored in started.differing.items():
-                if not _are_equal(stored, batch.inputs[position]):
+                if not are_equal(stored, batch.inputs[position]):
                     raise RunConflict(
                         f"the id {batch.ids[position]!r} is taken by a run with another input; "
                         "use another id"
@@ -44,11 +44,3 @@ def _batches(start: commands.Start) -> Iterator[commands.Start]:
         if end - first == RUNS_PER_COMMIT or size >= BYTES_PER_COMMIT or end == len(start.ids):
             yield replace(start, ids=start.ids[first:end], inputs=start.inputs[first:end])
             first, size = end, 0
-
-
-def _are_equal(stored: bytes, given: bytes) -> bool:
-    """Compare two encoded values by `==`, since equal values can pickle to different bytes."""
-    try:
-        return same_pickle(stored, given) or bool(decode(stored) == decode(given))
-    except Exception:  # such as arrays, which have no one truth value
-        return False

@@ -1,6 +1,7 @@
 """How often, and how many at a time, steps are run."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from perdure._base import checks as check
 from perdure._base.checks import Duration
@@ -19,8 +20,8 @@ class Retry:
 
     The wait after attempt n is `delay * factor ** (n - 1)`, give or take the share `jitter`, and
     at most `max_delay`. Left at its default, `max_delay` does not cut a longer `delay` short.
-    Errors of the classes `give_up_on` count as `NonRetryable`. Two policies are equal if they
-    behave alike.
+    Errors of the classes `give_up_on` count as `NonRetryable`. With `exhausted="block"`, a step
+    that would fail blocks its run instead. Two policies are equal if they behave alike.
     """
 
     attempts: int = 3
@@ -30,6 +31,7 @@ class Retry:
     jitter: float = 0.1
     crashes: int = 5
     give_up_on: tuple[type[BaseException], ...] = ()
+    exhausted: Literal["fail", "block"] = "fail"
 
     def __post_init__(self) -> None:
         self._stored()
@@ -65,6 +67,7 @@ class Retry:
             max(delay, longest) if self.max_delay is DEFAULT_MAX_DELAY else longest,
             check.number("jitter", self.jitter, 0.0, 1.0),
             check.integer("crashes", self.crashes, 1),
+            check.one_of("exhausted", self.exhausted, ("fail", "block")) == "block",
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from perdure._base import checks as check
 from perdure._client.registry import Registry
-from perdure._define.functions import definition_of
+from perdure._define.functions import definition_of, workflow_of
 from perdure._define.graph import Function
 from perdure._define.purge_order import PurgeOrder
 from perdure._define.workflow import Workflow
@@ -37,9 +37,12 @@ class Setup:
         workflows: Iterable[object],
         purge_runner: Callable[[PurgeOrder], object] | None,
         gate_release: Callable[[str, int], object] | None,
+        on_failure: object = None,
     ) -> None:
         if isinstance(workflows, Workflow) or definition_of(workflows):
             raise TypeError("workflows takes several; put the workflow in a list")
+        self.on_failure = None if on_failure is None else _handler_name(on_failure)
+        workflows = workflows if on_failure is None else [*workflows, on_failure]
         self.registry = Registry(packer)
         self.registrations: list[Register] = []
         by_name: dict[str, Workflow[Any, Any]] = {}
@@ -60,3 +63,9 @@ class Setup:
         if hooks:
             code = packer.pack(HOOKS, hooks, wrap=False)
             self.registrations.append(Register(PackedGraph.of(Graph(HOOKS, (), 0)), code))
+
+
+def _handler_name(on_failure: object) -> str:
+    if (definition := definition_of(on_failure)) is not None:
+        check.taking("on_failure", definition.fn, "info")
+    return workflow_of("on_failure", on_failure).name

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from perdure._base import checks as check
 from perdure._base.checks import Duration
 from perdure._client.client import Client
@@ -13,6 +15,7 @@ from perdure._define.workflow import Workflow
 from perdure._executors.processes import ProcessExecutor
 from perdure._executors.protocol import TaskExecutor
 from perdure._executors.threads import ThreadExecutor
+from perdure._host.dry_run import current_dry_run
 from perdure._host.owner import OwnerConfig
 from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup, optional_hook
 from perdure._host.transport import DirectoryTransport
@@ -46,6 +49,7 @@ class ActorSystem(Client):
         purge_runner: Callable[[PurgeOrder], object] | None = None,
         gate_release: Callable[[str, int], object] | None = None,
         purge_timeout: Duration = 300,
+        on_failure: Workflow[Any, Any] | Bindable | None = None,
     ) -> None:
         check.time_limit("purge_timeout", purge_timeout)
         options = Options(
@@ -60,8 +64,13 @@ class ActorSystem(Client):
             optional_hook("worker_init", worker_init),
             optional_hook("around_step", around_step, "ctx"),
         )
-        setup = Setup(packer, workflows, purge_runner, gate_release)
+        setup = Setup(packer, workflows, purge_runner, gate_release, on_failure)
+        options = replace(options, on_failure=setup.on_failure)
         config = OwnerConfig(options, named, _pickled(worker_init))
+        if (dry := current_dry_run.get()) is not None:
+            dry.path, dry.code = os.path.abspath(path), setup.registry.code
+            dry.executors, dry.worker_init = named.keys(), worker_init
+            path, config = dry.scratch, OwnerConfig(Options(passive=True), {})
         transport = DirectoryTransport(Directory(path), config, setup.registrations)
         super().__init__(transport, setup.registry, setup.hooks)
 

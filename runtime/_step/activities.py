@@ -11,7 +11,6 @@ from msgspec.structs import astuple
 from perdure._base.arguments import as_input, digest
 from perdure._base.errors import (
     ActivityFailed,
-    MissingCode,
     RunCancelled,
     StepMisuse,
     UnstorableValue,
@@ -28,7 +27,6 @@ from perdure._step.effects import Ledger
 from perdure._step.journal import DurableCall, Invoke, Journal
 from perdure._step.outcomes import outcome_of
 from perdure._step.program import Program
-from perdure._step.replica import fingerprint
 from perdure._step.tracing import activity_span
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.journal_keys import ACTIVITY
@@ -54,9 +52,11 @@ def call_activity(
     child = None if activity.executor is None else _child_of(activity, *plain)
     with (yield from journal.matched(ACTIVITY, activity.names, digest(*plain))) as call:
         known = None
+        if call.earlier is not None:
+            yield from call.keep_answer(activity.name, undo)
         if child is not None and call.entry is None:
             child.id = caller._calls.child_id(call.key)
-            request = tasks.CallChild(call.key, call.site, child, activity.name, undo)
+            request = tasks.CallChild(call.key, call.site, child, activity.name, undo, call.earlier)
             raise_refusal((yield request))
         elif call.entry is None or call.entry.attempts is not None:
             known = yield from _attempts(
@@ -67,18 +67,15 @@ def call_activity(
         return journal.session.decode(encoded or NONE)
     error = _final_error(activity, entry, encoded, journal)
     journal.final_errors.append(error)
-    raise error
+    raise call.raises(error)
 
 
 def run_call_undo(program: Program, context: Context[Any]) -> Any:
     """The function of a clean-up step that undoes one call."""
     task = context._task
     module, qualname, name, args, kwargs = context._load(task.argument)
-    if (activity := program.find_activity(module, qualname, name)) is None or not activity.undo:
-        raise MissingCode(
-            f"there is no activity {name!r} with an undo now; bring it back, or give its new "
-            f"definition aliases=[{name!r}]"
-        )
+    activity = program.find_undo(module, qualname, name)
+    assert activity.undo is not None
     try:
         return activity.undo(context._load(task.state), *args, **kwargs)
     except activity.retry.give_up_on as error:
@@ -107,9 +104,10 @@ def _attempts(
     )
     while True:
         if call.entry is not None:
-            entry = yield from call.until(lambda entry: entry.until is None)
+            entry = yield from call.until(lambda entry: not entry.is_held_back)
             if entry.is_answered:
                 return known
+        if call.branches is not None:
             yield from call.catch_up()
         if _may_begin_unasked(journal, call, begin):
             journal.tell(begin)
@@ -139,8 +137,7 @@ def _attempt(
     journal, entry, ledger = caller._port, call.entry, Ledger()
     label = journal.label_for(activity.name, entry)
     attempt = entry.attempts.attempt if entry and entry.attempts else 1
-    key = fingerprint(journal.task, call.key)
-    context = ActivityContext(caller, key, label, attempt, ledger, call.key)
+    context = ActivityContext(caller, call.idempotency_key, label, attempt, ledger, call.key)
     outcome: tasks.Outcome = tasks.Killed()
     raised: type[BaseException] = BaseException
     with activity_span(journal.task, label, attempt, lambda: (outcome, raised)):

@@ -13,7 +13,7 @@ from perdure._base.checks import Duration
 from perdure._base.errors import StepMisuse, WaitTimeout
 from perdure._base.exceptions import encode_likeness, raise_unless_completed
 from perdure._base.ops import Op
-from perdure._base.values import describe, encode
+from perdure._base.values import are_equal, describe, encode
 from perdure._define.functions import Target
 from perdure._define.workflow import graph_or_name
 from perdure._step.current import DerivedKeys, inside_once, last_call
@@ -23,6 +23,7 @@ from perdure._step.replica import fingerprint
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.errors import RunConflict, TooManyTags
 from perdure.actors.protocol.journal_keys import PATCH, RAISED, key_of
+from perdure.storage.errors import PerdureError
 from perdure.storage.schema.events import Site
 from perdure.storage.schema.values import NONE, ErrorInfo
 
@@ -110,6 +111,7 @@ class DurableCalls:
             return (yield from self._once_in_step(name, fn))
         with (yield from self._begin("once", (name,))) as call:
             known = None
+            yield from call.keep_answer()
             if call.entry is None and call.branches is not None:
                 journal.tell(tasks.OpenCall(call.key, call.site))  # so that its key is its own
             elif call.entry is not None and call.entry.cancelled:
@@ -117,7 +119,7 @@ class DurableCalls:
             if call.entry is None or call.entry.open:
                 yield from call.catch_up()
                 try:
-                    known = yield from self._memo(call.key, name, fn)
+                    known = yield from self._memo(call.idempotency_key, name, fn)
                     yield tasks.Remember(call.key, known, call.site)
                 except Exception as error:
                     yield tasks.Remember(
@@ -126,7 +128,7 @@ class DurableCalls:
             entry, encoded = yield from call.answer(known=known)
         value = journal.session.decode(encoded or NONE)
         if entry.error is not None:
-            raise value
+            raise call.raises(value)
         return value
 
     def call(self, target: Target, name: str | None, options: ChildOptions) -> Op[Any]:
@@ -137,8 +139,8 @@ class DurableCalls:
         with (yield from begin) as call:
             child.id = self.child_id(call.key)
             if (entry := call.entry) is None:
-                site = replace(call.site, workflow="" if name is None else names[0])
-                raise_refusal((yield tasks.CallChild(call.key, _stored(site), child)))
+                call.site = replace(call.site, workflow="" if name is None else names[0])
+                yield from self._start_child(call, child, names)
             elif name is not None and entry.child is not None:
                 recorded = (entry.site and entry.site.workflow) or (
                     yield tasks.ReadChild(entry.child)
@@ -152,7 +154,11 @@ class DurableCalls:
             entry, encoded = yield from call.answer()
         raise_refusal(entry.error)
         assert entry.verdict is not None
-        raise_unless_completed(entry.child or child.id, entry.verdict)
+        try:
+            raise_unless_completed(entry.child or child.id, entry.verdict)
+        except PerdureError as error:
+            call.raises(error)
+            raise
         return journal.session.decode(encoded or NONE)
 
     def spawn(self, target: Target, options: ChildOptions) -> Op[str]:
@@ -165,6 +171,7 @@ class DurableCalls:
             ledger.spawns.append(child)
             return child.id
         with (yield from self._begin("spawn", names, self._digest(target))) as call:
+            yield from call.keep_answer()
             if call.entry is None:
                 child.id = child.id or self.child_id(call.key)
                 yield tasks.RecordSpawn(call.key, call.site, child)
@@ -173,6 +180,22 @@ class DurableCalls:
     def child_id(self, key: str) -> str:
         # A retry inherits the nonce, and may be given the id of a run that was deleted.
         return fingerprint(self._task, self._task.run_number, key)
+
+    def _start_child(
+        self, call: DurableCall, child: tasks.Spawn, names: tuple[str, ...]
+    ) -> Op[None]:
+        """In a retry, it goes on from the earlier child if it has the same workflow and input."""
+        earlier, is_same = call.earlier, False
+        if earlier is not None and earlier.child is not None:
+            if (found := (yield tasks.ReadChildStart(earlier.child))) is not None:
+                is_same = found[0] in names and are_equal(found[1], child.input)
+            else:
+                is_same = earlier.site.digest == call.site.digest
+                is_same &= earlier.site.workflow in ("", *names)
+            if earlier.answer is not None and (is_same or earlier.must_match):
+                return (yield from call.keep_answer())
+        continues = earlier if is_same else None
+        raise_refusal((yield tasks.CallChild(call.key, call.site, child, continues=continues)))
 
     def _take_input(
         self, kind: str, inputs: tuple[str, ...], timeout: Duration | None
@@ -186,9 +209,8 @@ class DurableCalls:
             entry, encoded = yield from call.answer(opening)
         if encoded is None:
             awaited = " or ".join(map(repr, inputs))
-            raise WaitTimeout(
-                f"no input {awaited} came in time; catch WaitTimeout to go on without"
-            )
+            message = f"no input {awaited} came in time; catch WaitTimeout to go on without"
+            raise call.raises(WaitTimeout(message))
         return entry.input[0] if entry.input else inputs[0], self._journal.session.decode(encoded)
 
     def _open(self, call: DurableCall, opening: tasks.OpenCall, *, may_be_over: bool) -> Op[None]:
@@ -218,7 +240,7 @@ class DurableCalls:
         if (entry := journal.entries.get(key)) is not None:
             return (yield from journal.load(entry.value or NONE))
         try:
-            encoded = yield from self._memo(key, name, fn)
+            encoded = yield from self._memo(fingerprint(self._task, key), name, fn)
         except Exception as error:
             self._failed_memos[name] = tries + 1
             yield tasks.Remember(raised, encode_likeness(error), None, describe(error))
@@ -226,8 +248,8 @@ class DurableCalls:
         yield tasks.Remember(key, encoded)
         return journal.session.decode(encoded)
 
-    def _memo(self, key: str, name: str, fn: Callable[[], Any]) -> Op[bytes]:
-        outside = inside_once.set(DerivedKeys(fingerprint(self._task, key)))
+    def _memo(self, idempotency_key: str, name: str, fn: Callable[[], Any]) -> Op[bytes]:
+        outside = inside_once.set(DerivedKeys(idempotency_key))
         try:
             result = yield Invoke(fn)
         finally:

@@ -12,22 +12,28 @@ from collections.abc import Callable
 from contextvars import copy_context
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
+
+import msgspec
+from msgspec.structs import replace
 
 from perdure._base.errors import StepMisuse
 from perdure._base.ops import Op
 from perdure._step.current import branch_scope, last_call
-from perdure._step.matching import Wanted
-from perdure._step.replica import Replica
+from perdure._step.earlier_calls import EarlierCalls
+from perdure._step.matching import Wanted, other_arguments
+from perdure._step.replica import Replica, fingerprint
 from perdure._step.session import Interrupted, Session
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.code import QueueSpec
 from perdure.actors.protocol.journal_keys import label_of
-from perdure.storage.schema.events import Entry, Site
+from perdure.storage.schema.events import EarlierCall, Entry, Site, UndoCall
 from perdure.storage.schema.values import Value
 
 if TYPE_CHECKING:
     from perdure._step.branches import Branches
+
+E = TypeVar("E", bound=BaseException)
 
 MOST_CALLS = 50_000  # in one journal of a workflow function
 PARK_FROM = 8  # entries; to replay fewer costs less than a thread or a place in the cache
@@ -61,6 +67,11 @@ class Journal(Replica):
         """The latest recorded errors that were raised. To retry the step would only repeat them."""
         return deque(maxlen=MOST_ERRORS_REMEMBERED)
 
+    @cached_property
+    def recorded_errors(self) -> deque[tuple[BaseException, str]]:
+        """The latest errors that calls have raised as their answers, each with its call's key."""
+        return deque(maxlen=MOST_ERRORS_REMEMBERED)
+
     def label_for(self, activity: str, entry: Entry | None) -> str:
         """What the engine shows a call as. One that has begun unasked works that out itself."""
         calls = self.task.labels.get(activity, 0)
@@ -91,6 +102,7 @@ class Journal(Replica):
         try:
             if outside is None:
                 return await self.session.perform_async(request)
+            self.check_may_act()
             result = request.call()
             return await result if hasattr(result, "__await__") else result
         finally:
@@ -133,14 +145,22 @@ class Journal(Replica):
             self.is_unwinding = True
             raise Interrupted
 
+    def check_may_act(self) -> None:
+        if not self.session.may_act:
+            self.session.interrupt(tasks.Killed())
+
     def matched(self, kind: str, names: tuple[str, ...], digest: bytes = b"") -> Op["DurableCall"]:
         """Begin a call that is found by what it is: any of a function's, and a step's activity."""
         self.check_open()
+        if self.task.has_earlier_calls:
+            yield from self._read_earlier_calls()
         branches: Branches | None = yield WHICH_BRANCHES
         in_order = self.is_sequential and branches is None
         wanted, matcher = Wanted(kind, names, digest, last_call.get()), self.matcher
         with self.lock:
             found = matcher.next_in_order(wanted) if in_order else matcher.exact(wanted)
+            if self.earlier is not None and not in_order:
+                found = self.earlier_in_place_of(wanted, cast(str | None, found))
             is_decided = in_order or found is not None or matcher.is_new(wanted)
             if not is_decided and branches is None and matcher.contradicts_branch(wanted):
                 found = matcher.settle(wanted)
@@ -157,17 +177,31 @@ class Journal(Replica):
             key = cast(str, (yield branches.match(wanted)))
         if not in_order:
             last_call.set(key)
-        return DurableCall(self, key, Site(self.replayed, digest, "", wanted.after), branches)
+        call = DurableCall(self, key, Site(self.replayed, digest, "", wanted.after), branches)
+        earlier = call.earlier
+        differs = earlier and earlier.answer and earlier.site.digest != digest
+        if differs and not self.task.accepted_until:
+            self.session.interrupt(other_arguments(wanted))
+        return call
 
     def keyed(self, key: str) -> Op["DurableCall"]:
         """Begin a call of a graph's step, which is found by its name or its order."""
         self.claimed.add(key)
+        if self.task.has_earlier_calls:
+            yield from self._read_earlier_calls()
         return DurableCall(self, key, Site(), (yield WHICH_BRANCHES))
 
     def suspend(self, outcome: tasks.Suspended) -> None:
         """End this execution. It returns only in a function that was parked, and can go on."""
         if self.park is None or not self.park(outcome):
             self.session.interrupt(outcome)
+
+    def _read_earlier_calls(self) -> Op[None]:
+        if self.earlier is None:
+            calls = msgspec.convert(
+                (yield tasks.ReadEarlierCalls()), dict[str, EarlierCall], from_attributes=True
+            )
+            self.earlier = self.earlier or EarlierCalls(calls)
 
     def _may_yield(self) -> bool:
         """Whether this is a plain function, in one call only, that costs little to replay."""
@@ -184,6 +218,7 @@ class Journal(Replica):
         return answer
 
     def _invoke(self, call: Callable[[], Any]) -> Any:
+        self.check_may_act()
         inside = copy_context() if self.replayed else None
         if inside is not None:
             inside.run(branch_scope.set, None)
@@ -203,10 +238,15 @@ class Journal(Replica):
 class DurableCall:
     """One call, from its claim until it returns. Use it as a context manager."""
 
-    __slots__ = ("_journal", "branches", "key", "site")
+    __slots__ = ("_journal", "branches", "earlier", "key", "site")
 
     def __init__(self, journal: Journal, key: str, site: Site, branches: "Branches | None") -> None:
         self._journal, self.key, self.site, self.branches = journal, key, site, branches
+        self.earlier: EarlierCall | None = None  # the same call, in the run that is retried
+        if journal.earlier is not None and key not in journal.entries:
+            self.earlier = journal.earlier.by_key.get(key)
+        if self.earlier is not None:
+            self.site = replace(site, salt=self.earlier.site.salt)
 
     def __enter__(self) -> Self:
         if self.branches is not None:
@@ -227,6 +267,23 @@ class DurableCall:
     @property
     def entry(self) -> Entry | None:
         return self._journal.entries.get(self.key)
+
+    @property
+    def idempotency_key(self) -> str:
+        entry = self.entry
+        salt = (self.site if entry is None or entry.site is None else entry.site).salt
+        return fingerprint(self._journal.task, self.key, *([salt] if salt else []))
+
+    def keep_answer(self, activity: str | None = None, undo: UndoCall | None = None) -> Op[None]:
+        """In a retry, take the answer that the call had before, if that still stands."""
+        if self.earlier is not None and self.earlier.answer is not None:
+            site = replace(self.site, nonce=self.earlier.site.nonce)
+            yield tasks.KeepAnswer(self.key, site, self.earlier.answer, activity, undo)
+
+    def raises(self, error: E) -> E:
+        """Note that this error is the call's recorded answer, and give it back."""
+        self._journal.recorded_errors.append((error, self.key))
+        return error
 
     def until(
         self, is_enough: Callable[[Entry], bool], opening: tasks.OpenCall | None = None

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from perdure.actors.protocol.journal_keys import PATCH, RAISED, parts_of
+from perdure.actors.protocol.journal_keys import PATCH, RAISED, occurrence_of, parts_of
 from perdure.actors.protocol.tasks import Missing
 from perdure.storage.schema.events import Entry, Site
 from perdure.storage.schema.values import storable
@@ -96,16 +96,12 @@ class Matcher:
     def _leniently(self, key: str, wanted: Wanted) -> str | Missing:
         if self._entries[key].born <= self.accepted_until:
             return key
-        reason = (
-            f"its replay does not match: {wanted} is called with other arguments than were "
-            "recorded; bring the old code back, or resume the run to accept the recorded answers"
-        )
-        return Missing(reason, only_arguments=True)
+        return other_arguments(wanted)
 
     def _find(self, wanted: Wanted, *more: object) -> str | None:
         if self._by_shape is None:
             self._by_shape = {}
-            for key in self._by_age:
+            for key in sorted(self._by_age, key=occurrence_of):  # a retry records some late
                 self._index(self._by_shape, key)
         queues = (self._by_shape.get((wanted.kind, name, *more)) for name in wanted.names)
         found = filter(None, map(self._first, filter(None, queues)))
@@ -124,6 +120,14 @@ class Matcher:
 
     def _site(self, key: str) -> Site:
         return self._entries[key].site or Site()
+
+
+def other_arguments(wanted: Wanted) -> Missing:
+    reason = (
+        f"its replay does not match: {wanted} is called with other arguments than were "
+        "recorded; bring the old code back, or resume the run to accept the recorded answers"
+    )
+    return Missing(reason, only_arguments=True)
 
 
 def _describe(kind: str, name: str) -> str:

@@ -48,6 +48,21 @@ def outcome_of(
     )
 
 
+def call_behind(
+    error: BaseException, recorded: Collection[tuple[BaseException, str]]
+) -> str | None:
+    """The key of the call whose recorded error this is, or was raised while handling."""
+    keys, seen = {id(each): key for each, key in recorded}, set[int]()
+    cause: BaseException | None = error
+    while keys and cause is not None and id(cause) not in seen:
+        seen.add(id(cause))
+        for each in (cause, *_leaves(cause)):
+            if id(each) in keys:
+                return keys[id(each)]
+        cause = cause.__cause__ or cause.__context__
+    return None
+
+
 def _leaves(error: BaseException) -> Iterator[BaseException]:
     """The errors in a group, at any depth. A group that itself steers the step is one error."""
     pending = [error]

@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from perdure._base.errors import MissingCode
 from perdure._define.functions import ActivityDefinition, definition_of, find_by_name
 from perdure._define.graph import StepNames
 from perdure._step.ambient import WorkingDirectory
@@ -45,3 +46,12 @@ class Program:
         if isinstance(found, ActivityDefinition) and found.undo is not None and name in found.names:
             return found
         return known[0] if len(known) == 1 else None
+
+    def find_undo(self, module: str, qualname: str, name: str) -> ActivityDefinition:
+        """The same, for a call that is to be undone. Without it, the run is blocked."""
+        if (activity := self.find_activity(module, qualname, name)) is None:
+            raise MissingCode(
+                f"there is no activity {name!r} with an undo now; bring it back, or give its new "
+                f"definition aliases=[{name!r}]"
+            )
+        return activity

@@ -7,6 +7,7 @@ from hashlib import blake2b
 
 import msgspec
 
+from perdure._step.earlier_calls import EarlierCalls
 from perdure._step.matching import Matcher, Wanted
 from perdure._step.session import Session
 from perdure.actors.protocol import tasks
@@ -31,6 +32,7 @@ class Replica:
     replayed = False  # it is a workflow function's, and not a graph's step's
     busy = 0  # activities, memos and requests that are under way on an event loop
     follows = False  # the engine sends it new answers unasked
+    earlier: EarlierCalls | None = None  # in a retry, once they have been read
     on_change: Callable[[str], None] | None = None
     _cancels: tuple[str, ...] = ()  # the keys of cancelled calls, until the engine is told
 
@@ -67,10 +69,12 @@ class Replica:
         self.seen = max(self.seen, session.task.journal_order)
 
     def claim(self, wanted: Wanted, key: str | None) -> str:
-        """Take an entry or, with None, the next key that no call has had."""
+        """Take an entry or, with None, the key that the call had before a retry, or the next."""
+        if key is None and self.earlier is not None:
+            key = self.earlier.find(wanted, self.entries, self.claimed)
         if key is None:
             counts = self._occurrences
-            while key is None or key in self.entries or key in self.claimed:
+            while key is None or not self._is_free(key):
                 occurrence = counts.get(name := (wanted.kind, wanted.names[0]), 0)
                 counts[name] = occurrence + 1
                 key = key_of(self.task.round, wanted.kind, occurrence, wanted.names[0])
@@ -94,3 +98,14 @@ class Replica:
             keys, self._cancels, self.follows = self._cancels, (), True
             for key in keys:
                 self.session.tell(tasks.CancelCall(key))
+
+    def earlier_in_place_of(self, wanted: Wanted, found: str | None) -> str | None:
+        """A retry's journal lacks the calls that were open, which must not take others' entries."""
+        assert self.earlier is not None
+        key = self.earlier.find(wanted, self.entries, self.claimed)
+        site = None if found is None else self.entries[found].site
+        return key if key and self.earlier.goes_before(key, wanted, found, site) else found
+
+    def _is_free(self, key: str) -> bool:
+        is_taken = key in self.entries or key in self.claimed
+        return not (is_taken or (self.earlier is not None and self.earlier.is_spent(key)))

@@ -15,7 +15,7 @@ from perdure._step.ambient import WorkingDirectory, detach_decimal_context
 from perdure._step.context import Context
 from perdure._step.current import branch_scope, current_context, current_task
 from perdure._step.instances import Instance, Parking, instance_for
-from perdure._step.outcomes import outcome_of, returned_of, run_to_end, split_of
+from perdure._step.outcomes import call_behind, outcome_of, returned_of, run_to_end, split_of
 from perdure._step.program import Program
 from perdure._step.session import Session
 from perdure._step.tracing import step_span
@@ -113,6 +113,8 @@ class Execution:
             except BaseException as error:  # sys.exit too is only this step's failure
                 give_up_on = program.extras.give_up_on.get(self._task.function, ())
                 self._fail(error, give_up_on, context._port.final_errors)
+                if isinstance(self._outcome, tasks.Raised):
+                    self._outcome.call = call_behind(error, context._port.recorded_errors)
 
     def _context(self, program: Program) -> Context:
         function = program.functions.get(self._task.function)

@@ -23,6 +23,7 @@ class Session:
     """Sends an execution's requests, and takes their answers from any thread."""
 
     branches: Any = None  # set once the step has made a durable call on an event loop
+    may_act = True  # False in a check of a deploy, which stops short of activities and memos
     holds_up_others = False  # its worker has a queue of tiny tasks
     # Where it could have yielded to such tasks, how often it waited instead, and for how long.
     waits, seconds_waited = 0, 0.0

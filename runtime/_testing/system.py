@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from perdure._base import checks as check
 from perdure._base.checks import Duration
 from perdure._client.client import Client
@@ -34,12 +36,14 @@ class SimulatedSystem(Client):
         retention: Duration | Mapping[str, Duration | None] | None = None,
         purge_runner: Callable[[PurgeOrder], object] | None = None,
         gate_release: Callable[[str, int], object] | None = None,
+        on_failure: Workflow[Any, Any] | Bindable | None = None,
     ) -> None:
         now = None if now is None else check.aware_time("now", now)
         options = Options(flush_interval=0.0, retention=check.retention(retention))
         around_step = optional_hook("around_step", around_step, "ctx")
         packer = LocalPacker(lambda executor: True, None, around_step)
-        setup = Setup(packer, workflows, purge_runner, gate_release)
+        setup = Setup(packer, workflows, purge_runner, gate_release, on_failure)
+        options = replace(options, on_failure=setup.on_failure)
         self._clock = SkippingClock(round(time.time()) if now is None else now.timestamp())
         self._link = SimulatedLink(self._clock, options, setup.registrations)
         super().__init__(self._link, setup.registry, setup.hooks)

@@ -42,16 +42,6 @@ class Verdict(Struct, frozen=True, array_like=True):
     exception: bytes | None = None  # the error itself, encoded, if it is small and can be rebuilt
 
 
-class Carried(Struct, frozen=True, array_like=True):
-    """What a step brings along from a checkpoint or from the run that is being retried."""
-
-    result: Value | None = None  # None: the step runs again
-    skipped: bool = False
-    items: dict[int, Value] = {}  # a map's completed items
-    salt: int = 0  # changes the idempotency key of a step that was undone or rewound
-    arguments: list[Value] = []  # the items of a map that is kept whole, for its undo
-
-
 class Wait(Struct, frozen=True, array_like=True):
     """What a suspended step waits for. If that is several things, the one that is shown."""
 
@@ -69,6 +59,8 @@ class Site(Struct, frozen=True, array_like=True, omit_defaults=True):
     after: str = ""  # the key of the call before it in its branch
     inputs: tuple[str, ...] = ()  # the names under which a wait takes input
     workflow: str = ""  # that of a child
+    nonce: bytes | None = None  # a child's, so that a retry has its keys even once it has expired
+    salt: int = 0  # changes the idempotency key of a call that a retry makes anew
 
 
 class AttemptState(IntEnum):
@@ -78,6 +70,7 @@ class AttemptState(IntEnum):
     RUNNING = 1
     BACKOFF = 2
     LOST = 3  # and due again
+    EXHAUSTED = 4  # until a person resumes its run
 
 
 class Attempts(Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -111,6 +104,15 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
     def is_answered(self) -> bool:
         return not self.open and (self.child is None or self.verdict is not None)
 
+    @property
+    def is_exhausted(self) -> bool:
+        return self.attempts is not None and self.attempts.state is AttemptState.EXHAUSTED
+
+    @property
+    def is_held_back(self) -> bool:
+        """For an activity's call: whether its next attempt must wait, for a time or a person."""
+        return self.until is not None or self.is_exhausted
+
 
 class UndoCall(Struct, frozen=True, array_like=True):
     """How to undo one call of an activity."""
@@ -120,6 +122,58 @@ class UndoCall(Struct, frozen=True, array_like=True):
     is_async: bool
     queue: tuple[str, int | None, int | None, float] | None = None
     workflow: str | None = None  # the activity's own, if it does not run in its caller's worker
+
+
+class EarlierCall(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """A call of the run that is being retried, which the retry may or may not make again."""
+
+    site: Site  # its `salt` and `nonce` are those that the call is to have now
+    answer: Entry | None = None  # if it completed, and that still stands
+    child: str | None = None  # the run to go on from
+    must_match: bool = False  # a call that comes in its place with other arguments blocks the run
+    is_early: bool = False  # it was made before some that are kept, in another branch
+
+
+NO_ITEM = -1
+
+
+class PartialWork(Struct, frozen=True, array_like=True):
+    """What a step or an item had done, in the run that is being retried, short of completing."""
+
+    round: int = 0
+    state: Value | None = None
+    journal: dict[str, Entry] = {}  # a workflow function's kept answers, which it must replay
+    earlier: dict[str, EarlierCall] = {}  # its other calls, from this round on
+    inputs: list[tuple[str, Value]] = []  # those that it took, and is to be given again
+
+
+class KeptUndo(Struct, frozen=True, array_like=True):
+    """The undo of a call whose result a retry keeps."""
+
+    place: int  # among its run's undos, oldest first
+    key: str  # of the call in its step's journal; empty if that journal is not kept
+    undo: UndoCall
+    result: Value | None
+
+
+class Carried(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What a step brings along from a checkpoint or from the run that is being retried."""
+
+    result: Value | None = None  # None: the step runs again
+    skipped: bool = False
+    items: dict[int, Value] = {}  # a map's completed items
+    salt: int = 0  # changes the idempotency key of a step that was undone or rewound
+    arguments: list[Value] = []  # the items of a map that is kept whole, for its undo
+    partial: dict[int, PartialWork] = {}  # of one that runs again: by item, or under NO_ITEM
+    undos: list[KeptUndo] = []
+
+
+class FailedUndo(Struct, frozen=True, array_like=True):
+    """A run whose clean-up failed, so that nobody knows whether its work stands."""
+
+    number: int
+    id: str
+    step: str  # the first undo that failed
 
 
 class Event(Struct, array_like=True, gc=False):
@@ -138,6 +192,8 @@ class RunStarted(Event, tag=1):
     trace: dict[str, str] | None = None
     tags: dict[str, str] | None = None
     retry_of: str | None = None
+    is_alert: bool = False  # it is `on_failure`, or descends from that
+    failed_undo: FailedUndo | None = None  # a retry is blocked until a person has settled that
 
 
 class RunBegan(Event, tag=2):
@@ -155,10 +211,12 @@ class RunResumed(Event, tag=4):
 class RunBlocked(Event, tag=5):
     reason: str
     arguments_of: int | None = None  # the node whose replay differs only in a call's arguments
+    needs_person: bool = False  # so new code does not lift it
 
 
 class RunUnblocked(Event, tag=6):
     accepted_for: int | None = None  # a person accepts this node's answers, whatever the arguments
+    settles_undo: bool = False  # its `failed_undo` is in doubt no longer
 
 
 class DeadlineMoved(Event, tag=7):
@@ -229,6 +287,7 @@ class StepSkipped(NodeEvent, tag=23):
 class StepFailed(NodeEvent, tag=24):
     error: ErrorInfo
     exception: bytes | None = None
+    call: str | None = None  # the key of the call whose recorded error this is, or comes from
 
 
 class StepRetrying(NodeEvent, tag=25):
@@ -282,10 +341,30 @@ class EntryChanged(NodeEvent, tag=33):
 
 
 class UndoRegistered(NodeEvent, tag=34):
-    """An activity with an `undo` is about to begin."""
+    """An activity with an `undo` is called. That is owed once the call has begun."""
 
     key: str
     undo: UndoCall
+
+
+class StepExhausted(NodeEvent, tag=35):
+    """The step's attempts are spent, and it waits for a person."""
+
+    error: ErrorInfo
+
+
+class StepSettled(NodeEvent, tag=36):
+    """A person has completed the step or, with `key`, one of its calls of an activity."""
+
+    value: Value
+    key: str | None = None
+
+
+class StepInherited(NodeEvent, tag=37):
+    """A step of a retry goes on from its `PartialWork`. The answers that it keeps come next."""
+
+    round: int
+    value: Value | None  # the state of that round
 
 
 RunEvent: TypeAlias = (
@@ -317,4 +396,7 @@ RunEvent: TypeAlias = (
     | MapExpanded
     | EntryChanged
     | UndoRegistered
+    | StepExhausted
+    | StepSettled
+    | StepInherited
 )

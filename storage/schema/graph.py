@@ -6,13 +6,14 @@ import msgspec
 from msgspec import Struct
 
 
-class RetryPolicy(Struct, frozen=True, array_like=True):
+class RetryPolicy(Struct, frozen=True, array_like=True, omit_defaults=True):
     attempts: int
     delay: float
     factor: float
     max_delay: float
     jitter: float
     crashes: int
+    blocks: bool = False  # when it is spent, the run waits for a person and does not fail
 
 
 class StepSpec(Struct, frozen=True, array_like=True):

@@ -85,7 +85,8 @@ class Snapshot(Struct, frozen=True, array_like=True):
 
 
 class Hooks(Struct, frozen=True, array_like=True):
-    """Which purge hooks a host has."""
+    """Which hooks a host has."""
 
     runner: bool = False
     release: bool = False
+    on_failure: str | None = None  # a workflow's name

@@ -65,6 +65,8 @@ def on_raise(
     elif raised.retryable and attempt < policy.attempts:
         seed = state.life.start.nonce + f"{index}/{key}/{attempt}".encode()
         delay, attempt = backoff(policy, attempt, zlib.crc32(seed) / 2**32), attempt + 1
+    elif blocked := _blocked(state, index, key, attempts, raised.error, now):
+        return blocked
     else:
         exception = None if raised.exception is None else stow(raised.exception)
         return events.EntryRecorded(now, index, key, Entry(exception, error=raised.error))
@@ -74,12 +76,14 @@ def on_raise(
 
 
 def on_call_lost(
-    index: int, key: str, attempts: Attempts, lost: tasks.Lost, now: float
+    state: RunState, index: int, key: str, attempts: Attempts, lost: tasks.Lost, now: float
 ) -> RunEvent:
     crashes, losses = attempts.policy.crashes, attempts.losses + lost.counted
     if lost.counted and losses >= crashes:
         message = storable(f"it was lost {crashes} times; the last time, {lost.reason}")
-        return events.EntryRecorded(now, index, key, Entry(error=ErrorInfo("StepLost", message)))
+        error = ErrorInfo("StepLost", message)
+        blocked = _blocked(state, index, key, attempts, error, now)
+        return blocked or events.EntryRecorded(now, index, key, Entry(error=error))
     error = ErrorInfo("StepLost", storable(lost.reason))
     attempts = replace(attempts, state=AttemptState.LOST, losses=losses, error=error)
     return events.EntryChanged(now, index, key, Entry(open=True, attempts=attempts))
@@ -90,6 +94,16 @@ def on_loss(state: RunState, index: int, lost: tasks.Lost, now: float) -> Events
     if calls := running(state, index):
         alone = lost.alone or (lost.counted and any(each.losses for each in calls.values()))
         for key, attempts in calls.items():
-            yield on_call_lost(index, key, attempts, lost, now)
+            yield on_call_lost(state, index, key, attempts, lost, now)
         lost = tasks.Lost(lost.reason, counted=False, alone=alone)
     yield from decide.on_loss(state, index, lost, now)
+
+
+def _blocked(
+    state: RunState, index: int, key: str, attempts: Attempts, error: ErrorInfo, now: float
+) -> events.EntryChanged | None:
+    """The event by which a call that has spent its attempts waits for a person, if it does."""
+    if not attempts.policy.blocks or state.life.verdict is not None:
+        return None
+    attempts = replace(attempts, state=AttemptState.EXHAUSTED, error=error)
+    return events.EntryChanged(now, index, key, Entry(open=True, attempts=attempts))

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 
 from perdure.actors.protocol import tasks
-from perdure.actors.run.machine.node import Node, Phase, Role
+from perdure.actors.run.machine.node import Node, Phase
 from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema import events, values
 from perdure.storage.schema.events import RunEvent, RunStatus, Verdict
@@ -16,7 +16,6 @@ from perdure.storage.schema.graph import RetryPolicy
 from perdure.storage.schema.values import MAX_VALUE_SIZE, ErrorInfo, Value
 
 Events = Iterator[RunEvent]
-UNDOING = Role.UNDO, Role.CALL_UNDO
 
 
 def on_return(
@@ -52,7 +51,7 @@ def on_raise(state: RunState, index: int, raised: tasks.Raised, now: float) -> R
     if raised.retry_after is not None:
         return events.StepRetrying(now, index, raised.error, now + raised.retry_after, False)
     if not raised.retryable or node.attempt >= policy.attempts:
-        return events.StepFailed(now, index, raised.error, raised.exception)
+        return _give_up(state, index, raised, now)
     seed = state.life.start.nonce + f"{index}/{node.round}/{node.attempt}".encode()
     until = now + backoff(policy, node.attempt, zlib.crc32(seed) / 2**32)
     return events.StepRetrying(now, index, raised.error, until, True)
@@ -74,7 +73,8 @@ def on_loss(state: RunState, index: int, lost: tasks.Lost, now: float) -> Events
     crashes = state.graph.spec(node).retry.crashes
     if lost.counted and node.losses + 1 >= crashes:
         message = f"it was lost {crashes} times; the last time, {lost.reason}"
-        yield events.StepFailed(now, index, ErrorInfo("StepLost", values.storable(message)))
+        error = ErrorInfo("StepLost", values.storable(message))
+        yield _give_up(state, index, tasks.Raised(error), now)
     else:
         yield events.StepLost(now, index, values.storable(lost.reason), lost.counted, alone)
 
@@ -137,8 +137,14 @@ def has_cleanup(state: RunState) -> bool:
 
 
 def label(state: RunState, node: Node) -> str:
-    name = state.graph.spec(node).name
-    return f"undo:{name}" if node.role in UNDOING else name
+    return state.graph.label(node)
+
+
+def _give_up(state: RunState, index: int, raised: tasks.Raised, now: float) -> RunEvent:
+    node = state.nodes[index]
+    if state.graph.spec(node).retry.blocks and state.fails_the_run(node):
+        return events.StepExhausted(now, index, raised.error)
+    return events.StepFailed(now, index, raised.error, raised.exception, raised.call)
 
 
 def _verdict(state: RunState) -> Verdict:

@@ -1,14 +1,19 @@
 """What passes from one run to another, through a checkpoint or a retry."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import cast
 
 from msgspec.structs import replace
 
-from perdure.actors.run.machine.node import Node, Phase
+from perdure.actors.protocol.errors import BadArgument
+from perdure.actors.protocol.journal_keys import round_of
+from perdure.actors.run.machine import partial_work
+from perdure.actors.run.machine.node import Node, Phase, Role
+from perdure.actors.run.machine.partial_work import Past
 from perdure.actors.run.machine.plan import Plan
-from perdure.actors.run.machine.state import RunState
-from perdure.storage.schema.events import Carried
+from perdure.actors.run.machine.state import NOTHING_CARRIED, RunState
+from perdure.storage.schema.events import NO_ITEM, Carried, KeptUndo, PartialWork
 from perdure.storage.schema.values import NONE, Value
 
 Fetch = Callable[[Value], bytes]
@@ -17,7 +22,8 @@ DONE = (Phase.COMPLETED, Phase.SKIPPED)
 
 def for_checkpoint(state: RunState, fetch: Fetch) -> dict[str, Carried]:
     """The steps that are done, and were not undone nor rest on one that was."""
-    gone = state.plan.with_descendants(_undone(state) | _decider(state))
+    with_undone_calls = {node.step for node in state.nodes if node.undo is not None}
+    gone = state.plan.with_descendants(_undone(state) | with_undone_calls | _decider(state))
     return {
         spec.name: _as_done(state, node, fetch)
         for step, (spec, node) in enumerate(zip(state.plan.steps, state.nodes, strict=False))
@@ -25,23 +31,34 @@ def for_checkpoint(state: RunState, fetch: Fetch) -> dict[str, Carried]:
     }
 
 
-def for_retry(state: RunState, rewind: int | None, salt: int, fetch: Fetch) -> dict[str, Carried]:
-    """`salt` goes to the steps whose work is to be done anew, rather than merely finished."""
-    plan, steps = state.plan, state.nodes[: len(state.plan.steps)]
+def for_retry(past: Past, from_step: str | None, salt: int, fetch: Fetch) -> dict[str, Carried]:
+    """`salt` goes to the steps and calls whose work is to be done anew, and not merely finished."""
+    state, plan = past.state, past.state.plan
+    steps = state.nodes[: len(plan.steps)]
+    calls_anew, anew = _calls_anew(past, from_step)
     unfinished = {step for step, node in enumerate(steps) if not _is_whole(state, node)}
-    unfinished |= _decider(state)
-    anew = _undone(state) | plan.with_descendants(set() if rewind is None else {rewind})
+    unfinished |= _decider(state) | {state.nodes[index].step for index in calls_anew}
+    anew |= _undone(state)
+    if from_step in plan.position:
+        anew |= plan.with_descendants({plan.position[from_step]})
     again = plan.with_descendants(unfinished | anew)
     anew |= again - unfinished
     carried = {}
     for step, (spec, node) in enumerate(zip(plan.steps, steps, strict=True)):
         before = state.carried(step)
         if step not in again:
-            carried[spec.name] = replace(_as_done(state, node, fetch), salt=before.salt)
+            brought = replace(_as_done(state, node, fetch), salt=before.salt)
         elif step in anew or (spec.over is not None and not again.isdisjoint(spec.after)):
-            carried[spec.name] = Carried(salt=salt)  # a map may get other items in the same places
-        elif before.salt or spec.over is not None:
-            carried[spec.name] = Carried(items=_done_items(state, node, fetch), salt=before.salt)
+            # A map may get other items in the same places.
+            inputs = partial_work.inputs_of(past, past.entries(step))
+            partial = {NO_ITEM: PartialWork(inputs=inputs)} if inputs else {}
+            brought = Carried(salt=salt, partial=partial)
+        else:
+            brought = _as_unfinished(past, step, calls_anew, salt, fetch)
+        if step not in anew and not state.needs_undo:
+            brought = replace(brought, undos=_kept_undos(state, step, brought))
+        if brought != NOTHING_CARRIED:
+            carried[spec.name] = _with_calls(brought, fetch)
     return carried
 
 
@@ -49,16 +66,95 @@ def place(
     carried: dict[str, Carried], plan: Plan, stow: Callable[[bytes], Value]
 ) -> dict[int, Carried]:
     """Fit what was carried to a new run's graph, which may have lost some of those steps."""
+    store = cast(Callable[[Value], Value], stow)  # between two runs, every value is whole
     return {
         plan.position[name]: replace(
-            brought,
-            result=None if brought.result is None else stow(cast(bytes, brought.result)),
-            items={item: stow(cast(bytes, value)) for item, value in brought.items.items()},
-            arguments=[stow(cast(bytes, value)) for value in brought.arguments],
+            _with_calls(brought, store),
+            result=None if brought.result is None else store(brought.result),
+            items={item: store(value) for item, value in brought.items.items()},
+            arguments=[store(value) for value in brought.arguments],
         )
         for name, brought in carried.items()
         if name in plan.position
     }
+
+
+def _with_calls(brought: Carried, convert: Callable[[Value], Value]) -> Carried:
+    """The same, with the values of its rounds and its calls converted."""
+    return replace(
+        brought,
+        partial={
+            item: partial_work.with_values(work, convert) for item, work in brought.partial.items()
+        },
+        undos=[
+            replace(
+                kept,
+                undo=replace(kept.undo, arguments=convert(kept.undo.arguments)),
+                result=kept.result and convert(kept.result),
+            )
+            for kept in brought.undos
+        ],
+    )
+
+
+def _calls_anew(past: Past, from_step: str | None) -> tuple[dict[int, set[str]], set[int]]:
+    """By node, the calls that were undone or are `from_step`; and the steps with no such record."""
+    state, calls, steps = past.state, defaultdict[int, set[str]](set), set[int]()
+    for name, owed in state.undos.items() if state.needs_undo else ():
+        index, _, key = name.partition("/")
+        rounds = past.rounds.get(int(index), {})
+        if not owed.has_begun:
+            continue
+        if "/" in key and round_of(key) in rounds and key in rounds[round_of(key)].journal:
+            calls[int(index)].add(key)
+        else:  # an earlier run made the call
+            steps.add(owed.step)
+    if from_step is not None and from_step not in state.plan.position:
+        node, key = _find_call(past, from_step)
+        calls[node].add(key)
+    return calls, steps
+
+
+def _find_call(past: Past, label: str) -> tuple[int, str]:
+    for index in (each for each in past.rounds if past.state.nodes[each].role is Role.STEP):
+        for key, entry in past.entries(index).items():
+            if entry.site is not None and entry.site.label == label:
+                return index, key
+    raise BadArgument(f"workflow {past.state.plan.graph.workflow!r} has no step {label!r}")
+
+
+def _as_unfinished(
+    past: Past, step: int, calls_anew: dict[int, set[str]], salt: int, fetch: Fetch
+) -> Carried:
+    state, node = past.state, past.state.nodes[step]
+    before, done = state.carried(step), _done_items(state, node, fetch)
+    partial = dict(before.partial)
+    for index in range(*node.items) if node.items else [step]:
+        item = NO_ITEM if (place := state.nodes[index].item) is None else place
+        if index in calls_anew:
+            done.pop(item, None)
+        work = partial_work.of_node(past, index, calls_anew.get(index, ()), salt)
+        if item in done:
+            partial.pop(item, None)
+        elif work is not None:
+            partial[item] = work
+    return Carried(items=done, salt=before.salt, partial=partial)
+
+
+def _kept_undos(state: RunState, step: int, brought: Carried) -> list[KeptUndo]:
+    """Those of a completed run's calls that the retry keeps, and will not be asked for again."""
+    kept, whole = [], brought.partial.get(NO_ITEM)
+    for place, (name, owed) in enumerate(state.undos.items()):
+        index, _, key = name.partition("/")
+        if owed.step != step or not owed.has_begun:
+            continue
+        item = state.nodes[int(index)].item
+        work = whole if item is None else brought.partial.get(item)
+        if work is None or "/" not in key or round_of(key) < work.round:
+            kept.append(KeptUndo(place, "", owed.undo, owed.result))
+        elif key in work.journal:
+            kept.append(KeptUndo(place, key, owed.undo, owed.result))
+    return kept
 
 
 def _as_done(state: RunState, node: Node, fetch: Fetch) -> Carried:
@@ -74,8 +170,7 @@ def _is_whole(state: RunState, node: Node) -> bool:
 
 def _undone(state: RunState) -> set[int]:
     undos = (state.graph.undo_of(step) for step in range(len(state.plan.steps)))
-    undone = {undo.step for undo in undos if undo and (undo.executions or undo.items)}
-    return undone | {node.step for node in state.nodes if node.undo and node.executions}
+    return {undo.step for undo in undos if undo and (undo.executions or undo.items or undo.result)}
 
 
 def _decider(state: RunState) -> set[int]:

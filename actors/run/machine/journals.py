@@ -62,7 +62,7 @@ class Journals:
         node.journal[key] = entry
         if _is_awaited(entry):
             self._index(index, key, entry)
-        backoff_ended = old is not None and old.until is not None and entry.until is None
+        backoff_ended = old is not None and old.is_held_back and not entry.is_held_back
         if entry.cancelled or not (entry.is_answered or backoff_ended):
             return False
         node.last_answer, self.answered[index] = order, None

@@ -9,7 +9,7 @@ still. A run is decided once.
 from msgspec import Struct
 
 from perdure.storage.schema import events
-from perdure.storage.schema.events import Verdict
+from perdure.storage.schema.events import FailedUndo, Verdict
 from perdure.storage.schema.values import Value
 
 
@@ -31,10 +31,13 @@ class Life(Struct, array_like=True, gc=False):
     closed_at: float | None = None
     arguments_of: int | None = None  # the node that it is blocked by, if only arguments differ
     tags: dict[str, str] | None = None
+    needs_person: bool = False  # to lift its block
+    failed_undo: FailedUndo | None = None  # until that is settled
 
     @classmethod
     def begin(cls, start: events.RunStarted, timeout: float | None) -> "Life":
         life = cls(start, timeout, start.gated_for, tags=start.tags)
+        life.failed_undo = start.failed_undo
         if start.queued_until is None:
             life._begin(start.at)
         return life
@@ -74,8 +77,11 @@ class Life(Struct, array_like=True, gc=False):
                 self.paused = isinstance(event, events.RunPaused)
             case events.RunBlocked():
                 self.blocked, self.arguments_of = event.reason, event.arguments_of
+                self.needs_person = event.needs_person
             case events.RunUnblocked():
                 self.blocked = None
+                if event.settles_undo:
+                    self.failed_undo = None
             case events.DeadlineMoved():
                 self._postpone(event.by)
                 self.gated_for = event.gated_for

@@ -2,7 +2,7 @@
 
     PENDING -> READY                 all that it comes after has settled
     READY -> WAITING -> READY        suspended, or between two rounds
-    READY -> RETRYING -> READY       a backoff
+    READY -> RETRYING -> READY       a backoff, or the wait for a person once attempts are spent
     READY -> EXPANDED                a map, until its items have settled
     any -> a settled phase           final
 
@@ -23,6 +23,9 @@ class Role(IntEnum):
     UNDO = 1
     FINISH = 2
     CALL_UNDO = 3  # of one call of an activity
+
+
+UNDOING = Role.UNDO, Role.CALL_UNDO
 
 
 class Phase(IntEnum):
@@ -79,6 +82,8 @@ class Node(Struct, array_like=True, gc=False):
     last_answer: int = 0  # the number of the last change to its journal that lets it go on
     accepted_until: int = 0  # calls recorded up to this change match whatever their arguments
     undo: UndoCall | None = None
+    is_exhausted: bool = False
+    has_inherited: bool = False
 
 
 def apply(node: Node, event: events.NodeEvent) -> Phase | None:
@@ -90,7 +95,7 @@ def apply(node: Node, event: events.NodeEvent) -> Phase | None:
             if node.started_at is None:
                 node.started_at = event.at
             return None
-        case events.StepCompleted():
+        case events.StepCompleted() | events.StepSettled():
             node.result, node.error = event.value, None
             return Phase.COMPLETED
         case events.StepProgressed():
@@ -120,6 +125,14 @@ def apply(node: Node, event: events.NodeEvent) -> Phase | None:
         case events.StepWaiting():
             node.wait, node.wake_at = event.wait, event.wait.until
             return Phase.WAITING
+        case events.StepInherited():
+            node.round, node.state, node.has_inherited = event.round, event.value, True
+            return None
+        case events.StepExhausted():
+            node.error, node.is_exhausted = event.error, True
+            return Phase.RETRYING
         case events.StepWoke():
+            if node.is_exhausted:
+                node.attempt, node.losses, node.is_exhausted = 1, 0, False
             return Phase.READY
     raise TypeError(f"a node cannot apply {event!r}")

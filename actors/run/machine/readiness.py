@@ -7,7 +7,7 @@ The first nodes are the graph's steps; items and clean-up are appended as they c
 import heapq
 from collections.abc import Collection, Iterable, Sequence
 
-from perdure.actors.run.machine.node import FIRST_SETTLED, Node, Phase, Role
+from perdure.actors.run.machine.node import FIRST_SETTLED, UNDOING, Node, Phase, Role
 from perdure.actors.run.machine.plan import Plan
 from perdure.storage.schema.events import UndoCall
 from perdure.storage.schema.graph import StepSpec
@@ -59,6 +59,11 @@ class Readiness:
         finish = self.plan.graph.on_finish
         return finish if finish and node.role is Role.FINISH else self.plan.steps[node.step]
 
+    def label(self, node: Node) -> str:
+        """What a node is shown as."""
+        name = self.spec(node).name
+        return f"undo:{name}" if node.role in UNDOING else name
+
     def items_of(self, node: Node) -> list[Node]:
         return [] if node.items is None else self.nodes[slice(*node.items)]
 
@@ -83,6 +88,16 @@ class Readiness:
                 self._enter(index, node, phase, at)
                 if phase >= FIRST_SETTLED:
                     self._release_dependents(index, node, moves)
+
+    def complete_cleanup(self, index: int, at: float) -> None:
+        """Take a clean-up step as done: at once or, if its turn has yet to come, in that turn."""
+        node = self.nodes[index]
+        if node.phase is Phase.PENDING:
+            node.kept_as = Phase.COMPLETED
+        elif node.phase is Phase.FAILED:  # what waited for it has gone on already
+            node.phase, node.ended_at = Phase.COMPLETED, at
+        else:
+            self.move(index, Phase.COMPLETED, at)
 
     def settle_rest(self, phase: Phase, at: float, keep: Collection[int] = ()) -> None:
         for index, node in enumerate(self.nodes):

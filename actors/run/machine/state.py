@@ -7,7 +7,7 @@ from operator import itemgetter
 import msgspec
 from msgspec import Struct
 
-from perdure.actors.protocol.journal_keys import parts_of
+from perdure.actors.protocol.journal_keys import calls_in, parts_of
 from perdure.actors.run.machine import node as node_machine
 from perdure.actors.run.machine.journals import Journals
 from perdure.actors.run.machine.lifecycle import Life
@@ -15,7 +15,16 @@ from perdure.actors.run.machine.node import Node, Phase, Role
 from perdure.actors.run.machine.plan import Plan
 from perdure.actors.run.machine.readiness import Readiness
 from perdure.storage.schema import events
-from perdure.storage.schema.events import Carried, Entry, RunStatus, Site, UndoCall
+from perdure.storage.schema.events import (
+    NO_ITEM,
+    AttemptState,
+    Carried,
+    Entry,
+    PartialWork,
+    RunStatus,
+    Site,
+    UndoCall,
+)
 from perdure.storage.schema.values import Value
 
 # Raise this when the layout of Frozen, Life or Node changes; older snapshots are then ignored.
@@ -24,13 +33,18 @@ SNAPSHOT_VERSION = 2
 NOTHING_CARRIED = Carried()
 
 
+def settlement_key(label: str, item: int | None) -> str:
+    return label if item is None else f"{label}\0{item}"
+
+
 class OwedUndo(Struct, array_like=True):
-    """A call of an activity that began, and that clean-up would undo."""
+    """A call of an activity that clean-up would undo, if it has begun."""
 
     step: int  # the caller
     undo: UndoCall
     result: Value | None = None
     child: str | None = None  # the run that carries it out, if it has an executor of its own
+    has_begun: bool = False
 
 
 class Frozen(Struct, array_like=True):
@@ -44,14 +58,16 @@ class Frozen(Struct, array_like=True):
     changes: int
     labels: dict[str, int]
     undos: dict[str, OwedUndo]
+    exhausted: list[tuple[int, str | None]]
+    by_hand: dict[str, Value]
 
 
 class RunState:
     """All that is known of one run. Only `apply` changes it."""
 
     __slots__ = (
-        "children", "first_failure", "graph", "inbox", "journals", "labels", "life", "nodes",
-        "plan", "undos",
+        "by_hand", "children", "exhausted", "first_failure", "graph", "inbox", "journals", "labels",
+        "life", "nodes", "plan", "undos",
     )  # fmt: skip
 
     def __init__(self, life: Life, graph: Readiness, changes: int = 0) -> None:
@@ -66,6 +82,9 @@ class RunState:
         self.journals = Journals(graph.nodes, changes)
         self.labels: dict[str, int] = {}  # how often each activity has been called
         self.undos: dict[str, OwedUndo] = {}  # by node and key, oldest first
+        # The nodes, and the keys of the calls, that have spent their attempts. Some may be over.
+        self.exhausted: dict[tuple[int, str | None], None] = {}
+        self.by_hand: dict[str, Value] = {}  # what people have settled, by `settlement_key`
 
     @classmethod
     def begin(cls, plan: Plan, start: events.RunStarted) -> "RunState":
@@ -80,12 +99,15 @@ class RunState:
             state.nodes[step].result = carried[step].result
             if carried[step].arguments:
                 state.graph.keep_items(step, carried[step].arguments, start.at)
+        if carried:
+            state._inherit_calls(carried)
         return state
 
     @classmethod
     def thaw(cls, plan: Plan, frozen: Frozen) -> "RunState":
         state = cls(frozen.life, Readiness.restore(plan, frozen.nodes), frozen.changes)
         state.labels, state.undos = frozen.labels, frozen.undos
+        state.exhausted, state.by_hand = dict.fromkeys(frozen.exhausted), frozen.by_hand
         state.inbox = {name: deque(values) for name, values in frozen.inbox.items()}
         state.children, state.first_failure = frozen.children, frozen.first_failure
         return state
@@ -101,6 +123,8 @@ class RunState:
             self.journals.changes,
             self.labels,
             self.undos,
+            list(self.exhausted),
+            self.by_hand,
         )
         return msgspec.msgpack.encode(frozen)
 
@@ -111,6 +135,11 @@ class RunState:
     def unread(self) -> dict[str, int]:
         """By name, how many inputs no wait has taken."""
         return {name: len(inputs) for name, inputs in self.inbox.items()}
+
+    def partial_work(self, node: Node) -> PartialWork | None:
+        """What a step or an item had done in the run that this one retries."""
+        item = NO_ITEM if node.item is None else node.item
+        return self.carried(node.step).partial.get(item) if node.role is Role.STEP else None
 
     @property
     def status(self) -> RunStatus:
@@ -134,20 +163,40 @@ class RunState:
             case events.RunDecided() if self.graph.unsettled:
                 self.graph.settle_rest(Phase.CANCELLED, event.at)
             case events.InputSent():
-                self.journals.changes += 1
-                sent = self.journals.changes, event.value
-                self.inbox.setdefault(event.name, deque()).append(sent)
+                self._keep_input(event.name, event.value)
             case events.ResultChosen():
                 self.graph.settle_rest(Phase.PASSED_OVER, event.at, keep=set(event.in_flight))
             case events.CleanupBegan():
-                owed = [(each.step, each.undo, each.result) for each in self.undos.values()]
+                begun = (each for each in self.undos.values() if each.has_begun)
+                owed = [(each.step, each.undo, each.result) for each in begun]
                 self.graph.begin_cleanup(undo=self.needs_undo, calls=owed, at=event.at)
             case events.RunUnblocked(accepted_for=int(index)):
+                self.journals.changes += 1  # so that it is never 0
                 self.nodes[index].accepted_until = self.journals.changes
 
     @property
     def needs_undo(self) -> bool:
         return (self.plan.has_undo or bool(self.undos)) and self.status is not RunStatus.COMPLETED
+
+    def _inherit_calls(self, carried: dict[int, Carried]) -> None:
+        """Take over the undos, labels and inputs that must be there before any step runs."""
+        undos = [(kept, step) for step, brought in carried.items() for kept in brought.undos]
+        for kept, step in sorted(undos, key=lambda pair: pair[0].place):
+            owed = OwedUndo(step, kept.undo, kept.result, has_begun=True)
+            self.undos[f"{step}/{kept.key or kept.place}"] = owed
+            self._count_label(*calls_in(kept.undo.spec.name))
+        for work in (work for brought in carried.values() for work in brought.partial.values()):
+            for name, value in work.inputs:
+                self._keep_input(name, value)
+
+    def _keep_input(self, name: str, value: Value) -> None:
+        self.journals.changes += 1
+        self.inbox.setdefault(name, deque()).append((self.journals.changes, value))
+
+    def _count_label(self, activity: str, calls: int) -> None:
+        """A step of the same name counts as the first call, but is not one."""
+        calls -= activity in self.plan.position
+        self.labels[activity] = max(self.labels.get(activity, 0), calls)
 
     def _apply_to_node(self, event: events.NodeEvent) -> None:
         node = self.nodes[event.node]
@@ -171,9 +220,13 @@ class RunState:
                         event.node, wait.key, Entry(site=site, open=True, until=wait.until)
                     )
                 phase = node_machine.apply(node, event)
-            case events.StepRetrying():
+            case events.StepRetrying() | events.StepExhausted():
                 self.journals.forget_raised(event.node)
                 phase = node_machine.apply(node, event)
+                if node.is_exhausted:
+                    self.exhausted[event.node, None] = None
+            case events.StepSettled():
+                phase = self._settle_by_hand(node, event)
             case events.MapExpanded():
                 done = self.carried(node.step).items
                 self.graph.expand(event.node, event.items, done, event.at)
@@ -182,18 +235,32 @@ class RunState:
                 phase = node_machine.apply(node, event)
         if phase is None:
             return
-        if phase is Phase.FAILED and self.first_failure is None and self._fails_the_run(node):
+        if phase is Phase.FAILED and self.first_failure is None and self.fails_the_run(node):
             self.first_failure = event.node
         elif phase < node_machine.FIRST_SETTLED and self.life.chosen and node.role is Role.STEP:
             phase = Phase.PASSED_OVER  # after Succeed, only an execution in flight may finish
         self.graph.move(event.node, phase, event.at)
+
+    def _settle_by_hand(self, node: Node, event: events.StepSettled) -> Phase | None:
+        if event.key is not None:
+            entry = self.journals.entry(event.node, event.key)
+            assert entry is not None and entry.site is not None
+            self.by_hand[settlement_key(entry.site.label, None)] = event.value
+            self.children.pop(entry.child or "", None)
+            return self._record(event.node, event.key, Entry(event.value))
+        self.by_hand[settlement_key(self.graph.label(node), node.item)] = event.value
+        phase = node_machine.apply(node, event)
+        if node.role is Role.STEP:
+            return phase
+        self.graph.complete_cleanup(event.node, event.at)
+        return None
 
     def _record(self, index: int, key: str, entry: Entry) -> Phase | None:
         """Change a journal. A node that was suspended becomes ready if it can now go on."""
         old = self.journals.entry(index, key)
         if old is None and entry.site is not None and entry.site.label:
             activity = parts_of(key)[1]
-            self.labels[activity] = self.labels.get(activity, 0) + 1
+            self._count_label(activity, int(entry.site.label[len(activity) + 1 :] or 1))
         elif entry.cancelled and old and old.input is not None and old.value is not None:
             name, sent = old.input  # which the caller never saw, so it is unread again
             insort(self.inbox.setdefault(name, deque()), (sent, old.value), key=itemgetter(0))
@@ -202,14 +269,21 @@ class RunState:
         elif entry.child is not None:
             self.children.pop(entry.child, None)
         if self.undos and (owed := self.undos.get(f"{index}/{key}")) is not None:
-            owed.child = entry.child
+            owed.child = entry.child or owed.child
+            is_running = entry.attempts is not None and entry.attempts.state is AttemptState.RUNNING
+            if not owed.has_begun and (is_running or not entry.open):
+                owed.has_begun = True
+                self.undos[f"{index}/{key}"] = self.undos.pop(f"{index}/{key}")
             if entry.is_answered and entry.error is None:
                 owed.result = entry.value if entry.verdict is None else entry.verdict.result
-        if old is None and entry.verdict is not None:
+        if old is None and entry.site is None and entry.verdict is not None:
             return None  # the child of an earlier round has ended
+        if entry.attempts is not None and entry.is_exhausted:
+            self.exhausted[index, key] = None
         may_go_on = self.journals.record(index, key, entry)
         return Phase.READY if may_go_on and self.nodes[index].wait is not None else None
 
-    def _fails_the_run(self, node: Node) -> bool:
+    def fails_the_run(self, node: Node) -> bool:
+        """Whether its failure would, unlike that of a collected item or of clean-up."""
         collected = node.map is not None and self.plan.steps[node.step].collect
         return node.role is Role.STEP and not collected

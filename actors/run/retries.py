@@ -1,0 +1,69 @@
+"""Describes the retry of a closed run, and finds the retries that a run has had."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from perdure.actors.run.catalog import Catalog
+from perdure.actors.run.log import RunLog
+from perdure.actors.run.machine import inheritance, repairs
+from perdure.actors.run.machine.partial_work import Past
+from perdure.actors.run.messages import NewRun
+from perdure.storage import attribute_index, run_index
+from perdure.storage.errors import CorruptStore
+from perdure.storage.schema.events import FailedUndo, RunStarted
+from perdure.storage.schema.records import RunRecord
+from perdure.storage.store import Store
+from perdure.storage.table import u64
+
+
+class Retries:
+    """Reads the runs that are retried. `salts` never repeats, even across openings."""
+
+    def __init__(self, store: Store, catalog: Catalog, salts: Iterator[int]) -> None:
+        self._store, self._catalog, self._salts = store, catalog, salts
+
+    def describe(self, old: RunRecord, run_id: str, from_step: str | None = None) -> NewRun:
+        log = RunLog(self._store, old.number).events()
+        if not isinstance(start := next(log, None), RunStarted):
+            raise CorruptStore("the run's log has lost its beginning; restore a backup")
+        past = Past.of(self._catalog.plan(start.graph), start, log)
+        fetch, life = partial(self._store.fetch, u64(old.number)), past.state.life
+        step = repairs.failed_undo(past.state)
+        return NewRun(
+            run_id,
+            self._catalog.resolve(old.workflow),
+            fetch(start.input),
+            old.account,
+            old.space,
+            priority=start.priority,
+            trace=start.trace,
+            serial_key=old.serial_key,
+            carried=inheritance.for_retry(past, from_step, next(self._salts), fetch),
+            nonce=start.nonce,
+            scheduled_at=start.scheduled_at,
+            tags=life.tags,
+            retry_of=old,
+            is_alert=start.is_alert,
+            failed_undo=life.failed_undo if step is None else FailedUndo(old.number, old.id, step),
+        )
+
+    def descendants(self, record: RunRecord) -> list[RunRecord]:
+        """A run's retries and theirs, as far as they are still stored."""
+        store, found = self._store, [record]
+        for run in (each for each in found if each.retried):
+            (prefix,) = attribute_index.prefixes(None, None, run.id)
+            numbers = run_index.numbers_under(store.by_attribute, prefix, before=None, limit=None)
+            found += [store.runs.require(u64(each)) for each in numbers if each > run.number]
+        return found[1:]
+
+    def latest(self, run_id: str) -> RunRecord | None:
+        """The run with this id or, if a person has retried it, the newest of its retries."""
+        if (record := run_index.find_run(self._store, run_id)) is None:
+            return None
+        return max([record, *self.descendants(record)], key=lambda each: each.number)
+
+    def is_settled(self, failed: FailedUndo) -> bool | None:
+        """Whether every undo of that run has completed since. None if the run is gone."""
+        if self._store.runs.get(u64(failed.number)) is None:
+            return None
+        return repairs.failed_undo(RunLog(self._store, failed.number).replay(self._catalog)) is None

@@ -1,0 +1,33 @@
+"""Learns what code an application opens its system with, and lets none of that code run."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from perdure.actors.protocol.code import Code
+
+
+@dataclass
+class DryRun:
+    """While one is current, an `ActorSystem` opens `scratch`, runs no step, and fills this in."""
+
+    scratch: str
+    path: str | None = None  # the directory that it was asked to open
+    code: Callable[[], dict[str, Code]] = dict
+    executors: Collection[str] = ()
+    worker_init: Callable[[], object] | None = None
+
+
+current_dry_run: ContextVar[DryRun | None] = ContextVar("current_dry_run", default=None)
+
+
+@contextlib.contextmanager
+def dry_run() -> Iterator[DryRun]:
+    with tempfile.TemporaryDirectory(prefix="perdure-check-") as scratch:
+        outside = current_dry_run.set(run := DryRun(scratch))
+        try:
+            yield run
+        finally:
+            current_dry_run.reset(outside)
