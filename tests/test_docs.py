@@ -31,6 +31,7 @@ def test_the_readme_example_runs_and_runs_again(hosts):
         "durable-code",
         "functions",
         "purging",
+        "repairing",
         "telemetry",
     ],
 )

@@ -4,7 +4,7 @@ from perdure.actors.accounts import Accounts
 from perdure.actors.handlers import busy
 from perdure.actors.handlers.lookups import require_closed, require_run
 from perdure.actors.protocol import commands
-from perdure.actors.protocol.errors import RunConflict
+from perdure.actors.protocol.errors import BadArgument, RunConflict
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.log import start_of
 from perdure.actors.run.messages import NewRun, check_same_run
@@ -33,6 +33,10 @@ class Starter:
         """Start all of the runs, or none."""
         runs = self._runs
         graph = start.graph or self._catalog.resolve(start.workflow)
+        if start.has_arguments and not self._catalog.plan(graph).is_function:
+            raise BadArgument(
+                f"{start.workflow!r} is a graph, which takes one input, not arguments"
+            )
         space = self._accounts.space_to_write(start.account)
         numbers: dict[str, int] = {}
         inputs: dict[str, bytes] = {}

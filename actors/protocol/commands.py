@@ -50,6 +50,7 @@ class Start(Call[Started]):
     trace: dict[str, str] | None = None
     tags: dict[str, str] | None = None
     busy: str = "queue"  # "join" and "replace" are for one run, with a serial key
+    has_arguments: bool = False  # its input stands for a function's arguments
 
 
 class Retry(Call[RunRecord]):

@@ -71,7 +71,8 @@ class RunActor(Actor):
                 raise RunNotFound.of(run.record.id)
             return None
         run.now = run.services.clock.now()
-        result, life, before = None, run.state.life, run.record
+        result: object = None
+        life, before = run.state.life, run.record
         match message:
             case Reported():
                 if reports.receive(run, message.execution, message.report):

@@ -37,7 +37,7 @@ class FailureLog:
         """Log an event that is a failure. `state` has yet to fold it."""
         match event:
             case events.StepRetrying(spends_attempt=True):
-                sequel = f"is tried again in {max(event.until - event.at, 0):.3g} s"
+                sequel = f"is tried again in {round(max(event.until - event.at, 0), 2):g} s"
                 self._step(logs.warning, run, state, event, f"failed, and {sequel}", event.error)
             case events.StepLost(counted=True):
                 error = ErrorInfo("StepLost", event.reason)
@@ -96,7 +96,7 @@ class FailureLog:
             delay = (event.entry.until or event.at) - event.at
             log, what, error = (
                 logs.warning,
-                f"failed, and is tried again in {delay:.3g} s",
+                f"failed, and is tried again in {round(delay, 2):g} s",
                 after.error,
             )
         elif after.losses > before.losses:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast, o
 from msgspec import structs
 
 from perdure._base import checks as check
+from perdure._base.arguments import Arguments
 from perdure._base.checks import Duration
 from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, iterating
 from perdure._base.values import encode
@@ -105,6 +106,7 @@ class _SystemCalls:
             wf = workflow_of("the workflow", wf)  # whose arguments are in the checkpoint
         target = target_of(wf, input)
         start = _describe_start([target.input], None if id is None else [id], account, priority)
+        start.has_arguments = isinstance(target.input, Arguments)
         start.serial_key = check.optional_name("serial_key", serial_key)
         start.delay = check.optional_duration("delay", delay)
         if tags is not None:

@@ -146,7 +146,7 @@ class Definition:
         except TypeError as error:
             raise MissingCode(
                 f"the run's arguments do not fit its function ({error}); "
-                "give new parameters defaults, and keep the old ones"
+                "if the function has changed, give new parameters defaults and keep the old ones"
             ) from error
 
     @cached_property

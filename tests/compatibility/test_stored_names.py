@@ -15,7 +15,11 @@ from perdure.storage.schema.events import (
     Attempts,
     AttemptState,
     Carried,
+    EarlierCall,
     Entry,
+    FailedUndo,
+    KeptUndo,
+    PartialWork,
     RunEvent,
     Site,
     UndoCall,
@@ -72,6 +76,9 @@ RUN_EVENTS = {
     32: "MapExpanded at node items",
     33: "EntryChanged at node key entry",
     34: "UndoRegistered at node key undo",
+    35: "StepExhausted at node error",
+    36: "StepSettled at node value key",
+    37: "StepInherited at node round value",
 }
 PURGE_EVENTS = {
     1: "PurgeQueued at order place needs_runner needs_release",
@@ -104,13 +111,17 @@ RECORDS = {
         last_run""",
     Snapshot: "version records state",
     Hooks: "runner release",
-    Site: "replayed digest label after inputs workflow",
+    Site: "replayed digest label after inputs workflow nonce salt",
+    EarlierCall: "site answer child must_match is_early",
+    PartialWork: "round state journal earlier inputs",
+    KeptUndo: "place key undo result",
+    FailedUndo: "number id step",
     Attempts: "policy state attempt losses error",
     UndoCall: "spec arguments is_async queue workflow",
 }
 SNAPSHOT_2 = {
-    Frozen: "life nodes inbox children first_failure changes labels undos",
-    OwedUndo: "step undo result child",
+    Frozen: "life nodes inbox children first_failure changes labels undos exhausted by_hand",
+    OwedUndo: "step undo result child has_begun",
     Life: """start timeout gated_for began_at paused blocked deadline held_since chosen
         ended_early_by verdict decided_at decided_by cleaning_up closed_at arguments_of""",
     Node: """step unmet role phase items map item argument running executions attempt losses alone

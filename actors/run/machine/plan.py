@@ -51,3 +51,8 @@ class Plan:
             frontier.extend(unseen)
         below.add(step)
         return True
+
+    @property
+    def is_function(self) -> bool:
+        """Whether it has the shape of a decorated function: one step, named as its workflow."""
+        return list(self.position) == [self.graph.workflow]

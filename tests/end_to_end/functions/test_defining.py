@@ -197,3 +197,20 @@ def test_a_journal_past_the_limit_points_to_continue(monkeypatch):
     with SimulatedSystem() as system:
         assert len(system.start(counted, 5).result()) == 5
         assert "Continue(state)" in failure_of(system.start(counted, 6)).error.message
+
+
+def test_the_cli_refuses_arguments_for_a_graph(open_system, directory):
+    system = open_system(Workflow.sequence("graph", [print]))
+    command = [
+        sys.executable,
+        "-m",
+        "perdure",
+        "--dir",
+        directory,
+        "start",
+        "graph",
+        "--args",
+        "[1, 2]",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and "is a graph" in done.stderr and not list(system.runs())

@@ -9,7 +9,7 @@ from tests.actors.tables import table
 
 NOW = 10
 KEY, OTHER = "0/activity/0/pay", "0/activity/1/pay"
-DUE, RUNNING, BACKOFF, LOST = e.AttemptState
+DUE, RUNNING, BACKOFF, LOST, EXHAUSTED = e.AttemptState
 SITE = e.Site(label="pay")
 DIED = ErrorInfo("StepLost", "died")
 

@@ -1,4 +1,5 @@
 from perdure.actors.run.machine.inheritance import for_checkpoint, for_retry, place
+from perdure.actors.run.machine.partial_work import Past
 from perdure.storage.schema import events as e
 from perdure.storage.schema.events import Carried
 from tests.actors.run.machine.tools import (
@@ -73,7 +74,11 @@ def test_a_checkpoint(plan, log, expected):
 
 @table(RETRIES)
 def test_a_retry(plan, log, rewind, expected):
-    assert for_retry(fold(plan, log), rewind, SALT, bytes) == expected
+    past, from_step = (
+        Past(fold(plan, log), {}, {}),
+        None if rewind is None else plan.steps[rewind].name,
+    )
+    assert for_retry(past, from_step, SALT, bytes) == expected
 
 
 def test_what_is_carried_is_stored_anew_and_a_step_that_is_gone_is_dropped():
