@@ -75,6 +75,7 @@ test-ray: .venv/.ray
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.simulation $(ARGS)
+	$(BIN)/python -m tests.simulation --functions $(ARGS)
 	$(BIN)/python -m tests.simulation --sweep
 	$(BIN)/python -m tests.faults
 

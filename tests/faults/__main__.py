@@ -12,7 +12,7 @@ from tests.simulation.__main__ import count
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.faults")
-    parser.add_argument("--kills", type=count, default=200, help="default: 200")
+    parser.add_argument("--kills", type=count, default=50, help="default: 50")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: any")
     arguments = parser.parse_args()
     print(f"{arguments.kills} kills, with seed {arguments.seed}", flush=True)

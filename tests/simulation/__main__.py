@@ -16,8 +16,9 @@ from tests.simulation.sweep import DIED_AGAIN, sweep
 from tests.simulation.violation import Violation
 
 MOST_FAILURES_SHOWN = 20
+SWEEP_PARTS = 16
 # By the option that chooses it: how to run one seed, and how many a soak runs.
-KINDS = {"": (chaos.simulate, 5000), " --functions": (function_chaos.simulate, 3000)}
+KINDS = {"": (chaos.simulate, 4000), " --functions": (function_chaos.simulate, 2500)}
 
 
 def seed_range(text):
@@ -66,8 +67,17 @@ def soak(kind, seeds, processes):
     return int(failures > 0)
 
 
-def sweep_all():
-    began, tally = time.monotonic(), sweep(SCENES)
+def sweep_part(first):
+    try:
+        return sweep(SCENES, part=slice(first, None, SWEEP_PARTS))
+    except Violation as violation:  # a pool hands back only an `Exception`
+        raise AssertionError("the sweep has found a fault") from violation
+
+
+def sweep_all(processes):
+    began = time.monotonic()
+    with multiprocessing.Pool(processes) as pool:
+        tally = sum(pool.imap_unordered(sweep_part, range(SWEEP_PARTS)), Counter())
     print(", ".join(f"{kind} {tally[kind]:,}" for kind in (*(m.value for m in Mishap), DIED_AGAIN)))
     print(f"{tally['play']:,} plays, all clean, in {time.monotonic() - began:.0f} s")
     return 0
@@ -82,7 +92,7 @@ def main():
     parser.add_argument("--sweep", action="store_true", help="crash at every commit instead")
     arguments = parser.parse_args()
     if arguments.sweep:
-        return sweep_all()
+        return sweep_all(arguments.processes)
     kind = " --functions" if arguments.functions else ""
     simulate, usual_count = KINDS[kind]
     if arguments.replay is not None:

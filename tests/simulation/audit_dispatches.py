@@ -157,7 +157,7 @@ class DispatchAudit:
         trail, function = job.trail, job.task.function
         running = [other for other in self._world.workers.jobs.values() if other.trail is trail]
         require(all(is_cleanup(j.task.function) for j in running), "clean-up", "{} is early", job)
-        owed = list(trail.call_undos) if trail.verdict.status != "completed" else []
+        owed = trail.owed_undos if trail.verdict.status != "completed" else []
         if function == ON_FINISH or function in owed:
             for newer in owed[0 if function == ON_FINISH else owed.index(function) + 1 :]:
                 undone = trail.nodes[newer, None].settled

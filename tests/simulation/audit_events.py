@@ -87,7 +87,7 @@ def _check_closing(audit, trail):
             and trail.spec(function).undoable
             and any(job.acted for job in node.jobs)
         ]
-        owed += [(function, None) for function in trail.call_undos]
+        owed += [(function, None) for function in trail.owed_undos]
     for name in owed:
         require(trail.nodes[name].settled, "clean-up", "{} closed without {!r}", trail, name)
 

@@ -54,10 +54,10 @@ class Break(NamedTuple):
 BREAKS = []
 
 
-def breaks(rule, owner, attribute, first_seed=0):
+def breaks(rule, owner, attribute, first_seed=0, among=BREAKS):
     def add(wrapper):
         name = wrapper.__name__.replace("_", " ")
-        BREAKS.append(Break(rule, name, owner, attribute, wrapper, first_seed))
+        among.append(Break(rule, name, owner, attribute, wrapper, first_seed))
 
     return add
 

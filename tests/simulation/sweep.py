@@ -13,11 +13,11 @@ DEATHS = Mishap.DIE_BEFORE, Mishap.DIE_AFTER
 DIED_AGAIN = "host died while it recovered"
 
 
-def sweep(scenes, mishaps=tuple(Mishap)):
-    """Raises `Violation`, or gives the tally of all the plays."""
+def sweep(scenes, mishaps=tuple(Mishap), part=slice(None)):
+    """Raises `Violation`, or gives the tally of all the plays. `part` picks among the commits."""
     clean = play(scenes, {})
     tally = clean.world.tally.copy()
-    for write, mishap in itertools.product(range(clean.writes), mishaps):
+    for write, mishap in itertools.product(range(clean.writes)[part], mishaps):
         played = play(scenes, {write: mishap})
         tally += played.world.tally
         if mishap is Mishap.DIE_AFTER:  # every state of the disk follows some commit

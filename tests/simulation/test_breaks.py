@@ -6,23 +6,16 @@ from tests.simulation.breaks import BREAKS
 from tests.simulation.chaos import simulate
 from tests.simulation.scenes import Children, Graph, Purge
 from tests.simulation.sweep import DEATHS, play, sweep
+from tests.simulation.trials import rules_broken
 from tests.simulation.violation import Violation
 
 MOST_SEEDS = 1500
 
 
-def rules_broken(seeds):
-    for seed in seeds:
-        try:
-            simulate(seed)
-        except Violation as violation:
-            yield violation.rule
-
-
 @pytest.mark.parametrize("fault", BREAKS, ids=lambda fault: f"{fault.rule}: {fault.name}")
 def test_the_simulation_catches_a_break(fault):
     with fault.applied():
-        assert fault.rule in rules_broken(range(fault.first_seed, MOST_SEEDS))
+        assert fault.rule in rules_broken(simulate, range(fault.first_seed, MOST_SEEDS))
 
 
 def test_every_guarantee_has_a_break():

@@ -5,6 +5,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from perdure.storage.schema import events
+from perdure.storage.schema.events import AttemptState
 from tests.simulation.probe import CALL_UNDO, ON_FINISH, UNDO
 
 DONE = "completed", "skipped"
@@ -47,7 +48,8 @@ class Trail:
         self.pauses = self.resumes = 0
         self.inputs = []
         self.activities = {}  # the latest entry of each call, by label
-        self.call_undos = {}  # of the activities that began, by function, oldest first
+        self.call_undos = {}  # by function
+        self.owed_undos = []  # the functions of those whose calls have begun, oldest first
         self.refused_output, self.refused_memos, self.refused_progress = set(), set(), set()
         self.children = {}  # called runs that are still out: the node that waits for each
 
@@ -168,6 +170,10 @@ class Trail:
         node.answered.update([key] * entry.is_answered)
         if entry.site is not None and entry.site.label:
             self.activities[entry.site.label] = entry
+            undo, attempts = CALL_UNDO + entry.site.label, entry.attempts
+            has_begun = not entry.open or (attempts and attempts.state is AttemptState.RUNNING)
+            if has_begun and undo in self.call_undos and undo not in self.owed_undos:
+                self.owed_undos.append(undo)
         if entry.child is not None and entry.verdict is None:
             self.children[entry.child] = node
             return

@@ -105,7 +105,7 @@ class Storm(chaos.Storm):
             workflow = record.seen_by[place].record.workflow
             is_told_apart = has_own_argument or place in record.runs or workflow == "plain"
             if place in record.called and is_told_apart and workflow != "step":
-                mistakes = "raise", "call", *["argument"] * bool(has_own_argument)
+                mistakes = "raise", "call", "block", *["argument"] * bool(has_own_argument)
                 record.mistakes[place] = self._any(mistakes)
         return self._deploy(release(self._world.release.version, True))
 

@@ -59,6 +59,9 @@ class Oracle:
     def _wait(self, wait, place, value):
         return self._seen(place)
 
+    def _spin(self, spin, place, value):
+        return None
+
     def _emit(self, emit, place, value):
         self.emitted.append((place, value))
 

@@ -30,6 +30,7 @@ class Activity(NamedTuple):
     fails: int = 0  # the attempts that fail first
     is_bare: bool = False  # it is not given the value, so it looks just like other calls
     blocks: bool = False  # it is a plain function, even if its caller is async
+    is_large: bool = False  # its result is too large to come with its entry
 
 
 class Once(NamedTuple):
@@ -47,6 +48,12 @@ class Sleep(NamedTuple):
 class Wait(NamedTuple):
     names: tuple
     timeout: float | None
+
+
+class Spin(NamedTuple):
+    """Lets other branches run, with no durable call."""
+
+    turns: int
 
 
 class Emit(NamedTuple):
@@ -99,7 +106,7 @@ class Race(NamedTuple):
     then: tuple
 
 
-IN_STEPS = {"activity": 8, "once": 2, "sleep": 2, "wait": 2, "raise_": 0.3}
+IN_STEPS = {"activity": 8, "once": 2, "sleep": 2, "wait": 2, "spin": 1, "raise_": 0.3}
 IN_FUNCTIONS = IN_STEPS | {"now": 1, "emit": 1.5}
 NESTED = {
     "step": {"try_": 1, "loop": 1, "if_": 0.5, "child": 1, "fork": 6},
@@ -148,7 +155,8 @@ class Generator:
         chance, name = self._chance, self._draw(ACTIVITY_WEIGHTS)
         fails = chance.choice([0] * 10 + [1, 1, 2, ATTEMPTS])
         is_bare = self._kind != "step" and chance.random() < 0.3
-        return Activity(name, fails, is_bare, self._kind == "plain" or chance.random() < 0.05)
+        blocks = self._kind == "plain" or chance.random() < 0.05
+        return Activity(name, fails, is_bare, blocks, chance.random() < 0.15)
 
     def once(self):
         return Once(self._chance.random() < 0.1)
@@ -162,6 +170,9 @@ class Generator:
     def wait(self):
         names = self._chance.choice([INPUT_NAMES[:1], INPUT_NAMES[1:], INPUT_NAMES])
         return Wait(names, self._chance.choice([None, None, 0, 0.5, 5]))
+
+    def spin(self):
+        return Spin(0 if self._kind == "plain" else self._chance.choice([1, 3]))
 
     def emit(self):
         return Emit()

@@ -50,12 +50,17 @@ class Call:
     name: str
     place: tuple
     fails: int = 0
+    is_large: bool = False
 
 
 class Result(NamedTuple):
     place: tuple
     argument: object
     serial: int  # no two executions of anything give the same
+    padding: bytes = b""
+
+    def __repr__(self):
+        return f"Result{self[:3]}"
 
 
 class Release:
@@ -128,7 +133,7 @@ async def _attempt(call, argument, blocks):
         context.effects.put(repr(call.place), str(serial))
         if call.fails >= ATTEMPTS or (call.name != "slow" and context.attempt <= call.fails):
             raise Declined(call.place)
-        return Result(call.place, argument, serial)
+        return Result(call.place, argument, serial, bytes(1500 * call.is_large))
 
 
 def _without_a_loop(coroutine):
@@ -166,8 +171,8 @@ class Interpreter:
     async def _go_wrong(self, mistake, place, value):
         if mistake == "raise":
             raise BadCode
-        if mistake == "call":
-            stray = self._release.activities["stray", self._kind == "plain"]
+        if mistake != "argument":
+            stray = self._release.activities["stray", self._kind == "plain" or mistake == "block"]
             await _awaited(stray(Call("stray", place), None))
         return ~value  # which is another argument
 
@@ -195,7 +200,8 @@ class Interpreter:
     async def _activity(self, call, place, value):
         function = self._release.activities[call.name, call.blocks]
         argument = None if call.is_bare else value
-        return await self._answer(place, function, Call(call.name, place, call.fails), argument)
+        details = Call(call.name, place, call.fails, call.is_large)
+        return await self._answer(place, function, details, argument)
 
     async def _once(self, once, place, value):
         async def memo():
@@ -223,6 +229,10 @@ class Interpreter:
             answer = await self._answer(place, self._calls.wait, names[0], wait.timeout)
             self._witness.took(place, answer)
         return answer
+
+    async def _spin(self, spin, place, value):
+        for _ in range(spin.turns):
+            await asyncio.sleep(0)
 
     async def _emit(self, emit, place, value):
         self._context.emit((place, value))

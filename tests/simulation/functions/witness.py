@@ -20,14 +20,14 @@ class Witness:
             self._record.failures.append(Violation(rule, f"{self._worker.job}: {problem}"))
 
     def see(self, place, answer):
-        if self._note("saw", place, answer):
+        if self._note("saw", place, answer) and not self._is_doomed:
             if (first := self._record.seen.setdefault(place, answer)) != answer:
                 self.fail("replay", f"at {place} it saw {answer}, but earlier {first}")
             self._record.seen_by.setdefault(place, self._worker.job.trail)
         return answer
 
     def took(self, place, input):
-        if input is None or not self._note("took", place, input):
+        if input is None or self._is_doomed or not self._note("took", place, input):
             return
         if (first := self._record.taken.setdefault(input, place)) != place:
             self.fail("input", f"{input} went to {first}, and to {place} too")
@@ -35,7 +35,7 @@ class Witness:
     def chose(self, place, arm, is_asked):
         """Code without the patch leaves no trace of its choice, until its arm has an answer."""
         record = self._record
-        if self._note("patched" if arm else "not patched", place):
+        if self._note("patched" if arm else "not patched", place) and not self._is_doomed:
             record.arms[place] = arm
             if arm and (*place, 0, 0) in record.seen:
                 self.fail("upgrade", f"the patch at {place} is on, though the run had passed it")
@@ -96,6 +96,11 @@ class Witness:
             self.fail("key", f"the key of {place} has changed")
         if others := [p for p, (its, _) in record.keys.items() if its == key and p != place]:
             self.fail("key", f"{place} shares its key with {others}")
+
+    @property
+    def _is_doomed(self):
+        """It must block, and record nothing. Until then, a race may go another way."""
+        return bool(self._worker.job.mistakes - {"argument"})
 
     def _note(self, kind, *details):
         if not self._worker.is_dead:
