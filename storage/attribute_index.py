@@ -29,6 +29,10 @@ def has_indexes(store: Store) -> bool:
     return indexed_from(store) != NO_RUN
 
 
+def is_complete(store: Store) -> bool:
+    return indexed_from(store) == FIRST_RUN
+
+
 def prefixes(
     tags: Mapping[str, str] | None, parent: str | None, retry_of: str | None
 ) -> list[bytes]:

@@ -4,12 +4,13 @@ from perdure.actors.accounts import Accounts
 from perdure.actors.handlers import busy
 from perdure.actors.handlers.lookups import require_closed, require_run
 from perdure.actors.protocol import commands
-from perdure.actors.protocol.errors import BadArgument, RunConflict
+from perdure.actors.protocol.errors import AlreadyRetried, BadArgument, NotMigrated, RunConflict
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.log import start_of
 from perdure.actors.run.messages import NewRun, check_same_run
 from perdure.actors.run.registry import RunRegistry
 from perdure.actors.run.retries import Retries
+from perdure.storage import attribute_index
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.store import Store
 from perdure.storage.table import u64
@@ -72,6 +73,8 @@ class Starter:
             if existing.number <= old.number or not is_related:
                 raise RunConflict(f"run {retry.id!r} is not a retry of {old.id!r}; use another id")
             return existing
+        if retry.only_first and not attribute_index.is_complete(store):
+            raise NotMigrated.for_("telling which runs have had a retry")
         if retry.only_first and old.retried:
-            raise RunConflict(f"run {old.id!r} already has a retry")
+            raise AlreadyRetried(f"run {old.id!r} already has a retry")
         return self._runs.create(self._retries.describe(old, retry.id, retry.from_step))

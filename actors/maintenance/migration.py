@@ -38,7 +38,7 @@ class Migration:
     def finish(self) -> Batches:
         """Index the older runs. If damage prevents it, they are still found, by a scan."""
         store = self._store
-        while attribute_index.indexed_from(store) > FIRST_RUN:
+        while not attribute_index.is_complete(store):
             if (error := self._work.attempt(self._index_batch)) is not None:
                 logs.error("the store's older runs cannot be indexed", exc_info=error)
                 return

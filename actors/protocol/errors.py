@@ -53,6 +53,10 @@ class RunConflict(Refusal):
     """The id is taken by a run with another workflow, account or input."""
 
 
+class AlreadyRetried(RunConflict):
+    """The run has had a retry, and the caller wanted only a first one."""
+
+
 @public
 class RunEnded(Refusal):
     """The run's outcome is decided, so it takes no more input."""

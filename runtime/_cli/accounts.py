@@ -1,7 +1,6 @@
 """The commands that lock and erase accounts."""
 
 import os
-import sys
 from typing import Any
 
 import click
@@ -10,7 +9,7 @@ from perdure import PurgeOrder
 from perdure._base import checks as check
 from perdure._cli import output, why
 from perdure._cli.exits import Exit, Problem
-from perdure._cli.invocation import Command, Group, Invocation, pass_invocation
+from perdure._cli.invocation import Command, Group, Invocation, confirm, pass_invocation
 from perdure._cli.json_input import read_json
 
 holder_option = click.option(
@@ -46,7 +45,12 @@ def purge(
     except TypeError as error:
         raise Problem(Exit.USAGE, str(error)) from None
     if not yes:
-        _confirm(f"Erase all data of account {account!r} in {invocation.store().path}?")
+        where = invocation.store().path
+        confirm(
+            f"Erase all data of account {account!r} in {where}? This cannot be undone.",
+            unasked="a purge cannot be undone",
+            declined="nothing was purged",
+        )
     with invocation.connect() as client:
         job = client.purge(account, **order)
         first_wait = EXPLAIN_WAIT_AFTER if timeout is None else min(EXPLAIN_WAIT_AFTER, timeout)
@@ -62,15 +66,6 @@ def purge(
         output.note(f"account {account!r} had no runs; if you expected some, check its name")
     if report.error is not None:
         raise Problem(Exit.FAILED, f"the data is erased, but gate_release failed: {report.error}")
-
-
-def _confirm(question: str) -> None:
-    """Ask on the terminal, and raise unless the answer is yes."""
-    if not sys.stdin or not sys.stdin.isatty():
-        raise Problem(Exit.USAGE, "a purge cannot be undone; with no terminal to ask on, add --yes")
-    click.echo(output.escaped(f"{question} This cannot be undone. [y/N] "), nl=False, err=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise Problem(Exit.REFUSED, "nothing was purged")
 
 
 @click.group(cls=Group)

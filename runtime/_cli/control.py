@@ -6,16 +6,21 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from perdure import InvalidWorkflow, RunEnded, RunStatus
+from perdure._base import checks as check
 from perdure._cli import output, run_views, why
 from perdure._cli.exits import Exit, Problem, as_problem
+from perdure._cli.filters import Filters, filter_options, tag_option
 from perdure._cli.invocation import Command, Invocation, pass_invocation
 from perdure._cli.json_input import file_option, read_arguments, read_json
+from perdure._cli.matches import act_on_matches
+from perdure._client import bulk
 from perdure.actors.protocol.errors import Refusal
 
 if TYPE_CHECKING:
     from perdure import Client, Run
 
-runs_argument = click.argument("run_ids", metavar="RUN...", nargs=-1, required=True)
+runs_argument = click.argument("run_ids", metavar="[RUN...]", nargs=-1)
+yes_option = click.option("--yes", is_flag=True, help="With filters, do not ask first.")
 
 
 @click.command(cls=Command)
@@ -28,6 +33,13 @@ runs_argument = click.argument("run_ids", metavar="RUN...", nargs=-1, required=T
 @click.option("--priority", default=0, metavar="N", help="Higher goes first.  [default: 0]")
 @click.option("--serial-key", metavar="KEY", help="Runs with one key go one at a time.")
 @click.option("--delay", type=float, metavar="SECONDS", help="Begin only after this long.")
+@tag_option("A tag to find the run by; may be repeated.")
+@click.option(
+    "--busy",
+    type=click.Choice(["queue", "join", "replace"]),
+    default="queue",
+    help="What to do about undecided runs with the serial key.  [default: queue]",
+)
 @pass_invocation
 def start(
     invocation: Invocation,
@@ -52,14 +64,33 @@ def start(
 
 
 @click.command(cls=Command)
-@click.argument("run_id", metavar="RUN")
+@click.argument("run_id", metavar="[RUN]", required=False)
 @click.option("--from-step", metavar="STEP", help="Also redo this step and all that follow it.")
 @click.option("--id", metavar="ID", help="The new run's id, which makes this safe to repeat.")
+@yes_option
+@filter_options
 @pass_invocation
-def retry(invocation: Invocation, run_id: str, from_step: str | None, id: str | None) -> None:
-    """Redo what RUN did not complete in a new run, and print its id."""
+def retry(
+    invocation: Invocation,
+    run_id: str | None,
+    from_step: str | None,
+    id: str | None,
+    filters: Filters,
+    yes: bool,
+) -> Exit:
+    """Redo what RUN did not complete in a new run, and print its id.
+
+    With filters, it retries each match that has had no retry and that no parent called.
+    """
+    if _uses_filters(invocation, run_id is not None, filters):
+        if id is not None:
+            raise click.UsageError("--id is for one RUN; with filters, a repeat is safe without it")
+        step = check.optional_name("--from-step", from_step)
+        return act_on_matches(invocation, bulk.Retry(step), filters, yes=yes)
+    assert run_id is not None
     with invocation.connect() as client:
         report_new(invocation, client, client.run(run_id).retry(from_step, id=id))
+    return Exit.OK
 
 
 @click.command(cls=Command)
@@ -93,9 +124,13 @@ def send(
 
 @click.command(cls=Command)
 @runs_argument
+@yes_option
+@filter_options
 @pass_invocation
-def pause(invocation: Invocation, run_ids: tuple[str, ...]) -> Exit:
-    """Pause runs. Their steps in flight finish."""
+def pause(invocation: Invocation, run_ids: tuple[str, ...], filters: Filters, yes: bool) -> Exit:
+    """Pause runs, by id or by filter. Their steps in flight finish."""
+    if _uses_filters(invocation, bool(run_ids), filters):
+        return act_on_matches(invocation, bulk.Pause(), filters, yes=yes)
 
     def act(run: "Run[Any]") -> None:
         run.pause()
@@ -107,9 +142,13 @@ def pause(invocation: Invocation, run_ids: tuple[str, ...]) -> Exit:
 
 @click.command(cls=Command)
 @runs_argument
+@yes_option
+@filter_options
 @pass_invocation
-def resume(invocation: Invocation, run_ids: tuple[str, ...]) -> Exit:
-    """Resume paused runs, and give blocked ones another chance."""
+def resume(invocation: Invocation, run_ids: tuple[str, ...], filters: Filters, yes: bool) -> Exit:
+    """Resume paused runs, and give blocked ones another chance, by id or by filter."""
+    if _uses_filters(invocation, bool(run_ids), filters):
+        return act_on_matches(invocation, bulk.Resume(), filters, yes=yes)
 
     def act(run: "Run[Any]") -> None:
         if run.info(steps=False).closed_at is not None:
@@ -123,9 +162,21 @@ def resume(invocation: Invocation, run_ids: tuple[str, ...]) -> Exit:
 @runs_argument
 @click.option("--reason", default="", metavar="TEXT", help="Kept with the run.")
 @click.option("--kill", is_flag=True, help="Also end the processes of the steps in flight.")
+@yes_option
+@filter_options
 @pass_invocation
-def cancel(invocation: Invocation, run_ids: tuple[str, ...], reason: str, kill: bool) -> Exit:
-    """Cancel runs, for good."""
+def cancel(
+    invocation: Invocation,
+    run_ids: tuple[str, ...],
+    reason: str,
+    kill: bool,
+    filters: Filters,
+    yes: bool,
+) -> Exit:
+    """Cancel runs for good, by id or by filter."""
+    if _uses_filters(invocation, bool(run_ids), filters):
+        action = bulk.Cancel(check.text("--reason", reason), kill)
+        return act_on_matches(invocation, action, filters, yes=yes)
 
     def act(run: "Run[Any]") -> None:
         if not run.cancel(reason, kill=kill) and run.status is not RunStatus.CANCELLED:
@@ -135,7 +186,7 @@ def cancel(invocation: Invocation, run_ids: tuple[str, ...], reason: str, kill: 
 
 
 @click.command("retry-now", cls=Command)
-@runs_argument
+@click.argument("run_ids", metavar="RUN...", nargs=-1, required=True)
 @pass_invocation
 def retry_now(invocation: Invocation, run_ids: tuple[str, ...]) -> Exit:
     """End the backoffs of runs, so that what failed is tried again at once."""
@@ -146,6 +197,15 @@ def retry_now(invocation: Invocation, run_ids: tuple[str, ...]) -> Exit:
         run.retry_now()
 
     return _for_each(invocation, run_ids, act)
+
+
+def _uses_filters(invocation: Invocation, has_ids: bool, filters: Filters) -> bool:
+    invocation.store()  # a mistyped directory is the first thing to mend
+    if has_ids and filters.are_given:
+        raise click.UsageError("give RUN or filters, not both")
+    if not (has_ids or filters.are_given):
+        raise click.UsageError("give RUN, or filters such as --status and --tag")
+    return filters.are_given
 
 
 def _for_each(
@@ -165,9 +225,7 @@ def _for_each(
                 output.note(str(refusal))
                 code = code or as_problem(refusal).code
                 continue
-            blocked = f": {info.reason}" if info.status is RunStatus.BLOCKED else ""
-            data = {"id": run.id, "status": info.status}
-            invocation.report(data, f"{run.id} is {info.status}{blocked}")
+            invocation.report(*run_views.status_report(run.id, info.status, info.reason))
     return code
 
 

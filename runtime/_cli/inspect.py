@@ -9,30 +9,18 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec.structs import asdict
 
-from perdure import AccountLocked, CorruptStore, RunNotFound, RunStatus
+from perdure import AccountLocked, CorruptStore, RunNotFound
 from perdure._cli import output, run_views, why
+from perdure._cli.filters import Filters, filter_options
 from perdure._cli.invocation import Command, Invocation, pass_invocation
 from perdure._cli.output import Row, Status, counted, shortened, when
-from perdure.storage.schema.events import DECIDED
 
 if TYPE_CHECKING:
     from perdure import Client, Event, Run, RunInfo, StoredValue
 
-UNFINISHED = [status for status in RunStatus if status not in DECIDED]
-
 
 @click.command(cls=Command)
-@click.option(
-    "--status",
-    "statuses",
-    multiple=True,
-    type=click.Choice([str(status) for status in RunStatus]),
-    metavar="STATUS",
-    help=f"Only runs with this status; may be repeated. One of {', '.join(RunStatus)}.",
-)
-@click.option("--unfinished", is_flag=True, help="Only runs that have no outcome yet.")
-@click.option("--workflow", metavar="NAME", help="Only runs of this workflow.")
-@click.option("--account", metavar="NAME", help="Only runs of this account.")
+@filter_options
 @click.option(
     "--limit",
     type=click.IntRange(0, 2**62),
@@ -41,39 +29,39 @@ UNFINISHED = [status for status in RunStatus if status not in DECIDED]
     help="List at most this many, or with 0 all.  [default: 50]",
 )
 @pass_invocation
-def ls(
-    invocation: Invocation,
-    /,
-    statuses: tuple[str, ...],
-    unfinished: bool,
-    limit: int,
-    **filters: Any,
-) -> None:
+def ls(invocation: Invocation, /, filters: Filters, limit: int) -> None:
     """List runs, newest first, with what each waits for."""
     with invocation.connect() as client:
         hosted = client.stats().hosted
-        found = _matching(client, {*statuses, *(UNFINISHED if unfinished else ())}, filters)
+        found = _matching(client, filters)
         summaries = _summaries(found, hosted)
         headings = ("ID", "WORKFLOW", "ACCOUNT", "STATUS", "CREATED", "WHY")
         invocation.list(islice(summaries, limit or None), headings, _run_row)
         if next(found, None) is not None:
             output.note(f"these are the newest {limit}; --limit 0 lists all")
-        if filters["account"] is None and (locked := client.gates.held()):
-            hidden = counted(len(locked), "locked account")
-            output.note(f"the runs of {hidden} are not listed; see `perdure gates ls`")
+        run_views.note_locked_accounts(client, filters.others.get("account"))
 
 
-def _matching(
-    client: "Client", statuses: set[str], filters: dict[str, Any]
-) -> Iterator[tuple["Run[Any]", "RunInfo"]]:
-    """The runs that have any of `statuses`, or all if it is empty, newest first."""
+@click.command(cls=Command)
+@filter_options
+@pass_invocation
+def count(invocation: Invocation, /, filters: Filters) -> None:
+    """Count the runs that `ls` would list."""
+    with invocation.connect() as client:
+        total = sum(client.count(**arguments) for arguments in filters.by_status())
+        invocation.report({"count": total}, str(total))
+        run_views.note_locked_accounts(client, filters.others.get("account"))
 
-    def with_status(status: str | None) -> Iterator[tuple["Run[Any]", "RunInfo"]]:
-        for run in client.runs(status=status, **filters):
+
+def _matching(client: "Client", filters: Filters) -> Iterator[tuple["Run[Any]", "RunInfo"]]:
+    """The runs that match, newest first."""
+
+    def with_infos(runs: Iterator["Run[Any]"]) -> Iterator[tuple["Run[Any]", "RunInfo"]]:
+        for run in runs:
             with contextlib.suppress(RunNotFound, AccountLocked):  # since it was listed
                 yield run, run.info(steps=False)
 
-    lists = map(with_status, sorted(statuses)) if statuses else [with_status(None)]
+    lists = [with_infos(client.runs(**arguments)) for arguments in filters.by_status()]
     merged = heapq.merge(*lists, key=lambda found: found[1].created_at, reverse=True)
     # A run whose status changes meanwhile can be in two of the lists.
     return (next(same) for _, same in groupby(merged, lambda found: found[0]))
@@ -135,6 +123,33 @@ def show(invocation: Invocation, run_id: str, with_history: bool) -> None:
         output.print_lines(run_views.error_lines(info, failures))
         if with_history:
             output.print_lines(["", *run_views.history_lines(history)])
+
+
+@click.command("history", cls=Command)
+@click.argument("run_id", metavar="RUN")
+@click.option(
+    "--after", type=click.IntRange(0, 2**62), default=0, metavar="N", help="Begin after event N."
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(0, 2**61),
+    default=1000,
+    metavar="N",
+    help="List at most this many, or with 0 all.  [default: 1000]",
+)
+@pass_invocation
+def list_events(invocation: Invocation, run_id: str, after: int, limit: int) -> None:
+    """List a run's events in order, a page at a time."""
+    with invocation.connect() as client:
+        events = client.run(run_id).history(after=after, limit=limit + 1 if limit else None)
+        page = events[: limit or None]
+        if invocation.json:
+            for event in page:
+                output.print_json(run_views.event_data(event))
+        else:
+            output.print_lines(run_views.numbered_history_lines(page))
+        if len(page) < len(events):
+            output.note(f"there are more; go on with --after {page[-1].number}")
 
 
 def _value_of(history: list["Event"], kind: str) -> "StoredValue | None":

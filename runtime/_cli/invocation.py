@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -102,6 +103,15 @@ class Group(Command, click.Group):
 
 
 pass_invocation = click.make_pass_decorator(Invocation, ensure=True)
+
+
+def confirm(question: str, *, unasked: str, declined: str) -> None:
+    """Ask on the terminal, and raise unless the answer is yes. The others begin the two errors."""
+    if not sys.stdin or not sys.stdin.isatty():
+        raise Problem(Exit.USAGE, f"{unasked}; with no terminal to ask on, add --yes")
+    click.echo(output.escaped(f"{question} [y/N] "), nl=False, err=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Problem(Exit.REFUSED, declined)
 
 
 @contextlib.contextmanager

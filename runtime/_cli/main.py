@@ -31,7 +31,8 @@ COMPLETION_VARIABLE = "_PERDURE_COMPLETE"
 @click.group(
     cls=Group,
     commands=[
-        *(inspect.ls, inspect.show, watch.watch, inspect.stats, schedules.schedules, kv.kv),
+        *(inspect.ls, inspect.count, inspect.show, inspect.list_events, watch.watch),
+        *(inspect.stats, schedules.schedules, kv.kv),
         *(control.start, control.send, control.pause, control.resume),
         *(control.cancel, control.retry, control.retry_now, repair.complete),
         *(accounts.gates, accounts.purge),

@@ -6,21 +6,47 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict
 
-from perdure import ErrorInfo
+from perdure import ErrorInfo, RunStatus
 from perdure._cli import why
-from perdure._cli.output import Row, Status, escaped, now, shortened, span, table, when
+from perdure._cli.output import (
+    Row,
+    Status,
+    counted,
+    escaped,
+    note,
+    now,
+    shortened,
+    span,
+    table,
+    when,
+)
 
 if TYPE_CHECKING:
-    from perdure import Event, Failure, RunInfo, StepInfo, StoredValue
+    from perdure import Client, Event, Failure, RunInfo, StepInfo, StoredValue
 
 TRACEBACKS_SHOWN = 5
 BRIEF_PREVIEW = 120
+EVENT_HEADINGS = "TIME", "EVENT", "STEP", "DETAIL"
 
 
 def summary_data(info: "RunInfo", explanation: str | None) -> dict[str, Any]:
     """The JSON of a run in `ls`, which has no steps."""
-    fields = ("id", "workflow", "account", "status", "reason", "created_at", "closed_at")
+    fields = ["id", "workflow", "account", "status", "reason", "created_at", "closed_at"]
+    fields += ["tags", "parent", "retry_of"]
     return {name: getattr(info, name) for name in fields} | {"why": explanation}
+
+
+def status_report(run_id: str, status: RunStatus, reason: str | None) -> tuple[object, str]:
+    """The JSON and the line that say where a run stands after a command."""
+    blocked = f": {reason}" if status is RunStatus.BLOCKED else ""
+    return {"id": run_id, "status": status}, f"{run_id} is {status}{blocked}"
+
+
+def note_locked_accounts(client: "Client", account: str | None) -> None:
+    """Say so if runs may be missing from a selection that names no `account`."""
+    if account is None and (locked := client.gates.held()):
+        hidden = counted(len(locked), "locked account")
+        note(f"the runs of {hidden} are not listed; see `perdure gates ls`")
 
 
 def value_data(value: "StoredValue | None") -> dict[str, Any] | None:
@@ -34,7 +60,7 @@ def value_data(value: "StoredValue | None") -> dict[str, Any] | None:
 
 
 def event_data(event: "Event") -> dict[str, Any]:
-    fields = ("kind", "at", "step", "item", "details")
+    fields = ("number", "kind", "at", "step", "item", "details")
     return {name: getattr(event, name) for name in fields} | {"value": value_data(event.value)}
 
 
@@ -44,12 +70,17 @@ def run_data(info: "RunInfo", explanation: str | None) -> dict[str, Any]:
 
 def heading_lines(info: "RunInfo", explanation: str | None, *more: Row) -> Iterator[str]:
     """The table at the top of `show` and `watch`. Empty rows are left out."""
+    unread = (f"{count:,} under '{name}'" for name, count in info.unread.items())
     rows: list[Row] = [
         ("Run", info.id),
         ("Workflow", info.workflow),
         ("Account", info.account),
+        ("Tags", "  ".join(f"{name}={value}" for name, value in info.tags.items())),
+        ("Parent", info.parent),
+        ("Retry of", info.retry_of),
         ("Status", Status(info.status)),
         ("Why", explanation and shortened(explanation, 2000)),
+        ("Unread", shortened(", ".join(unread), 2000)),
         ("Created", when(info.created_at)),
         ("Ended", when(info.ended_at)),
         *more,
@@ -96,14 +127,20 @@ def error_lines(info: "RunInfo", failures: list["Failure"]) -> Iterator[str]:
 
 
 def history_lines(history: Iterable["Event"]) -> Iterator[str]:
-    def row(event: "Event") -> Row:
-        details = [_detail(name, detail) for name, detail in event.details.items()]
-        if event.value is not None:
-            details.append(event.value.preview(BRIEF_PREVIEW))
-        step = event.step and _label(event.step, event.item)
-        return when(event.at), event.kind, step, "  ".join(details)
+    return table(map(_event_row, history), EVENT_HEADINGS)
 
-    return table(map(row, history), ("TIME", "EVENT", "STEP", "DETAIL"))
+
+def numbered_history_lines(history: Iterable["Event"]) -> Iterator[str]:
+    rows = ((event.number, *_event_row(event)) for event in history)
+    return table(rows, ("NUMBER", *EVENT_HEADINGS))
+
+
+def _event_row(event: "Event") -> Row:
+    details = [_detail(name, detail) for name, detail in event.details.items()]
+    if event.value is not None:
+        details.append(event.value.preview(BRIEF_PREVIEW))
+    step = event.step and _label(event.step, event.item)
+    return when(event.at), event.kind, step, "  ".join(details)
 
 
 def _detail(name: str, detail: Any) -> str:

@@ -9,9 +9,10 @@ from perdure._cli.store_copy import opened_copy
 from perdure.actors.run import views
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.log import RunLog
-from perdure.storage import run_index
+from perdure.storage import attribute_index, run_index
 from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.errors import CorruptStore
+from perdure.storage.index_check import IndexCheck
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.store import Store
 from perdure.storage.table import Table, u64
@@ -37,13 +38,16 @@ def verify_store(directory: Directory) -> Findings:
 def _check_contents(store: Store, findings: Findings) -> None:
     catalog, statuses = Catalog(store), Counter[str]()
     snapshots = set(store.snapshots.stored_keys())
+    indexes = IndexCheck(store)
     for key in store.runs.stored_keys():
         subject = f"run number {int.from_bytes(key)}"
         try:
             record = store.runs.require(key)
+            unindexed = list(indexes.check_run(record))
             if run_index.is_erased(store, record):
                 continue
             subject = f"run {record.id!r}"
+            findings.problems += (f"{subject}: {problem}" for problem in unindexed)
             findings.runs += 1
             statuses[record.status] += 1
             for problem in _check_run(store, catalog, record, has_snapshot=key in snapshots):
@@ -55,6 +59,7 @@ def _check_contents(store: Store, findings: Findings) -> None:
         if isinstance(table, Table) and table not in (store.runs, store.log):
             for _ in table.scan():  # which decodes each record
                 pass
+    findings.problems += indexes.check_entries()
     if statuses != Counter(run_index.count_by_status(store)):
         findings.problems.append("the counts by status do not match the runs")
 
@@ -68,6 +73,8 @@ def _check_run(
         yield "its log has a gap"
     elif not record.quarantined and state.status is not record.status:
         yield f"it is recorded as {record.status}, but its log leaves it {state.status}"
+    elif not record.quarantined and attribute_index.complete(store, record).tags != state.life.tags:
+        yield "its tags are not those in its log"
     elif has_snapshot:
         resumed = RunLog(store, record.number).replay(catalog)
         if views.info(record, resumed) != views.info(record, state):
