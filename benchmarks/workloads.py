@@ -134,6 +134,30 @@ WORKLOADS = {
             ),
         ],
     ),
+    "finding": Workload(
+        {
+            "few": Case("finding.first_pages", 10_000, 200),
+            "many": Case("finding.first_pages", 1_000_000, 1000),
+        },
+        [
+            figure
+            for by in ("tag", "two tags", "parent", "time")
+            for figure in (
+                Figure(
+                    f"The first page by {by}, among 1,000,000 runs",
+                    "ms",
+                    metric("many", by),
+                    Target("under", 20),
+                ),
+                Figure(
+                    f"The first page by {by}, against that among 10,000",
+                    "x",
+                    ratio("many", "few", by),
+                    Target("at most", 2),
+                ),
+            )
+        ],
+    ),
     "scale-runs": tenfold(Case("throughput.bulk", 2000, 30), "runs"),
     "scale-chain": tenfold(Case("throughput.chain", 1000, 20), "steps in a chain"),
     "scale-fan-out": tenfold(Case("throughput.fan_out", 1000, 20), "steps in a fan-out"),

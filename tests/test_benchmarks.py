@@ -43,7 +43,7 @@ def side_by_side(metric, ours, dbos, huey):
 
 
 def test_a_quick_run_measures_perdure_and_writes_json_and_a_chart(tmp_path):
-    workloads = ["bulk", "fan-out", "recovery", "cold-start", "footprint", "slow-disk"]
+    workloads = ["bulk", "fan-out", "recovery", "cold-start", "footprint", "finding", "slow-disk"]
     done = bench(tmp_path, "--quick", "--engines", "perdure", "--workloads", *workloads)
 
     assert done.returncode == 0, done.stderr

@@ -39,7 +39,7 @@ def join(store: Store, start: commands.Start, space: int) -> RunRecord | None:
 def replace(store: Store, runs: RunRegistry, start: commands.Start, space: int) -> None:
     """Cancel those that have not begun. Newest first, so that none gets its turn meanwhile."""
     for record in list(_undecided(store, start, space)):
-        if record.status not in (RunStatus.RUNNING, RunStatus.WAITING) and not record.quarantined:
+        if record.status not in (RunStatus.RUNNING, RunStatus.WAITING):
             runs.tell(record.number, Replaced(start.ids[0]))
 
 

@@ -6,6 +6,7 @@ from perdure.actors.protocol import tasks
 from perdure.storage.schema import events
 from tests.simulation import audit_events, probe
 from tests.simulation.audit_dispatches import DispatchAudit
+from tests.simulation.audit_finding import OUTCOMES, FindingAudit
 from tests.simulation.audit_purges import PurgeAudit
 from tests.simulation.scripts import COUNTER
 from tests.simulation.trail import Trail
@@ -26,6 +27,7 @@ class Audit:
         self.dispatches = DispatchAudit(self)
         self.purges = PurgeAudit(self)
         self._accepted = []  # the effects that belong in the commit at hand
+        self.finding = FindingAudit(self)
 
     def unclosed(self):
         return [trail for trail in self.by_id.values() if trail.closed_at is None]
@@ -40,6 +42,7 @@ class Audit:
         self._check_spawns(list(self.trails.values())[known:])
         if self._accepted or "kv" in topics:
             self._check_keyspaces()
+        self.finding.check_commit(self._accepted)
         self._accepted.clear()
         self._check_children_follow()
         timers = self.stored.timers()
@@ -77,6 +80,7 @@ class Audit:
         require(+counted == Counter(t.record.status for t in living), "index", "{}", counted)
         left = self.stored.runs_with_records() - {trail.number for trail in living}
         require(not left, "G7", "records are left of the runs {}, which are gone", left)
+        self.finding.check_at_end(living)
         for trail in living:
             same = trail.follower.replayed(use_snapshot=False) == trail.follower.state()
             require(same, "G1", "the log of {} has changed since it was written", trail)
@@ -102,6 +106,7 @@ class Audit:
         for event in trail.follower.new_events():
             self._record(trail, event)
         audit_events.check_record(trail, before)
+        self.finding.check_record(trail)
         self._check_replay(trail)
         if trail.refused_output:
             late = trail.refused_output.intersection(self.stored.stream(number))
@@ -116,6 +121,7 @@ class Audit:
         else:
             self.world.note(type(event).__name__, trail, event)
             audit_events.check_run_event(self, trail, event)
+            self.finding.check_event(trail, event)
             trail.apply(event)
 
     def _check_replay(self, trail):
@@ -136,7 +142,8 @@ class Audit:
         closed_at = trail.closed_at or min(
             trail.start.at, world.clock.set_back_to
         )  # at the earliest
-        expired = world.retention is not None and closed_at + world.retention <= world.clock.latest
+        period = self.finding.period([trail.verdict.status] if trail.verdict else OUTCOMES)
+        expired = period is not None and closed_at + period <= world.clock.latest
         require(expired or trail.may_be_deleted, "G1", "{} has vanished", trail)
         world.note("deleted" if trail.may_be_deleted else "expired", trail)
         self.forget(trail)

@@ -15,7 +15,9 @@ from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.dispatch.execution import Reported
 from perdure.actors.dispatch.fences import FenceActor
 from perdure.actors.dispatch.tracker import TaskTracker
+from perdure.actors.handlers import busy
 from perdure.actors.maintenance.garbage_collector import GarbageCollector
+from perdure.actors.maintenance.retention import Retention
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.errors import Refusal
 from perdure.actors.purge.actor import PurgeActor
@@ -28,6 +30,7 @@ from perdure.actors.run.messages import ChildEnded
 from perdure.actors.run.recovery import Recovery
 from perdure.actors.run.registry import RunRegistry
 from perdure.actors.run.task_builder import TaskBuilder
+from perdure.storage import attribute_index, run_index
 from perdure.storage.schema import events
 from perdure.storage.store import Store
 
@@ -204,6 +207,23 @@ def a_failed_purge_keeps_its_gate(sound, purges, job):
 def a_purge_leaves_the_keys_of_its_account(sound, collector, space):
     with setting(collector._store.kv, "stored_keys", lambda prefix: ()):
         return sound(collector, space)
+
+
+@breaks("G7", attribute_index, "remove")
+def a_purge_leaves_the_tags_of_its_runs(sound, store, record):
+    if not run_index.is_erased(store, record):
+        sound(store, record)
+
+
+@breaks("G2", busy, "join")
+def a_join_is_not_remembered(sound, store, start, space):
+    with setting(store.joins, "get", nothing):
+        return sound(store, start, space)
+
+
+@breaks("G1", Retention, "_look")
+def every_outcome_expires_with_the_shortest(sound, retention, key):
+    retention._expire(key)
 
 
 @breaks("G8", TaskTracker, "actor_discarded")

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections import Counter
+from datetime import UTC, datetime
 
 from perdure import (
     AccountLocked,
@@ -34,12 +35,25 @@ class Callers:
 
     async def start(self, workflow, run_id, account=None, **options):
         secret = self.secret()
-        with contextlib.suppress(RunConflict), self._gated(account):
-            run = await self._system.start(workflow, secret, id=run_id, account=account, **options)
+        self._audit.finding.busy[secret] = options.get("busy")
+        options |= {"id": run_id, "account": account, "tags": {"input": secret, "kind": "single"}}
+        with contextlib.suppress(RunConflict, probe.NotMigrated), self._gated(account):
+            run = await self._system.start(workflow, secret, **options)
             trail = self._trail_of(run)
+            if options.get("busy") == "join" and trail and trail.tags.get("input") != secret:
+                await self._check_join(trail, workflow, secret, options)
+                return trail
             same = trail is None or probe.decode(trail.start.input) == secret
             require(same, "G1", "{} has another input", trail)
             return trail
+
+    async def _check_join(self, trail, workflow, secret, options):
+        self._world.note("joined", trail)
+        record, asked = trail.record, (workflow, options["account"], options["serial_key"])
+        fits = (record.workflow, record.account, record.serial_key) == asked
+        require(fits, "busy", "a start of {} joined {}", asked, trail)
+        again = probe.number_of(await self._system.start(workflow, secret, **options))
+        require(again == trail.number or trail.gone, "G2", "a join of {} came to another", trail)
 
     async def start_many(self, workflow, ids, account=None):
         inputs = [self.secret() for _ in ids]
@@ -96,6 +110,8 @@ class Callers:
             require(trail.closed_at or trail.gone, "G5", "{} was retried unclosed", trail)
             if new is not None and not trail.gone and self._retries[run_id] == 1:
                 _check_carried(trail, new, from_step)
+                keeps = (new.start.tags or {}, new.record.retry_of) == (trail.tags, trail.record.id)
+                require(keeps and trail.record.retried, "retry", "{} is not tied to {}", new, trail)
             return new
 
     async def delete(self, trail):
@@ -149,6 +165,41 @@ class Callers:
             whole = before & on_disk() <= shown <= self._audit.trails.keys()
             require(whole, "G1", "the runs of {} were shown as {}", account, shown)
 
+    async def find(self, trail, by):
+        """List and count the runs of its account that share something with this one."""
+        record = trail.record
+        pair = min(trail.tags.items(), default=("kind", "single"))
+        pair = ("kind", "single") if by == "kind" else pair
+        created = datetime.fromtimestamp(record.created_at, UTC)
+        if by in ("tag", "kind"):
+            filters, matches = {"tags": dict([pair])}, lambda t: pair in t.tags.items()
+        elif by in ("parent", "retry_of"):
+            filters, matches = {by: record.id}, lambda t: getattr(t.record, by) == record.id
+        else:
+            filters = {by: created}
+
+            def matches(other):
+                is_later = datetime.fromtimestamp(other.record.created_at, UTC) >= created
+                return is_later == (by == "since")
+
+        def on_disk():
+            runs = self._audit.by_id.values()
+            return {t.number for t in runs if t.record.account == record.account and matches(t)}
+
+        filters["account"], before = record.account, on_disk()
+        with contextlib.suppress(probe.NotMigrated), self._gated(record.account):
+            shown = [probe.number_of(run) async for run in self._system.runs(**filters)]
+            count = await self._system.count(**filters)
+            least = before & on_disk()
+            most = {
+                t.number
+                for t in self._audit.trails.values()
+                if matches(t) or ("tags" in filters and pair in t.former_tags)
+            }
+            is_right = least <= set(shown) <= most and shown == sorted(set(shown), reverse=True)
+            require(is_right, "index", "{} gave {}, of {} to {}", filters, shown, least, most)
+            require(len(least) <= count <= len(most), "index", "{} counted {}", filters, count)
+
     async def look(self, trail):
         with self._run(trail) as run, self._gated(trail.record.account):
             info = await run.info()
@@ -156,7 +207,9 @@ class Callers:
             for name, step in info.steps.items():
                 same = (step.status == "completed") == trail.has_completed(name)
                 require(same, "G1", "{} was shown with {}", trail, step)
-            await run.history()
+            whole = [(event.number, event.kind) for event in await run.history()]
+            page = [(event.number, event.kind) for event in await run.history(after=1, limit=2)]
+            require(page[: len(whole[1:3])] == whole[1:3], "G1", "{} has the page {}", trail, page)
 
     async def follow(self, trail):
         with self._run(trail) as run, self._gated(trail.record.account):

@@ -18,12 +18,14 @@ from tests.simulation.world import World
 
 ACCOUNTS = "acme", "zenith"
 MOST_RUNS = 6
+BY_OUTCOME = {"completed": 0.001, "failed": 15}, {"cancelled": 3}
 
 CALLS = {
     "start": 4, "send": 4, "pause": 1, "resume": 1, "cancel": 1, "retry": 1, "delete": 1,
     "result": 1, "look": 1, "follow": 0.5, "read_keys": 0.5, "purge": 0.8, "take_gate": 0.5,
     "release_gate": 1, "schedule": 0.4, "unschedule": 0.2, "compact": 0.3, "use_fences": 0.2,
     "start_many": 0.3, "restore": 0.5, "wait": 0.5, "step_result": 0.5, "list_runs": 0.3,
+    "find": 1, "start_busy": 2,
 }  # fmt: skip
 FAULTS = {
     "kill_host": 1, "close_host": 0.5, "crash_actor": 1, "bug": 6, "mishap": 4, "lose_worker": 2,
@@ -40,7 +42,7 @@ def simulate(seed, trace=None):
         seed,
         workflows,
         room=chance.choice([1, 2, 4]),
-        retention=chance.choice([None, None, None, 0.001, 15]),
+        retention=chance.choice([None, None, None, 0.001, 15, *BY_OUTCOME]),
         has_hooks=chance.random() < 0.7,
         trace=trace,
     )
@@ -120,6 +122,25 @@ class Storm:
             serial_key=self._any([None, None, "line"]),
             delay=self._any([None] * 5 + [2]),
         )
+
+    def start_busy(self):
+        """Mostly in the line of a run that has no outcome yet."""
+        if self._is_crowded():
+            return None
+        lines = [t.record for t in self._world.audit.unclosed() if t.record.serial_key == "line"]
+        rival = self._any(lines)
+        return self._callers.start(
+            rival.workflow if rival else self._any(self._workflows),
+            self._new_id(),
+            rival.account if rival else self._any([None, *ACCOUNTS]),
+            serial_key="line",
+            busy=self._any(["join", "replace"]),
+            delay=self._any([None, 2]),
+        )
+
+    def find(self):
+        by = self._any(["tag", "kind", "parent", "retry_of", "since", "until"])
+        return self._on_a_run(self._callers.find, by)
 
     def start_many(self):
         if self._is_crowded():

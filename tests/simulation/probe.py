@@ -22,9 +22,11 @@ from perdure.actors import engine
 from perdure.actors.core import committer
 from perdure.actors.dispatch import parked
 from perdure.actors.dispatch.fences import FenceActor
+from perdure.actors.handlers import listing
 from perdure.actors.maintenance import garbage_collector
 from perdure.actors.protocol import calls, commands
 from perdure.actors.protocol.code import CALL_UNDO, HOOKS, ON_FINISH, RUNNER, UNDO
+from perdure.actors.protocol.errors import NotMigrated
 from perdure.actors.protocol.options import Options
 from perdure.actors.purge.actor import PurgeActor
 from perdure.actors.run import actor as run_actor
@@ -34,11 +36,12 @@ from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.task_builder import function_of
 from perdure.storage import copy, run_index
+from perdure.storage.index_check import IndexCheck
 from perdure.storage.schema.events import RunStarted
 from perdure.storage.store import Store
 from perdure.storage.table import last_number, u64
 
-__all__ = ["CALL_UNDO", "HOOKS", "ON_FINISH", "RUNNER", "UNDO", "decode"]
+__all__ = ["CALL_UNDO", "HOOKS", "ON_FINISH", "RUNNER", "UNDO", "NotMigrated", "decode"]
 
 HOUSEKEEPING = "housekeeping failed"  # what `logged_errors` names a background job by
 
@@ -49,6 +52,7 @@ SMALL_SIZES = [
     (garbage_collector, "RUNS_PER_BATCH", 2),
     (garbage_collector, "KEYS_PER_BATCH", 12),
     (copy, "RECORDS_PER_BATCH", 30),
+    (listing, "RUNS_PER_COUNT", 2),
     (recovery, "RUNS_PER_BATCH", 2),
     (run_actor, "LARGE_RUN", 4),
     (run_actor, "LARGE_RUNS_KEPT", 1),
@@ -199,7 +203,15 @@ class Stored:
     def runs_with_records(self):
         store = self._store
         tables = store.runs, store.log, store.sent, store.streams, store.snapshots, store.blobs
+        tables += (store.joins_by_run,)
         return {int.from_bytes(key[:8]) for table in tables for key in table.stored_keys()}
+
+    def index_problems(self):
+        check = IndexCheck(self._store)
+        of_runs = [
+            problem for _, run in self._store.runs.scan() for problem in check.check_run(run)
+        ]
+        return [*of_runs, *check.check_entries()]
 
     def count_by_status(self):
         return run_index.count_by_status(self._store)

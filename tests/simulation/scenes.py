@@ -4,6 +4,7 @@ A scene has an account and workflows of its own, so all of them can also play at
 """
 
 import contextlib
+from typing import ClassVar
 
 from perdure import PurgeFailed, Queue, Retry, Workflow
 from tests.simulation import probe
@@ -281,6 +282,24 @@ class Upkeep(Scene):
         await self.world.system.compact()
         await self.ends(expiring, "completed")
         await self.counted(2)
+
+
+class Finding(Scene):
+    """Tags, a join and a replacement, with outcomes that are kept for different times."""
+
+    workflows = (workflow("finding", Script("tag wait count")),)
+    retention: ClassVar = {"cancelled": 1000, "completed": 2000}
+
+    async def play(self):
+        replaced = await self.start("finding", " 1", serial_key="k", delay=LONG)
+        run = await self.start("finding", " 2", serial_key="k", busy="replace")
+        self.expect(await self.start("finding", " 3", serial_key="k", busy="join"), run)
+        await self.ends(replaced, "cancelled")
+        await self.callers.send(run, "go")
+        await self.ends(run, "completed")
+        self.expect(sorted(run.tags), ["by", "input", "kind"])
+        await self.callers.find(run, "tag")
+        await self.counted(1)
 
 
 SCENES = Scene.__subclasses__()

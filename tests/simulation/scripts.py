@@ -142,6 +142,10 @@ class Actions:
         await self.write()
         self._job.saw.append(self._ctx.spawn(self._script.child, self._ctx.input))
 
+    async def tag(self):
+        await self.write()
+        await self._ctx.aio.tag(by=self.stamp)
+
     async def emit(self):
         self._ctx.emit(self.stamp)
 
@@ -169,6 +173,7 @@ class Actions:
 
 
 SIMPLE = ["write", "count", "count", "emit", "progress", "once", "sleep", "tidy", "read", "defer"]
+SIMPLE += ["tag"]
 WAITS = ["wait", "wait_a_while", "poll"]
 RANDOM_ENDINGS = ["value"] * 14 + ["large", "large", "skip", "succeed", "fail", "cancel", "give up"]
 

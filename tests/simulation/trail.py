@@ -47,6 +47,7 @@ class Trail:
         self.gone = self.erased = self.may_be_deleted = False
         self.pauses = self.resumes = 0
         self.inputs = []
+        self.tags, self.former_tags = {}, set()  # the second has every pair that it has had
         self.activities = {}  # the latest entry of each call, by label
         self.call_undos = {}  # by function
         self.owed_undos = []  # the functions of those whose calls have begun, oldest first
@@ -101,6 +102,8 @@ class Trail:
                 self.blocked = isinstance(event, events.RunBlocked)
             case events.InputSent():
                 self.inputs.append(event.value)
+            case events.RunTagged():
+                self._tag(event.tags)
             case events.ResultChosen():
                 self.chosen = True
             case events.RunDecided():
@@ -148,7 +151,12 @@ class Trail:
                 node.items = len(event.items)
         node.running = False
 
+    def _tag(self, tags):
+        self.tags = self.tags | tags
+        self.former_tags |= tags.items()
+
     def _begin(self, start):
+        self._tag(start.tags or {})
         self.start, self.began = start, start.queued_until is None
         for position, carried in (start.carried or {}).items():
             name = self.graph.steps[position].name
