@@ -44,12 +44,14 @@ TABLES = """
     0 by_workflow, 1 gated, A hooks, B graphs, C workflows, D schedules, E ticks,
     F schedules_by_space, G purge_log, H purge_queue, I last_purge, J erased, K trash, L rates,
     M accounts, N ids, O serial, P timers, Q by_space, R closed, S counters, T counts, U by_status,
-    V runs, W log, X sent, Y streams, Z kv, a snapshots, b blobs
+    V runs, W log, X sent, Y streams, Z kv, a snapshots, b blobs, c migration, d by_attribute,
+    e stretches, f kept, g joins, h joins_by_run
 """
 
 # A run event's class gives `Event.kind` its name, so those names are pinned too.
 RUN_EVENTS = {
-    1: "RunStarted at graph input nonce priority gated_for queued_until scheduled_at carried trace",
+    1: """RunStarted at graph input nonce priority gated_for queued_until scheduled_at carried trace
+        tags retry_of""",
     2: "RunBegan at",
     3: "RunPaused at",
     4: "RunResumed at",
@@ -61,6 +63,7 @@ RUN_EVENTS = {
     10: "RunDecided at verdict call_id by",
     11: "CleanupBegan at",
     12: "RunClosed at",
+    13: "RunTagged at tags",
     20: "StepStarted at node worker",
     21: "StepProgressed at node done total note",
     22: "StepCompleted at node value",
@@ -104,7 +107,7 @@ RECORDS = {
     PackedGraph: "workflow digest encoded",
     OrderRecord: "account job_id reason principal expect_empty details compact",
     RunRecord: """number id workflow account space created_at status active serial_key caller
-        stalled reason wake_at verdict closed_at quarantined""",
+        stalled reason wake_at verdict closed_at quarantined tags parent retry_of retried""",
     Account: "space holders gated_since gated_before last_release",
     Emission: "step item round attempt execution value",
     ScheduleRecord: """id workflow cron tz input account missed overlap space seen_until next_at

@@ -42,7 +42,7 @@ class Audit:
         self._check_spawns(list(self.trails.values())[known:])
         if self._accepted or "kv" in topics:
             self._check_keyspaces()
-        self.finding.check_commit(self._accepted)
+        self.finding.check_commit()
         self._accepted.clear()
         self._check_children_follow()
         timers = self.stored.timers()
@@ -113,6 +113,7 @@ class Audit:
             require(not late, "G4", "a step of {} was fenced off, but emitted {}", trail, late)
 
     def _record(self, trail, event):
+        self.finding.check_event(trail, event)
         if isinstance(event, events.NodeEvent):
             name = trail.follower.name_of(event.node)
             self.world.note(type(event).__name__, trail, name, event)
@@ -121,7 +122,6 @@ class Audit:
         else:
             self.world.note(type(event).__name__, trail, event)
             audit_events.check_run_event(self, trail, event)
-            self.finding.check_event(trail, event)
             trail.apply(event)
 
     def _check_replay(self, trail):
@@ -157,6 +157,7 @@ class Audit:
         if effects is None:
             return
         self._accepted.append(effects)
+        self.finding.expect(trail, effects.tags)
         keyspace = self.keyspaces[trail.record.space]
         for key, value in effects.writes.items():
             if value is None:

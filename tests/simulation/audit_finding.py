@@ -11,14 +11,19 @@ class FindingAudit:
     def __init__(self, audit):
         self._audit, self._world = audit, audit.world
         self.busy = {}  # what each start was told to do, by its input
-        self._tagged = []  # the runs and tags of the commit at hand
+        self._tagged, self._due = [], []  # runs with their tags, in the commit at hand
 
     def check_event(self, trail, event):
         match event:
             case events.RunStarted() if event.carried is None and trail.record.parent is None:
                 self._check_rivals(trail, self.busy.get(self._input(trail, event)))
             case events.RunTagged():
+                is_new = trail.former_tags.isdisjoint(event.tags.items())  # no value repeats here
+                require(is_new, "G2", "{} was given {} twice", trail, event.tags)
                 self._tagged.append((trail, event.tags))
+            case events.EntryRecorded() if event.key.split("/")[1] == "tag":
+                has_tagged = self._tagged and self._tagged.pop()[0] is trail
+                require(has_tagged, "G3", "{} recorded a call of tag, but no tag", trail)
             case events.RunDecided() if (event.verdict.reason or "").endswith("replaced it"):
                 require(not trail.began, "busy", "{} was replaced after it had begun", trail)
                 self._world.note("replaced", trail)
@@ -30,10 +35,14 @@ class FindingAudit:
         is_its_child = caller is None or record.parent == caller.record.id
         require(is_its_child, "index", "{} has the parent {}", trail, record.parent)
 
-    def check_commit(self, accepted):
+    def expect(self, trail, tags):
+        """An outcome with these tags among its effects is durable."""
+        if tags and not trail.gone:
+            self._due.append((trail, tags))
+
+    def check_commit(self):
         """A step's tags commit with its outcome, and with nothing else."""
-        due = [(job.trail, job.outcome.effects.tags) for job in accepted if not job.trail.gone]
-        due, tagged, self._tagged = [each for each in due if each[1]], self._tagged, []
+        tagged, due, self._tagged, self._due = self._tagged, self._due, [], []
         require(tagged == due, "G3", "the tags given are {}, and not {}", tagged, due)
 
     def check_at_end(self, living):

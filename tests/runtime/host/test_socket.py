@@ -178,3 +178,20 @@ def test_the_hosts_default_socket_timeout_changes_nothing(open_system):
         assert open_system().start("double", 1).result() == 2
     finally:
         socket.setdefaulttimeout(None)
+
+
+def test_what_an_owner_of_the_first_release_would_ignore_is_refused(system, connect, monkeypatch):
+    monkeypatch.setattr(server, "Greeting", lambda *fields: protocol.Greeting(*fields[:3]))
+    system.register(flows.double)
+    client = connect()
+    run = client.start(flows.double, 1)
+    assert (run.result(), list(client.runs()), run.history()[0].number) == (2, [run], 1)
+    for call in (
+        lambda: client.start(flows.double, 1, tags={"a": "b"}),
+        lambda: list(client.runs(parent=run)),
+        lambda: run.history(after=1),
+        client.count,
+    ):
+        with pytest.raises(StorageError, match="runs an earlier release"):
+            call()
+    assert system.count() == 1

@@ -74,6 +74,8 @@ class ProgramAudit(Audit):
                 self._check_outcome(trail, oracle.outcome(program, place, value))
                 lost = set(oracle.emitted) - set(stream)
                 require(not lost, "G1", "{} did not emit {}", trail, lost)
+                untagged = oracle.tags - trail.former_tags
+                require(not untagged, "G1", "{} was never given {}", trail, untagged)
                 self._check_inputs(trail)
 
     def _record(self, trail, event):

@@ -12,7 +12,7 @@ from tests.simulation.violation import require
 class Oracle:
     def __init__(self, record):
         self._record = record
-        self.emitted = []
+        self.emitted, self.tags = [], set()
 
     def outcome(self, program, place, value):
         """The result, or the error."""
@@ -64,6 +64,9 @@ class Oracle:
 
     def _emit(self, emit, place, value):
         self.emitted.append((place, value))
+
+    def _tag(self, tag, place, value):
+        self.tags.add(("at", str(mix(0, place))))
 
     def _spawn(self, spawn, place, value):
         require(place in self._record.runs, "result", "no run was spawned at {}", place)

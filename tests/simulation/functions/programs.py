@@ -60,6 +60,10 @@ class Emit(NamedTuple):
     pass
 
 
+class Tag(NamedTuple):
+    pass
+
+
 class Spawn(NamedTuple):
     program: Program
 
@@ -107,7 +111,7 @@ class Race(NamedTuple):
 
 
 IN_STEPS = {"activity": 8, "once": 2, "sleep": 2, "wait": 2, "spin": 1, "raise_": 0.3}
-IN_FUNCTIONS = IN_STEPS | {"now": 1, "emit": 1.5}
+IN_FUNCTIONS = IN_STEPS | {"now": 1, "emit": 1.5, "tag": 1}
 NESTED = {
     "step": {"try_": 1, "loop": 1, "if_": 0.5, "child": 1, "fork": 6},
     "plain": {"try_": 2, "loop": 2, "if_": 1, "child": 1.5, "spawn": 0.7, "patch": 2},
@@ -176,6 +180,9 @@ class Generator:
 
     def emit(self):
         return Emit()
+
+    def tag(self):
+        return Tag()
 
     def raise_(self):
         return Raise()

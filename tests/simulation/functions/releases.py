@@ -237,6 +237,9 @@ class Interpreter:
     async def _emit(self, emit, place, value):
         self._context.emit((place, value))
 
+    async def _tag(self, tag, place, value):
+        await _awaited(self._calls.tag(at=str(mix(0, place))))
+
     async def _spawn(self, spawn, place, value):
         start = self._release.start_of(spawn.program, place, value)
         return await self._answer(place, self._context.spawn, *start)
