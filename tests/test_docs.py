@@ -29,6 +29,7 @@ def test_the_readme_example_runs_and_runs_again(hosts):
         "dashboard",
         "deploying",
         "durable-code",
+        "finding",
         "functions",
         "purging",
         "repairing",
