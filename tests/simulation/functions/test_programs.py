@@ -13,6 +13,7 @@ CONSEQUENCES = [
     "plain program", "async program", "step program", "same result", "failed as it should",
     "parked function resumed", "parked function missed", "parked function dropped", "patched",
     "not patched", "bad release blocked", "took", "undo", "kill", "actor crashed", "StepContinued",
+    "RunTagged",
 ]  # fmt: skip
 
 
