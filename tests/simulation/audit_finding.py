@@ -1,7 +1,6 @@
 """Tags, a run's family, what a start does about busy runs, and retention by outcome."""
 
 from perdure.storage.schema import events
-from tests.simulation.probe import decode
 from tests.simulation.violation import require
 
 OUTCOMES = "completed", "failed", "cancelled"
@@ -10,13 +9,13 @@ OUTCOMES = "completed", "failed", "cancelled"
 class FindingAudit:
     def __init__(self, audit):
         self._audit, self._world = audit, audit.world
-        self.busy = {}  # what each start was told to do, by its input
+        self.busy = {}  # what each start was told to do, by its tag "input"
         self._tagged, self._due = [], []  # runs with their tags, in the commit at hand
 
     def check_event(self, trail, event):
         match event:
-            case events.RunStarted() if event.carried is None and trail.record.parent is None:
-                self._check_rivals(trail, self.busy.get(self._input(trail, event)))
+            case events.RunStarted() if event.tags and event.retry_of is None:
+                self._check_rivals(trail, self.busy.get(event.tags.get("input")))
             case events.RunTagged():
                 is_new = trail.former_tags.isdisjoint(event.tags.items())  # no value repeats here
                 require(is_new, "G2", "{} was given {} twice", trail, event.tags)
@@ -57,9 +56,6 @@ class FindingAudit:
         if not isinstance(periods, dict):
             return periods
         return min((periods[each] for each in outcomes if each in periods), default=None)
-
-    def _input(self, trail, start):
-        return decode(self._audit.stored.value(trail.number, start.input))
 
     def _check_rivals(self, trail, busy):
         """The older runs have been followed through this commit already."""
