@@ -53,6 +53,7 @@ def encode(what: str, value: object) -> bytes:
     except Exception as error:
         is_local = "<locals>" in str(error) or "<lambda>" in str(error)
         fix = "move its definition to a module's top level" if is_local else "use plain data"
+        fix = "await it first" if "'coroutine' object" in str(error) else fix
         raise UnstorableValue(f"{what} cannot be pickled ({error}); {fix}") from error
     # The pickle's own framing does not count against a value that is exactly at the limit.
     if (size := len(encoded) - len(PICKLE)) > MAX_VALUE_SIZE + 64:

@@ -314,5 +314,10 @@ def workflow_of(what: str, wf: object) -> Workflow[Any, Any]:
 
 
 def not_a_workflow(what: str, given: object) -> TypeError:
-    advice = "; decorate it with @workflow or @activity" if isinstance(given, FunctionType) else ""
-    return TypeError(f"{what} must be of type Workflow, not {type(given).__name__}{advice}")
+    is_function = isinstance(given, FunctionType)
+    advice = (
+        "decorate it with @workflow or @activity"
+        if is_function
+        else "for a function, pass fn.bind(...)"
+    )
+    return TypeError(f"{what} must be of type Workflow, not {type(given).__name__}; {advice}")

@@ -37,6 +37,11 @@ from perdure.storage.schema.values import NONE
 Args: TypeAlias = tuple[Any, ...]
 Kwargs: TypeAlias = dict[str, Any]
 
+NO_COPY = (
+    "The activity's own error does not survive a pickle round trip, so it could not be raised "
+    "here. Have its __init__ pass all its arguments to super().__init__, or catch ActivityFailed."
+)
+
 
 def call_activity(
     caller: Context[Any], activity: ActivityDefinition, args: Args, kwargs: Kwargs
@@ -178,6 +183,8 @@ def _final_error(
     error = (
         ActivityFailed(activity.name, info) if encoded is None else journal.session.decode(encoded)
     )
+    if encoded is None and info.traceback:
+        error.add_note(NO_COPY)
     if info.traceback:
         error.add_note(f"In activity {entry.site.label!r}:\n{info.traceback.rstrip()}")
     return error

@@ -100,7 +100,7 @@ class DurableCalls:
 
     def tag(self, tags: dict[str, str]) -> Op[None]:
         """A workflow function's. It waits, since the run may have no room for them."""
-        with (yield from self._begin("tag", ("",), digest((), tags))) as call:
+        with (yield from self._begin("tag", ("",))) as call:
             if call.entry is None:
                 yield tasks.RecordTags(call.key, call.site, tags)
             yield from self._value_of(call)

@@ -125,7 +125,8 @@ class Matcher:
 def other_arguments(wanted: Wanted) -> Missing:
     reason = (
         f"its replay does not match: {wanted} is called with other arguments than were "
-        "recorded; bring the old code back, or resume the run to accept the recorded answers"
+        "recorded; bring the old code back, or resume the run to accept the recorded answers. "
+        "If no code has changed, they depend on time, chance or I/O, which belong in an activity"
     )
     return Missing(reason, only_arguments=True)
 

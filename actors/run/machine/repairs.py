@@ -13,7 +13,7 @@ from perdure.storage.schema import events
 from perdure.storage.schema.events import AttemptState, Entry
 from perdure.storage.schema.values import ErrorInfo, storable
 
-ADVICE = "resume the run to try again, or settle that with complete_step"
+ADVICE = "resume the run to try again, or settle that with complete_step or `perdure complete`"
 
 
 class Hold(NamedTuple):

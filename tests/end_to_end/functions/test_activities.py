@@ -172,6 +172,7 @@ def test_an_error_that_does_not_survive_a_pickle_is_activity_failed():
         try:
             odd()
         except ActivityFailed as failed:
+            assert "super().__init__" in failed.__notes__[0]
             return isinstance(failed, NonRetryable), failed.error.type, failed.error.message
 
     with SimulatedSystem() as system:

@@ -109,7 +109,7 @@ def test_the_cli_passes_a_list_or_an_object_as_the_arguments(
         (lambda system: order.bind(1, colour="red"), "unexpected keyword argument 'colour'"),
         (lambda system: system.start(order), "missing .*'total'"),
         (lambda system: system.start(order.bind(1), 2), "give them all to bind"),
-        (lambda system: system.start(len), "must be of type Workflow"),
+        (lambda system: system.start(double(1)), r"not int; for a function, pass fn.bind"),
         (lambda system: system.start(lambda: 1), "decorate it with @workflow"),
         (lambda system: system.start_many([order.bind(1), order]), r"a list of fn.bind"),
         (lambda system: system.start_many(order), r"a list of fn.bind"),
@@ -214,3 +214,13 @@ def test_the_cli_refuses_arguments_for_a_graph(open_system, directory):
     ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and "is a graph" in done.stderr and not list(system.runs())
+
+
+def test_a_result_that_was_not_awaited_says_so():
+    @workflow
+    async def forgetful():
+        (pending := constant()).close()
+        return [pending]
+
+    with SimulatedSystem() as system:
+        assert "await it first" in failure_of(system.start(forgetful)).error.message
