@@ -73,7 +73,7 @@ class DispatchAudit:
         node = job.trail.nodes[job.name]
         if isinstance(question, tasks.ConfirmStart):
             require(
-                node.running or job.trail.verdict or job.trail.chosen or job.stale,
+                node.running or node.settled or job.trail.verdict or job.trail.chosen or job.stale,
                 "G1",
                 "the start of {} is not on disk",
                 job,
@@ -98,6 +98,7 @@ class DispatchAudit:
             cause = job.timed_out or expired or has_overdue_call
             job.fenced = not cause
             cause = cause or (trail.verdict is not None and not is_cleanup(job.task.function))
+            cause = cause or (trail.nodes[job.name].settled and trail.by_hand)
             cause = cause or self._audit.purges.is_purging(job.task.account)
         cause = cause or world.host.closing or job.lost_its_actor
         require(cause, "G8", "{} was killed for no reason of its own", job)

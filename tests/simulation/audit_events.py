@@ -5,7 +5,7 @@ from functools import partial
 from perdure import RunStatus
 from perdure.actors.protocol import tasks
 from perdure.storage.schema import events
-from tests.simulation.probe import ON_FINISH, UNDO
+from tests.simulation.probe import ON_FINISH, UNDO, decode
 from tests.simulation.trail import DONE, is_cleanup
 from tests.simulation.violation import require
 
@@ -110,10 +110,19 @@ def check_node_event(audit, trail, name, event):
             _check_change(trail, node, event)
         case events.UndoRegistered():
             require(not node.is_answered(event.key), "G2", "{} owes an undo too late", trail)
+        case events.StepInherited():
+            is_first = trail.start.carried is not None and not (node.running or node.has_inherited)
+            require(is_first, "retry", "{!r} of {} inherits out of turn", name, trail)
+        case events.StepWaiting() if trail.start.carried and not node.jobs:
+            require(event.wait.until, "G6", "{!r} of {} waits to inherit for ever", name, trail)
+        case events.StepSettled():
+            asked = name[0], decode(audit.stored.value(trail.number, event.value))
+            require(asked in trail.by_hand, "G1", "{!r} of {} was settled unasked", name, trail)
         case events.StepWoke() if not node.resting:
             _check_outcome(audit, trail, name, event)
         case events.StepWoke():
-            due = node.wait is not None or node.until <= event.at
+            is_asked = node.is_exhausted or trail.hurries
+            due = node.wait is not None or is_asked or node.until <= event.at
             require(due, "timer", "{!r} of {} woke early", name, trail)
         case events.StepLost():
             if event.counted:
@@ -121,7 +130,7 @@ def check_node_event(audit, trail, name, event):
         case _ if node.items is not None:
             items = [trail.nodes[name[0], item].settled for item in range(node.items)]
             require(all(items), "G5", "the map {!r} of {} settled before its items", name, trail)
-        case events.StepFailed() if event.error.type == "StepLost":
+        case events.StepFailed() | events.StepExhausted() if event.error.type == "StepLost":
             _check_loss(trail, name)
         case _:
             _check_outcome(audit, trail, name, event)
@@ -143,7 +152,9 @@ def _check_entry(audit, trail, node, event):
     if entry == events.Entry() and old is not None:
         is_due = old.until is not None and old.until <= event.at
         require(is_due, "timer", "a wait of {} ran out early", trail)
-    if entry is not None and entry.error is None and "/activity/" in event.key and not entry.child:
+    is_result = entry is not None and entry.error is None and not entry.child
+    is_inherited = node.has_inherited and old is None
+    if is_result and "/activity/" in event.key and not is_inherited:
         outcome = node.jobs[-1].attempts.get(event.key)
         value = audit.stored.value(trail.number, entry.value)
         is_its = isinstance(outcome, tasks.Returned) and outcome.value == value
@@ -160,7 +171,7 @@ def _check_change(trail, node, event):
     stays = not node.is_answered(event.key) or event.entry.cancelled or old.cancelled
     require(stays, "G2", "{} opened {!r} again", trail, event.key)
     if old is not None and old.until is not None and event.entry.attempts is not None:
-        is_due = old.until <= event.at or event.entry.until == old.until
+        is_due = trail.hurries or old.until <= event.at or event.entry.until == old.until
         require(is_due, "timer", "a backoff of {} ended early", trail)
 
 
@@ -198,7 +209,7 @@ def _matches(node, outcome, event, fetch):
             return outcome.reason == event.reason
         case tasks.Returned(ending=tasks.Ending.FAIL), events.StepFailed():
             return outcome.reason == event.error.message
-        case tasks.Raised(), events.StepFailed() | events.StepRetrying():
+        case tasks.Raised(), events.StepFailed() | events.StepRetrying() | events.StepExhausted():
             return outcome.error == event.error
         case tasks.Suspended(), events.StepWaiting():
             opening = outcome.opening

@@ -114,6 +114,21 @@ class Callers:
                 require(keeps and trail.record.retried, "retry", "{} is not tied to {}", new, trail)
             return new
 
+    async def retry_now(self, trail):
+        trail.hurries += 1
+        with self._run(trail) as run:
+            await run.retry_now()
+        trail.hurries -= 1
+
+    async def complete_step(self, trail, step):
+        value = probe.decode(trail.start.input)
+        trail.by_hand.add((step, value))
+        refusals = contextlib.suppress(RunConflict, ValueError)  # it is not reached, or is a map
+        with self._run(trail) as run, refusals, self._gated(trail.record.account):
+            await run.complete_step(step, value)
+            is_settled = trail.nodes[step, None].settled or trail.gone
+            require(is_settled, "G1", "the settling of {!r} of {} is not on disk", step, trail)
+
     async def delete(self, trail):
         trail.may_be_deleted = True
         with self._run(trail) as run:

@@ -47,7 +47,9 @@ def _needs(world, callers):
         if "operator" in holders:
             yield callers.release_gate, account
     for trail in audit.unclosed():
-        if trail.paused or trail.blocked or trail.record.quarantined:
+        if not trail.record.quarantined and any(node.is_exhausted for node in trail.live_nodes()):
+            yield callers.cancel, trail  # it might only spend its attempts again
+        elif trail.paused or trail.blocked or trail.record.quarantined:
             yield callers.resume, trail
         elif not audit.purges.holders.get(trail.record.account):
             for node in trail.resting_nodes():

@@ -26,6 +26,7 @@ CALLS = {
     "release_gate": 1, "schedule": 0.4, "unschedule": 0.2, "compact": 0.3, "use_fences": 0.2,
     "start_many": 0.3, "restore": 0.5, "wait": 0.5, "step_result": 0.5, "list_runs": 0.3,
     "find": 1, "start_busy": 2,
+    "retry_now": 0.4, "complete_step": 0.5,
 }  # fmt: skip
 FAULTS = {
     "kill_host": 1, "close_host": 0.5, "crash_actor": 1, "bug": 6, "mishap": 4, "lose_worker": 2,
@@ -172,6 +173,12 @@ class Storm:
             return None
         from_step = self._any([None, None, "s0"])
         return self._on_a_run(self._callers.retry, self._new_id(), from_step, closed=True)
+
+    def retry_now(self):
+        return self._on_a_run(self._callers.retry_now)
+
+    def complete_step(self):
+        return self._on_a_run(self._callers.complete_step, "s0")
 
     def delete(self):
         return self._on_a_run(self._callers.delete, closed=True)

@@ -33,6 +33,7 @@ from perdure.actors.run import actor as run_actor
 from perdure.actors.run import log, recovery
 from perdure.actors.run.actor import RunActor
 from perdure.actors.run.catalog import Catalog
+from perdure.actors.run.machine import repairs
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.task_builder import function_of
 from perdure.storage import copy, run_index
@@ -260,7 +261,11 @@ def _essence(state):
     awaited = [journals.awaited(index) for index in range(len(state.nodes))]
     names = {name for calls in awaited for _, e in calls if e.site for name in e.site.inputs}
     waits = {name: list(journals.listeners(name)) for name in names}
-    return state.freeze(), derived, awaited, waits, journals.next_alarm()
+    # A live state forgets, as it meets them, the steps that no longer wait for a person.
+    listed, state.exhausted = state.exhausted, {}
+    frozen, state.exhausted = state.freeze(), listed
+    exhausted = {each for each in listed if repairs._exhausted_by(state, *each)}
+    return frozen, exhausted, derived, awaited, waits, journals.next_alarm()
 
 
 class InjectedBug(Exception):

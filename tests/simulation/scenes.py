@@ -21,7 +21,7 @@ def workflow(name, *scripts, **options):
     for position, script in enumerate(scripts):
         script, more = (script, {}) if isinstance(script, Script) else script
         add = built.map if "over" in more else built.step
-        add(script, name=f"s{position}", retry=RETRY, **more)
+        add(script, name=f"s{position}", **{"retry": RETRY} | more)
     return built
 
 
@@ -131,6 +131,28 @@ class Restore(Scene):
         await self.ends(await self.callers.restore(run, "collect again"), "failed")
         await self.ends(await self.callers.retry(run, "collect once more"), "failed")
         await self.counted(1 + 2 + 3)  # only the last step counts in all three runs
+
+
+class Repairs(Scene):
+    """A step that a person resumes and then settles, and a retry that goes on from its round."""
+
+    workflows = (
+        workflow(
+            "repairs",
+            (Script("count", "give up"), {"retry": Retry(2, crashes=10, exhausted="block")}),
+            (Script("count", "fail", rounds=2), {"after": ["s0"]}),
+        ),
+    )
+
+    async def play(self):
+        callers, run = self.callers, await self.start("repairs")
+        self.expect(await callers.wait(run, LONG), "blocked")
+        await callers.resume(run)
+        await callers.retry_now(run)
+        await callers.complete_step(run, "s0")
+        await self.ends(run, "failed")
+        await self.ends(await callers.retry(run, "repairs again"), "failed")
+        await self.counted(2 + 1)
 
 
 class Lines(Scene):

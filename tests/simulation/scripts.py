@@ -203,7 +203,12 @@ def _random_workflow(chance, name, size, actions):
         options = {
             "name": step,
             "after": [earlier for earlier in steps if chance.random() < 0.5],
-            "retry": Retry(chance.randint(1, 3), delay=0.5, crashes=chance.choice([2, 5])),
+            "retry": Retry(
+                chance.randint(1, 3),
+                delay=0.5,
+                crashes=chance.choice([2, 5]),
+                exhausted=chance.choice(["fail"] * 5 + ["block"]),
+            ),
             "timeout": sometimes(0.2, 4),
             "lease": sometimes(0.15, 3),
             "undo": sometimes(0.3, _random_cleanup(chance)),

@@ -19,6 +19,7 @@ class NodeTrail:
         self.journal = {}  # the latest entry of each call, by key
         self.answered = set()  # the keys that have had an answer, even one that was given back
         self.running = False
+        self.is_exhausted = self.has_inherited = False
         self.resting = False  # suspended, or in a backoff
         self.wait = self.until = self.items = None
         self.jobs = []  # every dispatch, the newest last
@@ -48,6 +49,8 @@ class Trail:
         self.pauses = self.resumes = 0
         self.inputs = []
         self.tags, self.former_tags = {}, set()  # the second has every pair that it has had
+        self.by_hand = set()  # the steps and values that people have asked to settle
+        self.hurries = 0  # calls of `retry_now` that are under way
         self.activities = {}  # the latest entry of each call, by label
         self.call_undos = {}  # by function
         self.owed_undos = []  # the functions of those whose calls have begun, oldest first
@@ -130,7 +133,12 @@ class Trail:
             case events.InputReceived():
                 self._remember(node, event.key, events.Entry())
                 return
-            case events.StepCompleted():
+            case events.StepInherited():
+                node.round, node.has_inherited = event.round, True
+            case events.StepExhausted():
+                node.resting = node.is_exhausted = True
+                node.journal = {k: e for k, e in node.journal.items() if "/raised/" not in k}
+            case events.StepCompleted() | events.StepSettled():
                 node.settled, node.result = "completed", event.value
             case events.StepSkipped():
                 node.settled = "skipped"
@@ -146,6 +154,8 @@ class Trail:
             case events.StepWaiting():
                 node.resting, node.wait, node.until = True, event.wait, event.wait.until
             case events.StepWoke():
+                if node.is_exhausted:
+                    node.attempt, node.is_exhausted = 1, False
                 node.resting, node.wait, node.until = False, None, None
             case events.MapExpanded():
                 node.items = len(event.items)
@@ -165,6 +175,10 @@ class Trail:
                 node.settled, node.result = DONE[carried.skipped], carried.result
             for item in carried.items:
                 self.nodes[name, item].settled = "completed"
+        kept = [undo for carried in (start.carried or {}).values() for undo in carried.undos]
+        for undo in (each.undo for each in sorted(kept, key=lambda each: each.place)):
+            self.call_undos[CALL_UNDO + undo.spec.name] = undo
+            self.owed_undos.append(CALL_UNDO + undo.spec.name)
 
     def _remember(self, node, key, entry):
         old = node.journal.get(key)
