@@ -5,6 +5,7 @@ from typing import Any
 
 from perdure.storage.backends.protocol import FIRST_FORMAT, Backend
 from perdure.storage.copy import LiveCopy
+from perdure.storage.errors import StorageError
 from perdure.storage.event_log import EventLog
 from perdure.storage.schema.graph import PackedGraph
 from perdure.storage.schema.purge_events import PurgeEvent
@@ -119,7 +120,12 @@ class Store:
             table.add_staged_to(batch)
         if self.backend.format_version < self._least_format:
             self.backend.upgrade_format(self._least_format)
-        self.backend.commit(batch)
+        try:
+            self.backend.commit(batch)
+        except StorageError:
+            if self.copy is not None:  # it may have landed all the same, and not be tried again
+                self.copy.mirror({key: self.backend.get(key) for key in batch})
+            raise
         for table in written:
             table.staged.clear()
         self._undo.clear()
