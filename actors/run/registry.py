@@ -150,6 +150,7 @@ class RunRegistry:
             if record.caller is not None:
                 self.tell(record.caller, ChildEnded(record.id))
         self._evict(record.number)
+        self._touched[record.number] = 0  # if this is never committed, it may have work again
 
     def touch(self, number: int, upkeep: float) -> None:
         """Note that a run has acted. With an `upkeep` it stays loaded, until those add up to 1."""
@@ -190,7 +191,7 @@ class RunRegistry:
 
     def rebuild_touched(self) -> None:
         """Rebuild from its log each run that has acted since the last commit."""
-        for ref in filter(None, map(self._refs.get, self._touched)):
+        for ref in [self._refs.get(number) or self._spawn(number) for number in self._touched]:
             self._supervisor.discard(ref)
             ref.tell(Refresh())
 
