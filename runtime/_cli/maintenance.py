@@ -75,6 +75,8 @@ def check(invocation: Invocation, target: str) -> Exit:
     from perdure._host.dry_run import dry_run
     from perdure.storage.store import Store
 
+    if invocation.names_directory:
+        invocation.store()  # a mistyped one is refused before any of the user's code runs
     with contextlib.redirect_stdout(sys.stderr), dry_run() as host:
         applications.open_system(invocation, target, applications.load(target)).close()
     if not invocation.names_directory:

@@ -91,7 +91,9 @@ class DirectoryBackend:
 
     def begin_rewrite(self) -> Draft:
         self._database.require_in_place()
-        self._draft = DraftFile(self._directory, self._replace_data, self._directory.draft.unlink)
+        version, directory = self.format_version, self._directory
+        first = formats.as_record(version) if version > FIRST_FORMAT else None
+        self._draft = DraftFile(directory, self._replace_data, directory.draft.unlink, first)
         return self._draft
 
     def begin_backup(self, destination: Directory) -> Draft:

@@ -12,7 +12,8 @@ from perdure.storage.backends.protocol import FIRST_FORMAT, Batch
 class DraftFile:
     """The `Draft` of a directory. To finish, it calls `install` with its database and format.
 
-    `discard` deletes its files, if it is abandoned.
+    `discard` deletes its files, if it is abandoned. `first` goes with its first batch, since each
+    further commit leaves spare pages in the file.
     """
 
     def __init__(
@@ -20,13 +21,15 @@ class DraftFile:
         directory: Directory,
         install: Callable[[ChecksummedDatabase, int], None],
         discard: Callable[[], None],
+        first: Batch | None = None,
     ) -> None:
-        self._install, self._discard = install, discard
+        self._install, self._discard, self._first = install, discard, first
         with writing(directory.path):
             self._database = ChecksummedDatabase(directory, directory.draft)
 
     def commit(self, batch: Batch) -> None:
-        self._database.commit(batch)
+        self._database.commit({**batch, **self._first} if self._first else batch)
+        self._first = None
 
     def finish(self, format_version: int) -> None:
         self._install(self._database, format_version)
@@ -63,7 +66,7 @@ def begin_new_store(directory: Directory) -> DraftFile:
 
 def complete(database: ChecksummedDatabase, format_version: int) -> None:
     """Make a draft's file ready to be renamed: record its format in it, and close it."""
-    if format_version > FIRST_FORMAT:
+    if format_version > formats.from_record(database.get(formats.KEY)):
         database.commit(formats.as_record(format_version))
     database.close()
     database.require_in_place()
