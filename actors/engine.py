@@ -42,6 +42,7 @@ from perdure.actors.protocol.options import Options
 from perdure.actors.protocol.tasks import Report
 from perdure.actors.purge.actor import PurgeActor, hooks_of
 from perdure.actors.purge.services import PurgeMeter, PurgeServices
+from perdure.actors.run.backlog import Backlog
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.failure_log import FailureLog
 from perdure.actors.run.recovery import Recovery
@@ -57,7 +58,8 @@ from perdure.storage.store import Store
 
 CALLS_PER_TURN = 256
 TOKENS_PER_EPOCH = 2**40
-DISPATCH_ALL = Dispatch()
+LOADS_PER_TURN = 256  # runs, from the backlog
+DISPATCH_ALL, DISPATCH_LOADED = Dispatch(may_load=True), Dispatch()
 
 
 class Engine:
@@ -81,6 +83,7 @@ class Engine:
         self._reports: deque[Report] = deque()
         self._posted: deque[Callable[[], object]] = deque()
         self._recovering = True
+        self._has_more_to_load = False
 
         # A passive engine runs no step, so it writes no record that the first format lacks.
         self._store = store = Store(backend, FIRST_FORMAT if options.passive else NEWEST_FORMAT)
@@ -104,11 +107,12 @@ class Engine:
         self._accounts = accounts = Accounts(store, committed, clock, work, admission, self._locked)
         builder, event_counts = (
             TaskBuilder(catalog, executors, admission, tracker.parked),
-            Counter[type](),
+            Counter[tuple[str, object]](),
         )
+        self._backlog = backlog = Backlog(store, work, admission, builder)
         retries = Retries(store, catalog, tokens)
         run_services = RunServices(
-            store, committed, clock, work, catalog, accounts, tracker, builder, retries,
+            store, committed, clock, work, catalog, accounts, tracker, builder, retries, backlog,
             FailureLog(clock, work), event_counts, runs_steps=not options.passive,
         )  # fmt: skip
         runs = RunRegistry(run_services, supervisor, waiters, lambda at: expiry.expect(at))
@@ -133,13 +137,13 @@ class Engine:
 
         stats = StatsReader(
             not options.passive, committed, executors, event_counts, work, committer, supervisor,
-            tracker, runs, meter,
+            tracker, runs, meter, store, builder, clock,
         )  # fmt: skip
         self._queries = QueryHandler(committed, catalog, waiters, runs.delays, stats.read)
         self._commands = CommandRouter(
             store, work, jobs, catalog, accounts, runs, self._recovery,
             Starter(store, catalog, accounts, runs, retries), scheduler, collector, copier,
-            tracker.parked, fences, self._purges,
+            tracker.parked, backlog, fences, self._purges,
         )  # fmt: skip
 
     def open(self, registrations: Iterable[commands.Register], reply: Reply) -> None:
@@ -261,15 +265,22 @@ class Engine:
 
     def _dispatch(self) -> None:
         halted = self._tracker.is_closing or self._recovering or self._work.failure is not None
+        self._has_more_to_load = False
         if not halted and self._admission.has_steps:
             # On the disk's reserve only a purge's hooks run, since that purge makes room.
             has_room = self._committer.refusal is None
             self._fences.tell(DISPATCH_ALL if has_room else Dispatch(only=self._purges))
             self._supervisor.drain()
+            loads = 0
+            while self._admission.due is not None:
+                loads += max(self._runs.load_due(), 1)
+                self._has_more_to_load = loads >= LOADS_PER_TURN
+                self._fences.tell(DISPATCH_LOADED if self._has_more_to_load else DISPATCH_ALL)
+                self._supervisor.drain()
         self._tracker.flush()
 
     def _rest(self) -> float:
-        if self.has_work or self._jobs.may_run or self._work.outbox:
+        if self.has_work or self._jobs.may_run or self._work.outbox or self._has_more_to_load:
             return 0.0
         rest = min(self._committer.delay(self._tracker.executors_are_fed), self.timers.delay())
         if self._committer.refusal is None:
@@ -279,8 +290,12 @@ class Engine:
 
     def _recover(self) -> Batches:
         if not self.options.passive:
+            yield from self._backlog.restore()
             yield from self._recovery.revive_active()
             yield from self._recovery.refresh_blocked(set(self._catalog.code))
+            if self._work.outbox or self._work.actions:  # the last steps must be admitted too
+                self._work.after_prompt_commit(lambda: None)
+                yield
         self._recovering = False  # until now, a run of higher priority could have been on its way
         self._collector.wake()
         self._purges.tell(WAKE)
@@ -295,6 +310,8 @@ class Engine:
         self._supervisor.discard(self._purges)
         self._purges.tell(WAKE)
         self._collector.wake()
+        if not self.options.passive:  # runs that were loaded are back in their lines
+            self._jobs.add(self._backlog.restore())
         for timers in self._durable_timers:
             timers.look_again()
         # The commit that failed may have landed all the same, and what was to follow it is gone.

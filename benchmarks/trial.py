@@ -17,6 +17,7 @@ T = TypeVar("T")
 Metrics = dict[str, float]
 
 DEADLINE = 300  # seconds, after which a trial prints its threads' stacks and fails
+SECONDS_PER_ITEM = 0.002  # or, for a very large one, this many for each of its size
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def check(actual: object, expected: object, what: str = "a result") -> None:
 
 
 def main(task: str, engine: str, size: str, directory: str) -> None:
-    faulthandler.dump_traceback_later(DEADLINE, exit=True)
+    faulthandler.dump_traceback_later(max(DEADLINE, SECONDS_PER_ITEM * int(size)), exit=True)
     module, function = task.split(".")
     trial = Trial(engine, int(size), Path(directory))
     metrics = getattr(import_module(f"benchmarks.tasks.{module}"), function)(trial)

@@ -3,11 +3,12 @@
 A step does next to nothing, but it passes a value on, so a result proves that all steps ran.
 """
 
+import time
 from collections.abc import Callable
 from functools import cache
 
 from benchmarks.engines import hold
-from perdure import Context, Continue, Workflow
+from perdure import Context, Continue, Queue, Workflow
 
 
 def first(ctx: Context[int]) -> int:
@@ -98,6 +99,18 @@ async def sleep(ctx: Context[float]) -> float:
     return ctx.input
 
 
+def nap(ctx: Context[float]) -> float:
+    time.sleep(ctx.input)
+    return ctx.input
+
+
+def naps(name: str, count: int) -> Workflow:
+    workflow = Workflow(name)
+    for index in range(count):
+        workflow.step(nap, name=str(index), after=[str(index - 1)] if index else [])
+    return workflow
+
+
 def three_steps(name: str, head: Callable[[Context[int]], int]) -> Workflow:
     workflow = Workflow(name)
     workflow.step(head, name="first")
@@ -144,7 +157,10 @@ FIXED = {
         Workflow.sequence("waiting", [wait_for_input]),
         Workflow.sequence("burning", [burn_cpu]),
         Workflow.sequence("sleeping", [sleep]),
+        naps("nap", 1),
+        naps("three-naps", 3),
         map_items(),
     ]
 }
+RATED = Workflow.sequence("rated", [first], queue=Queue("daily", rate=1, per=86_400))
 SIZED = {"chain": chain, "fan_out": fan_out}

@@ -28,9 +28,27 @@ def tenfold(case: Case, what: str, most: float | None = 1.5) -> Workload:
     )
 
 
+def on_disk(task: str, cause: str) -> Workload:
+    what = f"1,000,000 runs behind {cause}"
+    return alone(
+        Case(f"backlogs.{task}", 1_000_000, 500),
+        (f"{what}: the host's heap at its peak", "MB", "mb", Target("under", 100)),
+        (f"{what}: reopening", "s", "reopen s", None),
+        (f"{what}: the heap after reopening", "MB", "reopen mb", Target("under", 100)),
+        (f"{what}: loaded by reopening", "runs", "loaded", None),
+    )
+
+
 FLOOR = "disk"
 # Slow to set up, or their figures are not timings.
-MEASURED_ONCE = {"footprint", "waiting", "waiting-functions", "agent"}
+MEASURED_ONCE = {
+    "backlog-rate",
+    "backlog-workers",
+    "footprint",
+    "waiting",
+    "waiting-functions",
+    "agent",
+}
 
 WORKLOADS = {
     FLOOR: alone(
@@ -200,6 +218,14 @@ WORKLOADS = {
         ("`start` behind a backlog of 10,000 runs: median", "ms", "median", None),
         ("`start` behind a backlog of 10,000 runs: longest", "ms", "longest", None),
     ),
+    "fairness": alone(
+        Case("backlogs.fairness", 100_000, 3000),
+        ("Three 10 ms steps on an idle system: median", "ms", "idle", None),
+        ("Behind another account's 100,000 such steps: median", "ms", "behind", None),
+        ("Behind another account's 100,000, against idle", "x", "times", Target("at most", 5)),
+    ),
+    "backlog-rate": on_disk("behind_rate", "a rate limit"),
+    "backlog-workers": on_disk("behind_workers", "busy workers"),
     "purge": alone(
         Case("population.purge", 100_000, 500),
         ("Purging 100,000 runs", "s", "s", None),

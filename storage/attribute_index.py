@@ -21,7 +21,11 @@ FIRST_RUN, NO_RUN = 1, 2**63
 
 def indexed_from(store: Store) -> int:
     """The number of the oldest run that the indexes cover. `NO_RUN` if the store has none."""
-    return (store.migration.get(INDEXED_FROM) or [NO_RUN])[0]
+    if store.is_migrated:
+        return FIRST_RUN
+    number = (store.migration.get(INDEXED_FROM) or [NO_RUN])[0]
+    store.is_migrated = number == FIRST_RUN and INDEXED_FROM not in store.migration.staged
+    return number
 
 
 def has_indexes(store: Store) -> bool:

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from perdure.storage import attribute_index
+from perdure.storage import attribute_index, backlog_index
 from perdure.storage.schema.events import RunStatus
 from perdure.storage.schema.records import SHARED_SPACE, RunRecord
 from perdure.storage.store import Store
@@ -32,6 +32,7 @@ def add_run(store: Store, record: RunRecord) -> None:
     if record.tags or record.parent or record.retry_of:
         attribute_index.add(store, record)
     _recount(store, record.space, None, _count_name(record))
+    _recount_workflow(store, record, None, record.status)
 
 
 def update_run(store: Store, old: RunRecord, new: RunRecord) -> None:
@@ -43,8 +44,13 @@ def update_run(store: Store, old: RunRecord, new: RunRecord) -> None:
     if old.tags != new.tags:
         attribute_index.remove(store, old)
         attribute_index.add(store, new)
+    if old.backlog != new.backlog:
+        backlog_index.set_entries(store, old, present=False)
+        backlog_index.set_entries(store, new, present=True)
     if old.status is not new.status or old.closed_at != new.closed_at:
         _recount(store, new.space, _count_name(old), _count_name(new))
+    if old.status is not new.status:
+        _recount_workflow(store, new, old.status, new.status)
 
 
 def remove_run(store: Store, record: RunRecord, *, counted: bool = True) -> None:
@@ -59,8 +65,10 @@ def remove_run(store: Store, record: RunRecord, *, counted: bool = True) -> None
     attribute_index.remove(store, record)
     if record.closed_at is not None:
         store.kept.delete(kept_key(record))
+    backlog_index.set_entries(store, record, present=False)
     if counted:
         _recount(store, record.space, _count_name(record), None)
+    _recount_workflow(store, record, record.status, None)
     store.trash.put(key, True)
 
 
@@ -77,6 +85,23 @@ def count_by_status(store: Store, space: int | None = None) -> dict[RunStatus, i
     """The runs of one account's space, or of the whole store."""
     counts = store.counts.get(ALL_SPACES if space is None else u64(space)) or {}
     return {status: counts.get(status, 0) + counts.get(status + CLOSED, 0) for status in RunStatus}
+
+
+def count_by_workflow(store: Store) -> dict[str, dict[str, int]]:
+    """And then by status. It is empty until a store of format 1 has been migrated."""
+    if attribute_index.indexed_from(store) > attribute_index.FIRST_RUN:
+        return {}
+    return {name.decode(): counts for name, counts in store.workflow_counts.scan()}
+
+
+def move_in_workflow_counts(store: Store, workflow: str, old: str | None, new: str | None) -> None:
+    """Move one run from the status `old` to `new`. A workflow with no runs has no record."""
+    counts = dict(store.workflow_counts.get(key := workflow.encode()) or ())
+    if old is not None and (left := counts.pop(old, 0) - 1) > 0:
+        counts[old] = left
+    if new is not None:
+        counts[new] = counts.get(new, 0) + 1
+    store.workflow_counts.put(key, counts or None)
 
 
 def count_unclosed(store: Store, space: int) -> int:
@@ -172,3 +197,9 @@ def _recount(store: Store, space: int, old: str | None, new: str | None) -> None
         if new is not None:
             counts[new] = counts.get(new, 0) + 1
         store.counts.put(key, counts)
+
+
+def _recount_workflow(store: Store, record: RunRecord, old: str | None, new: str | None) -> None:
+    """A run that the migration has yet to reach is counted then, as it then is."""
+    if store.is_migrated or record.number >= attribute_index.indexed_from(store):
+        move_in_workflow_counts(store, record.workflow, old, new)

@@ -13,6 +13,7 @@ from perdure.storage.schema.records import (
     Account,
     Emission,
     Hooks,
+    RouteRecord,
     RunRecord,
     ScheduleRecord,
     Snapshot,
@@ -42,6 +43,7 @@ class Store:
     def __init__(self, backend: Backend, least_format: int = FIRST_FORMAT) -> None:
         self.backend, self._least_format = backend, least_format
         self.copy: LiveCopy | None = None  # in progress, so it must see every commit
+        self.is_migrated = False  # set once that is seen to have committed, to save a read
         self._undo: UndoLog = []
         self._tables: list[Table[Any]] = []
         table = self._table
@@ -79,6 +81,12 @@ class Store:
         self.kv: Table[bytes] = table(b"Z", bytes)  # space, key
         self.snapshots: Table[Snapshot] = table(b"a", Snapshot)  # run
         self.blobs: Table[bytes] = table(b"b", bytes)  # run, blob
+        # Route, space, priority, order, run: the account's name.
+        self.backlog: Table[str] = table(b"p", str)
+        self.backlog_ages: Table[bool] = table(b"q", bool)  # route, order, run
+        self.routes: Table[RouteRecord] = table(b"r", RouteRecord)  # route
+        self.account_rates: Table[float] = table(b"s", float)  # space, then as in `rates`
+        self.workflow_counts: Table[dict[str, int]] = table(b"t", dict[str, int])  # name
 
         # Format 2 adds these.
         self.migration: Table[list[int]] = table(b"c", list[int])  # how far the indexes reach

@@ -6,21 +6,42 @@ from msgspec import Struct
 
 from perdure.actors.core.actor import ActorRef
 from perdure.actors.core.clock import Timer
+from perdure.actors.dispatch.turns import Turns
 from perdure.actors.protocol.tasks import Lost, Outcome, Report, Task
+from perdure.storage.schema.records import SHARED_SPACE, Route
 
 Lane: TypeAlias = tuple[str, bool]  # one kind of room in an executor: a worker, or its event loop
-Place: TypeAlias = "tuple[int, int, Execution]"  # in a heap: minus the priority, then the order
 
 INTERRUPTED = Lost("it was interrupted", counted=False)
 
 
 class Limit:
-    """A number of places that executions share, and the heap of those that wait for one."""
+    """A number of places that executions share, and those that wait for one."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.used = 0
-        self.parked: list[Place] = []
+        self.parked: dict[Lane, Turns[Ready]] = {}  # none is empty
+        self.woken: dict[Lane, Ready] = {}  # back in its lane, for a place that is free
+
+
+class Ready(Struct, eq=False):
+    """What waits in admission."""
+
+    lane: Lane
+    account: str | None
+    priority: int
+    order: int = 0  # its place among its account's, kept if it is recalled
+    limits: tuple[Limit, ...] = ()
+    wanted: bool = True  # False once it has been withdrawn
+    has_turn: bool = False  # it has come to the front of the backlog, and does not go back there
+
+
+class Placeholder(Ready, kw_only=True):
+    """Stands for a line of the backlog, whose first entry has the key `key`."""
+
+    key: bytes
+    route: Route
 
 
 class RunningCall(Struct):
@@ -32,7 +53,7 @@ class RunningCall(Struct):
     lease_timer: Timer | None = None
 
 
-class Execution(Struct, eq=False):
+class Execution(Ready, kw_only=True):
     """One dispatch of a step, from its offer until its owner has taken in how it ended.
 
     The owner fills in the first group of fields. Only `dispatch/` changes the second.
@@ -42,15 +63,14 @@ class Execution(Struct, eq=False):
     node: int  # which of its owner's it is
     task: Task
     executor: str
-    priority: int = 0
-    limits: tuple[Limit, ...] = ()
+    space: int = SHARED_SPACE
     timeout: float | None = None
     lease: float | None = None
     reserved: tuple[Limit, ...] = ()  # those of its limits that are for its next activity
     reserved_for: str | None = None  # the key of that call, unless any may take them
+    queue: str | None = None  # the name of its own
+    reserved_in: str | None = None  # and that of the queue in which it has waited for `reserved`
 
-    order: int = 0  # its place among equals, kept if it is recalled
-    wanted: bool = True  # False once its owner has withdrawn it
     launched: bool = False
     began_at: float | None = None
     worker: str = ""
@@ -60,10 +80,6 @@ class Execution(Struct, eq=False):
     timeout_timer: Timer | None = None
     lease_timer: Timer | None = None
     calls: dict[str, RunningCall] | None = None  # by key
-
-    @property
-    def lane(self) -> Lane:
-        return self.executor, self.task.shares_loop
 
 
 class Reported(Struct, gc=False):
@@ -77,6 +93,7 @@ class Dispatch(Struct):
     """Asks the fence actor to launch whatever can be admitted, each step with a new token."""
 
     only: ActorRef | None = None  # if set, no other actor's steps
+    may_load: bool = False  # it may stop for the backlog, which the sender will then load
 
 
 class Revoke(Struct):

@@ -58,9 +58,11 @@ class FenceActor(Actor):
             case Reported():
                 self._screen(message)
             case Dispatch(None):
-                self._admission.admit(self._launch)
+                self._admission.admit(self._launch, may_load=message.may_load)
             case Dispatch(only):
-                self._admission.admit(lambda each: each.owner is only and self._launch(each))
+                self._admission.admit(
+                    lambda each: each.owner is only and self._launch(each), may_load=False
+                )
             case Revoke(execution, token):
                 self._registry.revoke((execution.owner, execution.node), token)
             case commands.IssueToken(key):

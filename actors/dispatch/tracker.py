@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import starmap
 from types import MappingProxyType
@@ -28,6 +28,8 @@ from perdure.storage.table import u64
 # A lease runs from a step's beginning. Until then its worker gets this much more, for imports.
 TIME_TO_BEGIN = 60.0
 TIME_TO_DIE = 3.0  # how long closing waits for killed steps
+MOST_LOADED = 10_000  # runs with executions; beyond that, those that wait go to the backlog
+MOST_FINISHING = 2_500  # more, which stay loaded between their steps
 LOWEST = float("-inf")
 NO_EXECUTIONS: Mapping[int, Execution] = MappingProxyType({})
 
@@ -54,15 +56,24 @@ class TaskTracker:
         self._live: dict[int, Execution] = {}  # launched and not yet ended, by token
         # The lanes in which a step has ended or become ready since the last commit.
         self._best_uncommitted: dict[Lane, float] = {}
+        self._offers_uncommitted = 0
         self._starts = itertools.count()
         self.parked = ParkedFunctions(executors)
+        self.is_crowded = False  # as of the last offer
         self.is_closing = self._is_out_of_patience = False
 
     # For the actors that own executions.
 
-    def offer(self, execution: Execution) -> None:
+    def offer(self, execution: Execution, now: float, *, is_committed: bool = False) -> None:
         """Have a step run, once the events that made it ready have committed."""
         self._by_owner.setdefault(execution.owner, {})[execution.node] = execution
+        self.is_crowded = len(self._by_owner) > MOST_LOADED
+        execution.order = execution.order or self._admission.next_order(now)
+        if is_committed:
+            self._admission.add(execution)
+            self._best_uncommitted.setdefault(execution.lane, LOWEST)
+            return
+        self._offers_uncommitted += 1
         self._work.after_commit(partial(self._admission.add, execution))
         if execution.priority > self._best_uncommitted.get(lane := execution.lane, LOWEST):
             self._best_uncommitted[lane] = execution.priority
@@ -86,7 +97,7 @@ class TaskTracker:
         """Take back those of `executions` that have not begun."""
         queued_in_workers = False
         for execution in executions:
-            execution.wanted = False
+            self._admission.withdraw(execution)
             if not execution.launched:
                 self.release(execution)
             elif execution.began_at is None:
@@ -123,7 +134,8 @@ class TaskTracker:
 
     def begin_call(self, execution: Execution, begin: tasks.BeginActivity) -> bool:
         """Give an activity its place in its queue, and time it. False if the queue is full."""
-        limits = () if begin.queue is None else self._admission.queue_limits(begin.queue)
+        queue, space = begin.queue, execution.space
+        limits = () if queue is None else self._admission.queue_limits(queue, space)
         is_reserved = bool(limits) and limits == execution.reserved
         if is_reserved and execution.reserved_for in (None, begin.key):
             execution.limits = tuple(each for each in execution.limits if each not in limits)
@@ -151,6 +163,20 @@ class TaskTracker:
                 timer.cancel()
             self._admission.release(call.limits, began=True)
 
+    @property
+    def is_overcrowded(self) -> bool:
+        """Whether even runs that have begun must go to the backlog, as with very many accounts."""
+        return len(self._by_owner) > MOST_LOADED + MOST_FINISHING
+
+    def must_all_wait(self, owner: ActorRef) -> bool:
+        """Whether an actor has executions, and none of them has gone or is about to."""
+        executions = self.owned_by(owner).values()
+        others = max(self._offers_uncommitted - len(executions), 0)
+        return bool(executions) and all(
+            not (each.launched or each.has_turn) and self._admission.must_wait(each, others)
+            for each in executions
+        )
+
     def is_live(self, execution: Execution) -> bool:
         return execution.task.token in self._live
 
@@ -162,6 +188,10 @@ class TaskTracker:
     def live(self) -> Collection[Execution]:
         """The executions that an executor holds."""
         return self._live.values()
+
+    def executions(self) -> Iterator[Execution]:
+        """All that actors own."""
+        return itertools.chain.from_iterable(map(dict.values, self._by_owner.values()))
 
     def count_waiting(self) -> int:
         return max(sum(map(len, self._by_owner.values())) - len(self._live), 0)
@@ -227,6 +257,7 @@ class TaskTracker:
 
     def note_commit(self) -> None:
         self._best_uncommitted.clear()
+        self._offers_uncommitted = 0
 
     def begin_closing(self, timeout: float) -> None:
         """Take back what has not begun, and kill what still runs after `timeout`."""

@@ -16,6 +16,7 @@ from perdure.actors.protocol.calls import Call, Reply, RunRef
 from perdure.actors.protocol.code import HOOKS
 from perdure.actors.protocol.errors import BadArgument, RunNotFound
 from perdure.actors.purge.job import HOLDER_PREFIX
+from perdure.actors.run.backlog import Backlog
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.recovery import Recovery
 from perdure.actors.run.registry import RunRegistry
@@ -38,6 +39,7 @@ class CommandRouter(Struct, frozen=True):
     collector: GarbageCollector
     copier: Copier
     parked: ParkedFunctions
+    backlog: Backlog
     fences: ActorRef
     purges: ActorRef
 
@@ -108,6 +110,7 @@ class CommandRouter(Struct, frozen=True):
             self.work.reply(reply, None)
         else:
             self.parked.drop_where(lambda parked: parked.workflow == command.graph.workflow)
+            self.backlog.follow_code(command.graph.workflow)
             self.jobs.add(self.recovery.refresh_blocked({command.graph.workflow}), reply)
 
     def _delete(self, run: RunRef) -> None:

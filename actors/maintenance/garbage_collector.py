@@ -81,7 +81,8 @@ class GarbageCollector:
         schedules = list(islice(store.schedules_by_space.scan(space), RUNS_PER_BATCH))
         for _, schedule_id in schedules:
             self._scheduler.remove(schedule_id)
-        return bool(runs or schedules or _delete_under(space, [store.kv], KEYS_PER_BATCH))
+        keyed = store.kv, store.account_rates
+        return bool(runs or schedules or _delete_under(space, keyed, KEYS_PER_BATCH))
 
 
 def _delete_under(prefix: bytes, tables: Iterable[Table[Any]], most: int) -> int:

@@ -17,6 +17,7 @@ class QueueSpec(Struct, frozen=True, array_like=True):
     concurrency: int | None
     rate: int | None
     per: float
+    by_account: bool = False
 
 
 class FunctionSpec(Struct, frozen=True, array_like=True):

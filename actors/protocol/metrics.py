@@ -1,8 +1,10 @@
 """Writes a system's figures in Prometheus's text format."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+from msgspec import Struct
 
 GAUGES = {
     "steps_ready": "Steps that wait for a worker or a limit.",
@@ -21,29 +23,89 @@ COUNTERS = {
     "failed_commits": "Commits that failed.",
     "purge_runner_calls": "Calls of the purge runner.",
 }
+BY_WORKFLOW = {  # each with its second label
+    "runs": ("status", "Runs in the store, by workflow."),
+    "runs_ended_total": ("status", "Runs whose outcome has been decided, by workflow."),
+    "steps_total": ("outcome", "How executions have ended, by workflow."),
+    "steps_ready": ("queue", "Steps that wait for a worker or a limit, by workflow and queue."),
+    "steps_running": ("queue", "Steps that an executor holds, by workflow and queue."),
+    "oldest_ready_step_age_seconds": ("queue", "The longest wait, by workflow and queue."),
+}
 LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+
+class QueueFigures(Struct, array_like=True):
+    """The steps of one workflow in one queue or, if `queue` is empty, in none."""
+
+    workflow: str
+    queue: str
+    ready: int = 0
+    running: int = 0
+    oldest_age: float = 0.0  # of those that are ready, in seconds
+
+    def add_ready(self, steps: int, age: float) -> None:
+        self.ready += steps
+        self.oldest_age = max(self.oldest_age, age)
+
+
+class Breakdown(Struct, array_like=True):
+    """Figures by workflow. The tuples are a workflow, a status or outcome, and a count."""
+
+    runs: list[tuple[str, str, int]] = []
+    runs_ended: list[tuple[str, str, int]] = []
+    executions: list[tuple[str, str, int]] = []
+    queues: list[QueueFigures] = []
 
 
 def prometheus(stats: Mapping[str, Any]) -> str:
     """The text of every metric. `stats` holds the fields of a `Stats`, by name."""
     workers = Counter(worker.executor for worker in stats["workers"])
     lines = [
-        *_metric("runs", "gauge", "Runs in the store.", _labelled("status", stats["runs"].items())),
-        *_metric("workers", "gauge", "Workers.", _labelled("executor", workers.items())),
+        *_metric(
+            "runs", "gauge", "Runs in the store.", _labelled(["status"], stats["runs"].items())
+        ),
+        *_metric("workers", "gauge", "Workers.", _labelled(["executor"], workers.items())),
     ]
     for name, meaning in GAUGES.items():
         lines += _metric(name, "gauge", meaning, {"": stats[name]})
     for name, meaning in COUNTERS.items():
         lines += _metric(f"{name}_total", "counter", meaning, {"": stats[name]})
+    lines += _by_workflow(stats["_breakdown"] or Breakdown())
     return "".join(f"{line}\n" for line in lines)
 
 
-def _labelled(label: str, values: Iterable[tuple[str, int]]) -> dict[str, int]:
-    """Samples keyed by their label, written as `{label="text"}` with the text escaped."""
-    return {f'{{{label}="{text.translate(LABEL_ESCAPES)}"}}': value for text, value in values}
+def _by_workflow(breakdown: Breakdown) -> Iterator[str]:
+    queues = breakdown.queues
+    oldest = round(max((each.oldest_age for each in queues), default=0.0), 6)
+    meaning = "How long the oldest ready step has waited."
+    yield from _metric("oldest_ready_step_age_seconds", "gauge", meaning, {"": oldest})
+    rows: dict[str, Iterable[Sequence[Any]]] = {
+        "runs": breakdown.runs,
+        "runs_ended_total": breakdown.runs_ended,
+        "steps_total": breakdown.executions,
+        "steps_ready": [(q.workflow, q.queue, q.ready) for q in queues],
+        "steps_running": [(q.workflow, q.queue, q.running) for q in queues],
+        "oldest_ready_step_age_seconds": [
+            (q.workflow, q.queue, round(q.oldest_age, 6)) for q in queues
+        ],
+    }
+    for name, (label, meaning) in BY_WORKFLOW.items():
+        kind = "counter" if name.endswith("_total") else "gauge"
+        samples = _labelled(["workflow", label], sorted(map(tuple, rows[name])))
+        yield from _metric(f"workflow_{name}", kind, meaning, samples)
 
 
-def _metric(name: str, kind: str, meaning: str, samples: Mapping[str, int]) -> Iterator[str]:
+def _labelled(labels: Sequence[str], rows: Iterable[Sequence[Any]]) -> dict[str, float]:
+    """Samples keyed as `{label="text"}`, with the text escaped. A row ends with its value."""
+    samples = {}
+    for *texts, value in rows:
+        escaped = (text.translate(LABEL_ESCAPES) for text in texts)
+        pairs = (f'{label}="{text}"' for label, text in zip(labels, escaped, strict=True))
+        samples[f"{{{','.join(pairs)}}}"] = value
+    return samples
+
+
+def _metric(name: str, kind: str, meaning: str, samples: Mapping[str, float]) -> Iterator[str]:
     yield f"# HELP perdure_{name} {meaning}"
     yield f"# TYPE perdure_{name} {kind}"
     yield from (f"perdure_{name}{labels} {value}" for labels, value in samples.items())

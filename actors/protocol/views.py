@@ -199,6 +199,7 @@ class Stats(Struct, frozen=True):
     purge_runner_calls: int
     purges_peak_in_flight: int
     workers: list[WorkerInfo]
+    _breakdown: metrics.Breakdown | None = None  # only for `prometheus`
 
     def prometheus(self) -> str:
         """These figures in Prometheus's text format."""

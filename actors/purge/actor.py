@@ -188,8 +188,11 @@ class PurgeActor(Actor):
         executor = services.catalog.code[HOOKS].functions[hook].executor
         order = encode_plain(job.order)
         task = tasks.Task(0, HOOKS, hook, "", False, False, hook, job.holder, None, b"", order)
-        timeout = services.timeout
-        self._tracker.offer(Execution(self._ref, job_id, task, executor, sys.maxsize, (), timeout))
+        execution = Execution(
+            (executor, False), None, sys.maxsize, owner=self._ref, node=job_id, task=task,
+            executor=executor, timeout=services.timeout,
+        )  # fmt: skip
+        self._tracker.offer(execution, self._clock.now())
 
     def _receive(self, execution: Execution, report: tasks.Report) -> None:
         meter, is_runner = self._meter, execution.task.function == RUNNER

@@ -7,11 +7,10 @@ from perdure.actors.protocol import commands
 from perdure.actors.protocol.calls import Call
 from perdure.actors.protocol.errors import RunEnded, RunNotFound
 from perdure.actors.protocol.tasks import Lost
-from perdure.actors.run import alerts, durable_calls, repairs, reports, views
+from perdure.actors.run import alerts, durable_calls, offers, repairs, reports, views
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.machine import activities, decide, waits
-from perdure.actors.run.machine.node import Phase
 from perdure.actors.run.machine.repairs import on_resume
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.machine.summary import summarise
@@ -44,16 +43,14 @@ class RunActor(Actor):
     ) -> None:
         super().__init__(mailbox)
         self._run = RunInstance(services, peers, mailbox.ref, record, log, state)
-        self._dispatching = False
-        self._recovered: dict[int, None] = {}  # the nodes that were ready when the last host died
 
     def on_start(self) -> None:
         """Pick up a run that was replayed from its log."""
         run, state, crashes = self._run, self._run.state, self._mailbox.crashes
         run.now = run.services.clock.now()
         crashed = crashes or run.record.quarantined
-        if run.record.active and not crashed:
-            self._recovered = dict(state.graph.ready)
+        if (run.record.active or state.life.blocked is not None) and not crashed:
+            offers.recover_orders(run)
         executions = run.services.tracker.owned_by(run.ref)
         lost = [i for i in state.graph.ready if state.nodes[i].running and i not in executions]
         for index in lost:
@@ -194,13 +191,9 @@ class RunActor(Actor):
             if run.followers:
                 durable_calls.send_answers(run)
             state.journals.answered.clear()
-        if state.life.may_dispatch and services.runs_steps:
-            self._offer_ready()
-        if self._dispatching and not state.life.may_dispatch:
-            self._dispatching = False
-            services.tracker.withdraw(ref)
-        state.graph.newly_ready.clear()
-        record = summarise(run.record, state, executing=bool(owned_by(ref)), now=now)
+        backlog = offers.follow_state(run)
+        executing = bool(owned_by(ref))
+        record = summarise(run.record, state, executing=executing, now=now, backlog=backlog)
         if record is not run.record:
             if state.inbox and record.closed_at is not None and run.record.closed_at is None:
                 services.failure_log.unread(record, state.unread)
@@ -228,29 +221,6 @@ class RunActor(Actor):
     def _has_its_turn(self) -> bool:
         record = self._run.record
         return run_index.first_in_line(self._run.services.store, record) in (None, record.number)
-
-    def _offer_ready(self) -> None:
-        run, state = self._run, self._run.state
-        tracker, builder = run.services.tracker, run.services.task_builder
-        candidates = state.graph.newly_ready if self._dispatching else list(state.graph.ready)
-        self._dispatching = True
-        for index in candidates:
-            node = state.nodes[index]
-            if node.phase is not Phase.READY or index in tracker.owned_by(run.ref):
-                continue
-            function = builder.find_code(state, node)
-            if isinstance(function, str):
-                run.block(index, function)
-                return
-            if state.life.start.carried and not repairs.inherit(run, index):
-                continue
-            recovered = self._recovered.pop(index, False) is None
-            execution = builder.build(
-                run.ref, run.record, state, index, function, recovered=recovered
-            )
-            if run.queues and index in run.queues:
-                builder.reserve(execution, *run.queues.pop(index))
-            tracker.offer(execution)
 
 
 def _upkeep(state: RunState) -> float:

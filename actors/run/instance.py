@@ -7,6 +7,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from perdure.actors.core.actor import ActorRef
+from perdure.actors.dispatch.execution import Execution
 from perdure.actors.protocol import commands
 from perdure.actors.protocol.calls import RunRef
 from perdure.actors.protocol.code import QueueSpec
@@ -27,8 +28,8 @@ class RunInstance:
     """The private state of a run's actor. `emit` stages an event and folds it, in one go."""
 
     __slots__ = (
-        "followers", "key", "last_cursor", "log", "needs_alert", "now", "peers", "queues", "record",
-        "ref", "services", "state",
+        "followers", "forerunner", "is_offering", "key", "last_cursor", "log", "needs_alert", "now",
+        "orders", "peers", "queues", "record", "ref", "services", "state",
     )  # fmt: skip
 
     def __init__(
@@ -50,6 +51,9 @@ class RunInstance:
         self.followers: dict[int, int] = {}
         # By node: where its next activity needs a place and, if that is settled, which call it is.
         self.queues: dict[int, tuple[QueueSpec, str | None]] = {}
+        self.is_offering = False  # each node that was ready at its last message has an execution
+        self.forerunner: Execution | None = None  # whose turn the nodes that it readies take over
+        self.orders: dict[int, int] = {}  # by node: one that its next execution keeps
 
     def emit(self, event: RunEvent) -> None:
         """Record an event that must be durable before anything acts on it."""
@@ -59,9 +63,10 @@ class RunInstance:
             self.services.failure_log.note(self.record, self.state, event)
             self.needs_alert = self.needs_alert or self._is_for_operator(event)
         self.state.apply(event)
-        self.services.event_counts[kind] += 1
+        self.services.event_counts[self.record.workflow, kind] += 1
         if isinstance(event, events.RunDecided):
             verdict = event.verdict
+            self.services.event_counts[self.record.workflow, verdict.status] += 1
             timed_out = verdict.status is RunStatus.FAILED and verdict.step is None
             self.stop_work(kill=timed_out)
 

@@ -8,7 +8,13 @@ import msgspec
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine.state import SNAPSHOT_VERSION, Frozen, RunState
 from perdure.storage.errors import CorruptStore
-from perdure.storage.schema.events import RunEvent, RunStarted, StepProgressed
+from perdure.storage.schema.events import (
+    RunEvent,
+    RunStarted,
+    StepLost,
+    StepProgressed,
+    StepWaiting,
+)
 from perdure.storage.schema.records import RunRecord, Snapshot
 from perdure.storage.store import Store
 from perdure.storage.table import u64
@@ -27,7 +33,7 @@ def start_of(store: Store, record: RunRecord) -> RunStarted:
 class RunLog:
     """One run's log. Each record holds the events that one commit added."""
 
-    __slots__ = ("_key", "_open_key", "_records", "_store", "until_snapshot")
+    __slots__ = ("_key", "_open_key", "_records", "_store", "readied_at", "until_snapshot")
 
     def __init__(self, store: Store, number: int) -> None:
         self._store = store
@@ -35,6 +41,12 @@ class RunLog:
         self._records = 0
         self._open_key = b""
         self.until_snapshot = FEWEST_EVENTS_PER_SNAPSHOT  # in events
+        self.readied_at = 0.0  # when a node last became ready, in the events that `replay` read
+
+    @property
+    def has_staged(self) -> bool:
+        """Whether this object has appended an event since the last commit."""
+        return self._open_key in self._store.log.open
 
     def append(self, event: RunEvent) -> None:
         table = self._store.log
@@ -62,10 +74,17 @@ class RunLog:
             state = RunState.thaw(catalog.plan(frozen.life.start.graph), frozen)
             self._records = snapshot.records
             self._note_snapshot(snapshot)
+        suspended_at = None
         for event in self.events():
             self.until_snapshot -= 1
             if state is not None:
+                readied = len(state.graph.newly_ready)
                 state.apply(event)
+                # A node that was lost, or suspended only for a queue, has been ready all along.
+                if type(event) is StepWaiting:
+                    suspended_at = event.at
+                elif len(state.graph.newly_ready) > readied and type(event) is not StepLost:
+                    self.readied_at = self.readied_at if event.at == suspended_at else event.at
             elif isinstance(event, RunStarted):
                 state = RunState.begin(catalog.plan(event.graph), event)
             else:

@@ -64,6 +64,16 @@ class RunRegistry:
         """Send a message to a run, which is loaded if need be."""
         (self._refs.get(number) or self._spawn(number)).tell(message, reply)
 
+    def load_due(self) -> int:
+        """Load the runs of the backlog whose turn has come, and say how many they were."""
+
+        def wake(numbers: list[int]) -> None:
+            for number in numbers:
+                self.tell(number, WAKE)
+            self._supervisor.drain()
+
+        return self._services.backlog.load_due(wake, self._touched.__contains__)
+
     def delays(self, number: int) -> dict[int, str]:
         """By node, why an executor holds up a step of this run."""
         ref = self._refs.get(number)
@@ -126,6 +136,8 @@ class RunRegistry:
         run_index.update_run(self._store, old, new)
         if new.wake_at is not None:
             self.timers.expect(new.wake_at)
+        if new.backlog and new.backlog != old.backlog:
+            self._services.backlog.expect(new)
         if new.caller is not None and new.verdict is not None and old.verdict is None:
             self.tell(new.caller, ChildEnded(new.id))
         if new.closed_at is not None and old.closed_at is None:
@@ -224,7 +236,7 @@ class RunRegistry:
                 new = replace(old, active=False, stalled=True, wake_at=None, quarantined=True)
                 status = old.status if old.status in DECIDED else RunStatus.BLOCKED
                 reason = storable(f"it cannot be rebuilt from its log: {error}")
-                self.update(old, new := replace(new, status=status, reason=reason))
+                self.update(old, new := replace(new, status=status, reason=reason, backlog=()))
                 self._services.failure_log.blocked(old, None, reason)
                 if not old.quarantined and (handler := alerts.handler_for(self._services, old)):
                     alerts.start(self._services, self, handler, old, bare_info(new))

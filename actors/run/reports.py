@@ -34,6 +34,8 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
                 if not parked.is_sound or parked.token != report.token:
                     tracker.parked.drop(run.record.number)
             if wanted:
+                if tracker.is_crowded or run.services.backlog.is_in_use:
+                    run.forerunner = execution if _is_progress(report.outcome) else None
                 _settle(run, execution, report.outcome)
                 return isinstance(report.outcome, tasks.Returned)
         case tasks.Asked(question=question) if isinstance(question, tasks.Lookup):
@@ -55,6 +57,13 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
         case tasks.Emitted() if wanted:
             effects.append_to_stream(run, index, report.value, report.call)
     return False
+
+
+def _is_progress(outcome: tasks.Outcome) -> bool:
+    """Not a loop's round, a wait or a failure, after which a step goes behind the others."""
+    if isinstance(outcome, tasks.Returned):
+        return outcome.ending is not tasks.Ending.CONTINUE
+    return isinstance(outcome, tasks.Split | tasks.Yielded)
 
 
 def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> None:
@@ -88,6 +97,8 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
         case tasks.Suspended():
             if outcome.queue is not None:
                 run.queues[index] = outcome.queue, outcome.queued_call
+                if execution.reserved_in is None:  # it may have run only to name that queue
+                    run.orders[index] = execution.order
             run.emit_all(waits.on_suspend(state, index, outcome, now))
         case tasks.Split() if state.life.chosen is None:
             run.emit(events.MapExpanded(now, index, [run.stow(item) for item in outcome.items]))

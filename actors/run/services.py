@@ -10,6 +10,7 @@ from perdure.actors.accounts import Accounts
 from perdure.actors.core.clock import Clock
 from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.dispatch.tracker import TaskTracker
+from perdure.actors.run.backlog import Backlog
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.failure_log import FailureLog
 from perdure.actors.run.messages import NewRun
@@ -49,6 +50,8 @@ class RunServices(Struct, frozen=True):
     tracker: TaskTracker
     task_builder: TaskBuilder
     retries: Retries
+    backlog: Backlog
     failure_log: FailureLog
-    event_counts: Counter[type]  # by class, since the store was opened
+    # Since the store was opened, by workflow: events by their class, and verdicts by their status.
+    event_counts: Counter[tuple[str, object]]
     runs_steps: bool  # False in a process that only answers calls

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from perdure.actors.core.actor import ActorRef
 from perdure.actors.dispatch.admission import Admission
-from perdure.actors.dispatch.execution import Execution
+from perdure.actors.dispatch.execution import Execution, Lane, Limit
 from perdure.actors.dispatch.parked import ParkedFunctions
 from perdure.actors.protocol.code import CALL_UNDO, ON_FINISH, UNDO, FunctionSpec, QueueSpec
 from perdure.actors.protocol.tasks import Task
@@ -12,7 +12,7 @@ from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine.decide import label
 from perdure.actors.run.machine.node import Node, Role
 from perdure.actors.run.machine.state import RunState
-from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.records import Route, RunRecord
 
 # Every item of a map would carry the same results; past this many, an item asks for them.
 MOST_RESULTS_PER_ITEM = 16
@@ -27,6 +27,27 @@ def function_of(state: RunState, node: Node) -> str:
     return ON_FINISH if node.role is Role.FINISH else UNDO + state.plan.steps[node.step].name
 
 
+def code_of(state: RunState, node: Node) -> tuple[str, str]:
+    """The workflow and the key of the function that says where a node runs."""
+    workflow = state.plan.graph.workflow
+    if node.undo is None:
+        return workflow, function_of(state, node)
+    own = node.undo.workflow  # it runs where its activity ran
+    return own or workflow, own or state.plan.steps[node.step].name
+
+
+def route_of(state: RunState, execution: Execution) -> Route:
+    node = state.nodes[execution.node]
+    is_split, undo = execution.task.split is not None, node.undo
+    return Route(
+        state.plan.graph.workflow,
+        *code_of(state, node),
+        node.alone or is_split or (undo is not None and not undo.is_async),
+        not is_split and undo is None,
+        execution.reserved_in or (None if undo is None else execution.queue),
+    )
+
+
 class CodeFinder:
     """Joins a run's stored graph to the code and the executors that a host has."""
 
@@ -35,10 +56,7 @@ class CodeFinder:
 
     def find_code(self, state: RunState, node: Node) -> FunctionSpec | str:
         """How to run the node or, if it cannot run, the reason."""
-        workflow, key = state.plan.graph.workflow, function_of(state, node)
-        if node.undo is not None:  # it runs where its activity ran
-            workflow = node.undo.workflow or workflow
-            key = node.undo.workflow or state.plan.steps[node.step].name
+        workflow, key = code_of(state, node)
         code = self._catalog.code.get(workflow)
         if code is None:
             return f"workflow {workflow!r} is not registered; register it"
@@ -54,7 +72,7 @@ class CodeFinder:
         if function.executor not in self._executors:
             return f"there is no executor {function.executor!r}; add it to `executors`"
         if (undo := node.undo) is not None:
-            queue = None if undo.queue is None else QueueSpec(*undo.queue)
+            queue = None if undo.queue is None else QueueSpec(*undo.queue, undo.queue_by_account)
             return FunctionSpec(function.executor, undo.is_async, "", queue)
         return function
 
@@ -72,6 +90,30 @@ class TaskBuilder(CodeFinder):
         super().__init__(catalog, executors)
         self._admission, self._parked = admission, parked
 
+    def way_of(self, route: Route, space: int) -> tuple[Lane, tuple[Limit, ...]] | None:
+        """The lane and the queues' limits that a route stands for, or None if it has no code.
+
+        Only a running function knows its activities' queues, so until one has, they set no limit.
+        """
+        if (function := self._function_of(route)) is None:
+            return None
+        queues = function.queue if route.in_own_queue else None, self.queue_named(route.queue)
+        limits = (self._admission.queue_limits(queue, space) for queue in filter(None, queues))
+        return (function.executor, function.is_async and not route.alone), sum(limits, ())
+
+    def queue_named(self, name: str | None) -> QueueSpec | None:
+        return None if name is None else self._admission.queues.get(name)
+
+    def queue_of(self, route: Route) -> str | None:
+        """The name of the queue that a route's steps wait in."""
+        function = self._function_of(route) if route.in_own_queue else None
+        return route.queue or (function.queue.name if function and function.queue else None)
+
+    def order_since(self, at: float, *, is_from_before: bool) -> int:
+        """The order of a step that has been ready since `at`."""
+        order = max(int(at * 1e6), 1)
+        return min(order, self._admission.first_order - 1) if is_from_before else order
+
     def build(
         self,
         owner: ActorRef,
@@ -79,10 +121,10 @@ class TaskBuilder(CodeFinder):
         state: RunState,
         index: int,
         function: FunctionSpec,
-        *,
-        recovered: bool,
+        order: int,
     ) -> Execution:
-        """`recovered` says that the node was ready when the last host died, so may have begun."""
+        """`order` is the one that the node had already, if it had one."""
+        recovered = 0 < order < self._admission.first_order  # so it may have begun already
         node, start, steps = state.nodes[index], state.life.start, state.plan.steps
         spec = state.graph.spec(node)
         # A start that a crash could erase would hide a crash loop, or a step that needs its undo.
@@ -125,23 +167,35 @@ class TaskBuilder(CodeFinder):
             task.labels = dict(state.labels)
         elif node.undo is not None:
             task.workflow, task.argument = node.undo.workflow or task.workflow, node.undo.arguments
-        execution = Execution(owner, index, task, function.executor, start.priority)
         if spec.over is not None and node.map is None:
             task.split, task.pace = steps[spec.over].name, ""
             task.is_async = task.shares_loop = False
+        execution = Execution(
+            (function.executor, task.shares_loop), record.account, start.priority, order,
+            owner=owner, node=index, task=task, executor=function.executor, space=record.space,
+        )  # fmt: skip
+        if task.split is not None:
             return execution
         execution.timeout, execution.lease = spec.timeout, spec.lease
         if (most := state.plan.graph.max_concurrent) is not None:
             execution.limits = (self._admission.limit("run", str(record.number), most),)
         if function.queue is not None:
-            execution.limits += self._admission.queue_limits(function.queue)
+            execution.limits += self._admission.queue_limits(function.queue, record.space)
+            execution.queue = function.queue.name
             task.confirm |= function.queue.rate is not None
         return execution
 
     def reserve(self, execution: Execution, queue: QueueSpec, key: str | None) -> None:
         """Have an execution wait for a place in `queue`, which its next activity takes over."""
-        execution.reserved, execution.reserved_for = self._admission.queue_limits(queue), key
+        execution.reserved = self._admission.queue_limits(queue, execution.space)
+        execution.reserved_for = key
         execution.limits += execution.reserved
+        execution.reserved_in = queue.name
+
+    def _function_of(self, route: Route) -> FunctionSpec | None:
+        code = self._catalog.code.get(route.code)
+        function = None if code is None else code.functions.get(route.function)
+        return function if function and function.executor in self._executors else None
 
     def _add_journal(self, task: Task, state: RunState, index: int) -> None:
         """A function that is parked is sent only what it has not seen."""

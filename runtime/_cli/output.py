@@ -117,5 +117,6 @@ def _for_json(value: object) -> object:
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, msgspec.Struct):
-        return msgspec.structs.asdict(value)
+        fields = msgspec.structs.asdict(value)
+        return {name: field for name, field in fields.items() if not name.startswith("_")}
     raise TypeError(f"{type(value).__name__} has no form in JSON")

@@ -74,12 +74,16 @@ class Retry:
 @public
 @dataclass(frozen=True)
 class Queue:
-    """Limits that all steps naming this queue share: `concurrency` at once, `rate` starts `per`."""
+    """Limits that all steps naming this queue share: `concurrency` at once, `rate` starts `per`.
+
+    With `by="account"`, each account has these limits to itself.
+    """
 
     name: str
     concurrency: int | None = None
     rate: int | None = None
     per: Duration = 1.0
+    by: Literal["account"] | None = None
 
     def __post_init__(self) -> None:
         self._spec()
@@ -91,4 +95,5 @@ class Queue:
             check.optional_count("concurrency", self.concurrency),
             check.optional_count("rate", self.rate),
             check.duration("per", self.per),
+            self.by is not None and bool(check.one_of("by", self.by, ("account",))),
         )

@@ -208,8 +208,9 @@ def _undo_of(
         StepSpec(activity.name, (), activity.policy, activity.timeout, activity.lease),
         _stored(activity, "an undo", (*place, args, kwargs)),
         inspect.iscoroutinefunction(activity.undo),
-        None if activity.queue is None else astuple(activity.queue),
+        None if activity.queue is None else astuple(activity.queue)[:4],
         activity.name if activity.executor else None,
+        activity.queue is not None and activity.queue.by_account,
     )
 
 

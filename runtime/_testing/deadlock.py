@@ -24,7 +24,7 @@ def obstacle(store: Store, wait: calls.Call[Any]) -> str | None:
         return "the purge job cannot begin; the queue was stopped"
     obstacles = []
     for record in _with_those_awaited(store, wait.run.number):
-        if record.active or record.wake_at is not None:
+        if record.active or record.backlog or record.wake_at is not None:
             return None
         if record.stalled:
             obstacles.append(f"run {record.id!r} {_need(store, record)}")

@@ -122,6 +122,7 @@ class UndoCall(Struct, frozen=True, array_like=True):
     is_async: bool
     queue: tuple[str, int | None, int | None, float] | None = None
     workflow: str | None = None  # the activity's own, if it does not run in its caller's worker
+    queue_by_account: bool = False
 
 
 class EarlierCall(Struct, frozen=True, array_like=True, omit_defaults=True):

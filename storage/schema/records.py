@@ -9,6 +9,32 @@ SHARED_SPACE = 0  # where runs with no account live
 MAX_TAGS = 16  # of one run
 
 
+class Route(Struct, frozen=True, array_like=True, gc=False):
+    """All that decides which executor and queues a ready step waits for, given today's code."""
+
+    workflow: str  # its run's
+    code: str  # the workflow in whose code `function` is a key
+    function: str
+    alone: bool  # it needs a worker to itself, even if the function is async
+    in_own_queue: bool  # the function's queue applies
+    queue: str | None  # the name of an activity's queue in which it needs a place
+
+
+class RouteRecord(Struct, frozen=True, array_like=True, gc=False):
+    route: Route
+    steps: int  # how many take it, in the backlog
+
+
+class BacklogPlace(Struct, frozen=True, array_like=True, gc=False):
+    """Where some ready nodes of a run wait while it is not loaded."""
+
+    route: Route
+    priority: int
+    order: int  # when the first of them became ready, in microseconds
+    nodes: tuple[int, ...]
+    calls: dict[int, str] | None = None  # by node: the key of the call that needs `route.queue`
+
+
 class RunRecord(Struct, frozen=True, array_like=True, gc=False):
     """A run's summary. It answers most reads, and decides which indexes list the run."""
 
@@ -32,6 +58,7 @@ class RunRecord(Struct, frozen=True, array_like=True, gc=False):
     parent: str | None = None  # the id of the run that called or spawned it
     retry_of: str | None = None  # the id of the run that it retries
     retried: bool = False  # it has had a retry, which may have expired since
+    backlog: tuple[BacklogPlace, ...] = ()
 
 
 class Account(Struct, frozen=True, array_like=True):

@@ -23,6 +23,7 @@ class Audit:
         self.by_id = {}  # of those that exist
         self.fleeting = set()  # runs that began and expired within one commit
         self.ticks = set()
+        self.triggers = 0  # of schedules, that were asked for and have started no run
         self.keyspaces = defaultdict(dict)  # as the recorded outcomes say that they should be
         self.dispatches = DispatchAudit(self)
         self.purges = PurgeAudit(self)
@@ -45,6 +46,7 @@ class Audit:
         self.finding.check_commit()
         self._accepted.clear()
         self._check_children_follow()
+        self._check_backlog()
         timers = self.stored.timers()
         for trail in self.unclosed():
             self._check_will_wake(trail, timers.get(trail.number))
@@ -67,10 +69,15 @@ class Audit:
             idle = not self.world.host.is_working_on(trail.number)
             stuck = idle and trail.record.active and not trail.blocked
             require(not stuck, "G6", "{} has work to do, but nothing does it", trail)
+            is_due = self.world.host.will_load(trail.record) and (idle or not trail.record.backlog)
+            require(is_due, "G6", "{} is astray in the backlog", trail)
         overdue = self.world.clock.now() - MICROSECONDS
         for number, at in self.stored.timers().items():
             require(at > overdue, "G6", "the timer of run {} has not rung", number)
         for schedule in self.stored.schedules():
+            if schedule.paused:
+                require(schedule.next_at is None, "schedule", "{} is paused, but due", schedule)
+                continue
             kept = schedule.next_at > overdue or schedule.space in self.purges.erased_spaces
             require(kept, "schedule", "the tick of {} has not come", schedule)
 
@@ -78,6 +85,11 @@ class Audit:
         living = list(self.by_id.values())
         counted = Counter(self.stored.count_by_status())
         require(+counted == Counter(t.record.status for t in living), "index", "{}", counted)
+        counted = self.stored.count_by_workflow()
+        expected = Counter((t.record.workflow, t.record.status) for t in living)
+        require(counted == expected, "index", "by workflow, the runs are counted as {}", counted)
+        rated = self.stored.spaces_with_rates() & self.purges.erased_spaces
+        require(not rated, "G7", "starts are left of the spaces {}, which are erased", rated)
         left = self.stored.runs_with_records() - {trail.number for trail in living}
         require(not left, "G7", "records are left of the runs {}, which are gone", left)
         self.finding.check_at_end(living)
@@ -176,6 +188,17 @@ class Audit:
         started = {trail.record.id for trail in new_trails} & self.dispatches.spawn_ids
         require(started == due, "G3", "the runs spawned are {}, and not {}", started, due)
 
+    def _check_backlog(self):
+        """Its indexes list what the runs' records say, those that await deletion included."""
+        known = (t for t in self.trails.values() if t.record.backlog)
+        records = [t.record for t in known if not t.gone or self.stored.record(t.number)]
+        places = [(record.number, place) for record in records for place in record.backlog]
+        numbers, steps = sorted(n for n, _ in places), sum(len(p.nodes) for _, p in places)
+        found = self.stored.backlog()
+        require(found == (numbers, numbers, steps), "index", "the backlog is {}", found)
+        if places:
+            self.world.note("backlog", numbers)
+
     def _check_children_follow(self):
         for parent in self.trails.values():
             if parent.verdict is not None and not (parent.gone or parent.cleaning_up):
@@ -199,4 +222,5 @@ class Audit:
         if trail.began and trail.verdict is None and trail.graph.timeout and not trail.paused:
             require(timer, "G6", "{} has no timer for its deadline", trail)
         awaits = resting or (not trail.began and (timer or audit_events.ahead_of(self, trail)))
-        require(record.active or trail.paused or awaits, "G6", "nothing will wake {}", trail)
+        is_ready = record.active or record.backlog
+        require(is_ready or trail.paused or awaits, "G6", "nothing will wake {}", trail)

@@ -179,7 +179,7 @@ class DispatchAudit:
             count = sum(other.trail is job.trail for other in others)
             require(count < most, "limit", "{} is over its run's max_concurrent", job)
         if (queue := self._queue_of(job)) is not None and queue.concurrency:
-            count = sum(self._queue_of(other) == queue for other in others)
+            count = sum(self._shares_queue(job, other) for other in others)
             require(count < queue.concurrency, "limit", "{} is over its queue's concurrency", job)
 
     def _check_rate(self, job):
@@ -189,9 +189,17 @@ class DispatchAudit:
                 other
                 for other in self._rated
                 if other.clock_jumps == job.clock_jumps
+                and self._shares_queue(job, other)
                 and 0 <= job.began_at - other.began_at < queue.per - 1e-5
             ]
             require(len(recent) <= queue.rate, "limit", "{} are over their queue's rate", recent)
+
+    def _shares_queue(self, job, other):
+        queue, same_account = (
+            self._queue_of(job),
+            job.trail.record.space == other.trail.record.space,
+        )
+        return self._queue_of(other) == queue and (same_account or not queue.by_account)
 
     def _queue_of(self, job):
         if job.task.function.startswith(CALL_UNDO):

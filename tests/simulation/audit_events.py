@@ -17,6 +17,9 @@ def check_run_event(audit, trail, event):
             tick = trail.record.id, trail.record.space
             require(tick not in audit.ticks, "schedule", "the tick {} started two runs", tick)
             require(event.at >= event.scheduled_at, "schedule", "{} started early", trail)
+            if "@by-hand-" in trail.record.id:
+                audit.triggers -= 1
+                require(audit.triggers >= 0, "schedule", "a trigger started two runs")
             audit.ticks.add(tick)
             audit.world.note("tick", trail)
         case events.RunBegan():

@@ -86,9 +86,8 @@ def a_call_is_answered_before_its_commit(sound, work, reply, value):
 
 
 @breaks("G1", TaskTracker, "offer")
-def a_step_is_dispatched_before_what_it_rests_on_has_committed(sound, tracker, execution):
-    sound(tracker, execution)
-    tracker._work.actions.pop()()
+def a_step_is_dispatched_before_what_it_rests_on_has_committed(sound, tracker, *given, **_):
+    sound(tracker, *given, is_committed=True)
 
 
 @breaks("G1", TaskTracker, "message_lost")

@@ -18,6 +18,7 @@ from perdure import (
     RunNotClosed,
     RunNotFound,
 )
+from perdure.actors.protocol.errors import ScheduleNotFound
 from tests.simulation import probe
 from tests.simulation.trail import DONE
 from tests.simulation.violation import require
@@ -29,6 +30,7 @@ class Callers:
         self._serials = itertools.count(1)
         self._retries = Counter()  # by id; two that share one may get the same run
         self._contested = set()  # accounts where a release may overtake a take
+        self._schedule_calls = self._schedule_calls_ended = 0
 
     def secret(self):
         return f"<secret {next(self._serials)}>"
@@ -262,10 +264,23 @@ class Callers:
         releasing[account, "operator"] -= 1
 
     async def schedule(self, schedule_id, workflow, account=None, **options):
-        with contextlib.suppress(RunConflict), self._gated(account):
+        with self._schedule_call(), contextlib.suppress(RunConflict), self._gated(account):
             await self._system.schedule(
                 schedule_id, workflow, "* * * * *", input=self.secret(), account=account, **options
             )
+
+    async def pause_schedule(self, schedule_id, paused):
+        """Pause it, or resume it. Unless another call for a schedule overlaps, that is on disk."""
+        call = self._system.pause_schedule if paused else self._system.resume_schedule
+        with self._schedule_call() as is_alone, contextlib.suppress(ScheduleNotFound):
+            await call(schedule_id)
+            holds = all(each.paused == paused for each in self._audit.stored.schedules())
+            require(holds or not is_alone(), "G1", "the schedule's pause is not {}", paused)
+
+    async def trigger_schedule(self, schedule_id):
+        self._audit.triggers += 1
+        with contextlib.suppress(ScheduleNotFound, AccountLocked):
+            self._trail_of(await self._system.trigger_schedule(schedule_id))
 
     async def register(self, workflow):
         await self._world.link.perform_async(self._world.deployment.registrations[workflow])
@@ -295,6 +310,13 @@ class Callers:
             yield probe.handle(self._world.link, trail.record)
         except RunNotFound:
             require(trail.gone, "G1", "{} was not found", trail)
+
+    @contextlib.contextmanager
+    def _schedule_call(self):
+        others_ended = self._schedule_calls_ended
+        self._schedule_calls += 1
+        yield lambda: self._schedule_calls == others_ended + 1
+        self._schedule_calls_ended += 1
 
     @contextlib.contextmanager
     def _gated(self, account):

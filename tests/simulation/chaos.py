@@ -27,6 +27,7 @@ CALLS = {
     "start_many": 0.3, "restore": 0.5, "wait": 0.5, "step_result": 0.5, "list_runs": 0.3,
     "find": 1, "start_busy": 2,
     "retry_now": 0.4, "complete_step": 0.5,
+    "pause_schedule": 0.3, "resume_schedule": 0.3, "trigger_schedule": 0.3,
 }  # fmt: skip
 FAULTS = {
     "kill_host": 1, "close_host": 0.5, "crash_actor": 1, "bug": 6, "mishap": 4, "lose_worker": 2,
@@ -48,7 +49,7 @@ def simulate(seed, trace=None):
         trace=trace,
     )
     sizes = probe.small_sizes() if chance.random() < 0.7 else contextlib.nullcontext()
-    with sizes, world.running():
+    with sizes, probe.backlog_sizes(random.Random(f"backlog {seed}")), world.running():
         callers = Callers(world)
         Storm(world, callers, [workflow.name for workflow in workflows]).blow()
         finish(world, callers)
@@ -222,6 +223,15 @@ class Storm:
 
     def unschedule(self):
         return self._world.system.unschedule("cron")
+
+    def pause_schedule(self):
+        return self._callers.pause_schedule("cron", True)
+
+    def resume_schedule(self):
+        return self._callers.pause_schedule("cron", False)
+
+    def trigger_schedule(self):
+        return None if self._is_crowded() else self._callers.trigger_schedule("cron")
 
     def compact(self):
         return self._world.system.compact()

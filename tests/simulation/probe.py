@@ -20,7 +20,7 @@ from perdure._step import instances, journal
 from perdure._worker.shipping import Packer
 from perdure.actors import engine
 from perdure.actors.core import committer
-from perdure.actors.dispatch import parked
+from perdure.actors.dispatch import admission, parked, tracker
 from perdure.actors.dispatch.fences import FenceActor
 from perdure.actors.handlers import listing
 from perdure.actors.maintenance import garbage_collector
@@ -30,13 +30,13 @@ from perdure.actors.protocol.errors import NotMigrated
 from perdure.actors.protocol.options import Options
 from perdure.actors.purge.actor import PurgeActor
 from perdure.actors.run import actor as run_actor
-from perdure.actors.run import log, recovery
+from perdure.actors.run import backlog, log, recovery
 from perdure.actors.run.actor import RunActor
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine import repairs
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.task_builder import function_of
-from perdure.storage import copy, run_index
+from perdure.storage import backlog_index, copy, run_index
 from perdure.storage.index_check import IndexCheck
 from perdure.storage.schema.events import RunStarted
 from perdure.storage.store import Store
@@ -68,6 +68,21 @@ def small_sizes():
     with contextlib.ExitStack() as stack:
         for module, name, size in SMALL_SIZES:
             stack.enter_context(mock.patch.object(module, name, size))
+        yield
+
+
+@contextlib.contextmanager
+def backlog_sizes(chance):
+    """In half of the seeds, runs go to the backlog as soon as one or two wait."""
+    if chance.random() < 0.5:
+        yield
+        return
+    with (
+        mock.patch.object(tracker, "MOST_LOADED", chance.choice([0, 0, 1])),
+        mock.patch.multiple(admission, LONG_LANE=chance.choice([0, 1]), FEWEST_TO_SWEEP=2),
+        mock.patch.multiple(backlog, RUNS_PER_LOAD=chance.choice([1, 2]), LINES_PER_BATCH=1),
+        mock.patch.object(engine, "LOADS_PER_TURN", chance.choice([2, 256])),
+    ):
         yield
 
 
@@ -150,6 +165,13 @@ class Host:
     def is_working_on(self, number):
         return bool(self._engine._tracker.owned_by(self._engine._runs._refs.get(number)))
 
+    def will_load(self, record):
+        """Whether each of a run's places in the backlog has a placeholder at or before it."""
+        lines = self._engine._backlog._lines
+        keys = [backlog_index.key_of(record, place) for place in record.backlog]
+        heads = [lines.get(key[backlog_index.LINE]) for key in keys]
+        return all(h and h.wanted and h.key <= key for h, key in zip(heads, keys, strict=True))
+
     def live_state(self, number):
         mailbox = self._engine._supervisor._mailboxes.get(self._engine._runs._refs.get(number))
         return mailbox and mailbox.actor and _essence(mailbox.actor._run.state)
@@ -216,6 +238,20 @@ class Stored:
 
     def count_by_status(self):
         return run_index.count_by_status(self._store)
+
+    def count_by_workflow(self):
+        found = run_index.count_by_workflow(self._store).items()
+        return {(name, status): n for name, counts in found for status, n in counts.items()}
+
+    def backlog(self):
+        """The runs in each of its two indexes, and the steps that its routes count."""
+        store = self._store
+        indexes = store.backlog, store.backlog_ages
+        listed = [sorted(map(last_number, index.stored_keys())) for index in indexes]
+        return *listed, sum(counted.steps for _, counted in store.routes.scan())
+
+    def spaces_with_rates(self):
+        return {int.from_bytes(key[:8]) for key in self._store.account_rates.stored_keys()}
 
     def follow(self, number):
         return Follower(self._store, self._catalog, number)

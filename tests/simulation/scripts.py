@@ -29,7 +29,11 @@ from tests.simulation.workers import CODE_MISSING, WORKER_DIED, pause, running_j
 
 COUNTER = b"count"  # the one key that steps compete for
 INPUT_NAMES = "go", "stop"
-QUEUES = Queue("narrow", concurrency=1), Queue("slow", rate=2, per=3)
+QUEUES = (
+    Queue("narrow", concurrency=1),
+    Queue("slow", rate=2, per=3),
+    Queue("each", concurrency=1, rate=1, per=2, by="account"),
+)
 LARGE = "x" * 1500  # too much to be stored inline
 
 
@@ -212,7 +216,7 @@ def _random_workflow(chance, name, size, actions):
             "timeout": sometimes(0.2, 4),
             "lease": sometimes(0.15, 3),
             "undo": sometimes(0.3, _random_cleanup(chance)),
-            "queue": sometimes(0.2, chance.choice(QUEUES)),
+            "queue": sometimes(0.3, chance.choice(QUEUES)),
         }
         hangs = ["hang"] * 3 if options["timeout"] or options["lease"] else []
         script = _random_script(chance, actions + hangs, RANDOM_ENDINGS)

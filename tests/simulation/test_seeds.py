@@ -21,7 +21,7 @@ FEWEST_SEEDS, MOST_SEEDS = 150, 1500
 EVENTS = [kind.__name__ for kind in get_args(RunEvent | PurgeEvent)]
 CONSEQUENCES = [
     "actor crashed", "deleted", "expired", "kill", "late result", "opened while commits fail",
-    "quarantined", "reply lost", "tick", "joined", "replaced",
+    "quarantined", "reply lost", "tick", "joined", "replaced", "backlog",
 ]  # fmt: skip
 
 

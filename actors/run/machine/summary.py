@@ -4,10 +4,17 @@ from msgspec.structs import replace
 
 from perdure.actors.run.machine.decide import has_cleanup
 from perdure.actors.run.machine.state import RunState
-from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.records import BacklogPlace, RunRecord
 
 
-def summarise(old: RunRecord, state: RunState, *, executing: bool, now: float) -> RunRecord:
+def summarise(
+    old: RunRecord,
+    state: RunState,
+    *,
+    executing: bool,
+    now: float,
+    backlog: tuple[BacklogPlace, ...] = (),
+) -> RunRecord:
     """The run's record as it should be; `old` itself if nothing differs."""
     life, graph, verdict = state.life, state.graph, state.life.verdict
     closed = life.closed_at is not None
@@ -16,6 +23,8 @@ def summarise(old: RunRecord, state: RunState, *, executing: bool, now: float) -
     # Blocked clean-up hides behind the verdict's status, so it stays active in order to be found.
     finishing = verdict is not None and not closed and (not life.cleaning_up or life.held)
     active = executing or finishing or (life.may_dispatch and bool(graph.ready))
+    if backlog:  # which loads it in its turn, unless some of its ready nodes have no place there
+        active = sum(len(place.nodes) for place in backlog) < len(graph.ready)
     final = verdict if verdict is not None and (closed or not has_cleanup(state)) else None
     reason = life.blocked or (verdict.reason if verdict else None)
     status, wake_at = state.status, _wake_at(state, now)
@@ -28,6 +37,7 @@ def summarise(old: RunRecord, state: RunState, *, executing: bool, now: float) -
         and final == old.verdict
         and life.closed_at == old.closed_at
         and life.tags == old.tags
+        and backlog == old.backlog
         and not old.quarantined
     ):
         return old
@@ -42,6 +52,7 @@ def summarise(old: RunRecord, state: RunState, *, executing: bool, now: float) -
         closed_at=life.closed_at,
         quarantined=False,
         tags=life.tags,
+        backlog=backlog,
     )
 
 

@@ -46,7 +46,7 @@ def simulate(seed, trace=None):
     world = ProgramWorld(seed, room=chance.choice([1, 2, 4]), trace=trace)
     sizes = probe.small_sizes() if chance.random() < 0.5 else contextlib.nullcontext()
     caches = probe.caches(park_from=chance.choice([1, 1, 3, 8]), room=chance.choice([1, 256]))
-    with sizes, caches, world.running():
+    with probe.backlog_sizes(random.Random(f"backlog {seed}")), sizes, caches, world.running():
         callers = Callers(world)
         storm = Storm(world, callers, chance)
         storm.blow()

@@ -1,0 +1,110 @@
+"""Offers a run's ready nodes for dispatch, takes them back, or leaves them in the backlog."""
+
+from collections.abc import Iterable
+
+from perdure.actors.dispatch.execution import Execution
+from perdure.actors.run import repairs
+from perdure.actors.run.instance import RunInstance
+from perdure.actors.run.machine.node import Phase
+from perdure.actors.run.task_builder import route_of
+from perdure.storage.schema.records import BacklogPlace, Route
+
+Places = tuple[BacklogPlace, ...]
+
+
+def recover_orders(run: RunInstance) -> None:
+    """Nodes that were ready at the last close, or while blocked, go before those readied since."""
+    if run.state.graph.ready and run.services.runs_steps:
+        since = max(run.log.readied_at, run.state.life.began_at or 0.0)
+        order = run.services.task_builder.order_since(since, is_from_before=run.record.active)
+        run.orders = dict.fromkeys(run.state.graph.ready, order)
+
+
+def follow_state(run: RunInstance) -> Places:
+    """Make the run's executions match its state. The result is its places in the backlog."""
+    state, services = run.state, run.services
+    places: Places = ()
+    if state.life.may_dispatch and not services.runs_steps:
+        ready = state.graph.ready.keys()
+        places = tuple(place for place in run.record.backlog if ready >= set(place.nodes))
+    elif state.life.may_dispatch and (state.graph.newly_ready or not run.is_offering):
+        _offer(run, state.graph.newly_ready if run.is_offering else list(state.graph.ready))
+    state.graph.newly_ready.clear()
+    run.forerunner = None
+    if not run.is_offering:
+        return places
+    if state.life.may_dispatch:  # unless offering has blocked it
+        if not (services.tracker.is_crowded and services.tracker.must_all_wait(run.ref)):
+            return ()
+        places = _places_of(run)
+    run.is_offering = False
+    services.tracker.withdraw(run.ref)
+    return places
+
+
+def _offer(run: RunInstance, candidates: Iterable[int]) -> None:
+    state, tracker, builder = run.state, run.services.tracker, run.services.task_builder
+    run.is_offering = True
+    called, is_committed = _take_from_backlog(run) if run.record.backlog else ((), False)
+    for index in candidates:
+        node = state.nodes[index]
+        if node.phase is not Phase.READY or index in tracker.owned_by(run.ref):
+            continue
+        function = builder.find_code(state, node)
+        if isinstance(function, str):
+            run.block(index, function)
+            return
+        if state.life.start.carried and not repairs.inherit(run, index):
+            continue
+        order = run.orders.pop(index, 0) if run.orders else 0
+        execution = builder.build(run.ref, run.record, state, index, function, order)
+        if run.queues and index in run.queues:
+            builder.reserve(execution, *run.queues.pop(index))
+        execution.has_turn = index in called
+        # A run that has had its turn is finished first, since loading it costs as much as a step.
+        if (before := run.forerunner) is not None and _waits_no_more(execution, before):
+            execution.order, execution.has_turn = before.order, not tracker.is_overcrowded
+        tracker.offer(execution, run.now, is_committed=is_committed)
+
+
+def _waits_no_more(execution: Execution, before: Execution) -> bool:
+    """Whether it needs no executor or queue that the one before it did not."""
+    return execution.lane == before.lane and execution.queue in (None, before.queue)
+
+
+def _take_from_backlog(run: RunInstance) -> tuple[set[int], bool]:
+    """Give nodes their orders and queues back.
+
+    The result is those whose turn has come, and whether they may go without waiting for a commit.
+    """
+    turn, called = run.services.backlog.turns.get(run.record.number), set[int]()
+    for place in run.record.backlog:
+        run.orders |= dict.fromkeys(place.nodes, place.order)
+        if (queue := run.services.task_builder.queue_named(place.route.queue)) is not None:
+            for index in place.nodes:
+                if _undo_queue(run, index) != queue.name:  # which it waits in anyway
+                    run.queues[index] = queue, (place.calls or {}).get(index)
+        if turn is not None and turn.route == place.route:
+            called.update(place.nodes)
+    return called, turn is not None and turn.is_committed and not run.log.has_staged
+
+
+def _undo_queue(run: RunInstance, index: int) -> str | None:
+    undo = run.state.nodes[index].undo
+    return None if undo is None or undo.queue is None else undo.queue[0]
+
+
+def _places_of(run: RunInstance) -> Places:
+    by_route: dict[Route, list[Execution]] = {}
+    for execution in run.services.tracker.owned_by(run.ref).values():
+        by_route.setdefault(route_of(run.state, execution), []).append(execution)
+    return tuple(
+        BacklogPlace(
+            route,
+            executions[0].priority,
+            min(execution.order for execution in executions),
+            tuple(execution.node for execution in executions),
+            {each.node: each.reserved_for for each in executions if each.reserved_for} or None,
+        )
+        for route, executions in by_route.items()
+    )
