@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from perdure.storage import attribute_index, run_index, time_index
+from perdure.storage import attribute_index, backlog_index, run_index, time_index
 from perdure.storage.errors import CorruptStore
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.store import Store
@@ -20,6 +20,9 @@ class IndexCheck:
 
     def check_run(self, record: RunRecord) -> Iterator[str]:
         """Whether the indexes find a run. Runs must come in the order of their numbers."""
+        places = (backlog_index.key_of(record, place) for place in record.backlog)
+        if None in map(self._store.backlog.get, places):
+            yield "it is missing from the backlog, so it would never get its turn"
         if record.number < self._indexed_from:
             return
         store, previous, self._previous = self._store, self._previous, record
@@ -41,6 +44,12 @@ class IndexCheck:
                 record = store.runs.get(key[-8:])
                 if record is None or key != run_index.kept_key(record):
                     yield _stray("the index of kept runs", key[-8:])
+            for key in store.backlog.stored_keys():
+                record = store.runs.get(key[-8:])
+                if not (
+                    record and key in (backlog_index.key_of(record, p) for p in record.backlog)
+                ):
+                    yield _stray("the backlog", key[-8:])
             for digest, number in store.joins.scan():
                 run = u64(number)
                 is_known = store.runs.get(run) is not None or store.trash.get(run)

@@ -56,6 +56,15 @@ def test_a_quick_run_measures_perdure_and_writes_json_and_a_chart(tmp_path):
     assert sorted(file.name for file in tmp_path.iterdir()) == ["benchmarks.json", "benchmarks.svg"]
 
 
+def test_a_quick_run_measures_fairness_and_a_backlog(tmp_path):
+    done = bench(tmp_path, "--quick", "-e", "perdure", "-w", "fairness", "backlog-workers")
+
+    assert done.returncode == 0, done.stderr
+    rounds = json.loads((tmp_path / "benchmarks.json").read_text())["rounds"]
+    assert rounds["fairness"][0]["perdure"]["behind"] >= 30  # what its steps sleep
+    assert rounds["backlog-workers"][0]["perdure"]["loaded"] == 500
+
+
 def test_a_wrong_result_fails_the_measurement(tmp_path, monkeypatch):
     from benchmarks.engines.on_perdure import Perdure
     from benchmarks.tasks.throughput import bulk

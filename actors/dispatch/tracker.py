@@ -28,7 +28,7 @@ from perdure.storage.table import u64
 # A lease runs from a step's beginning. Until then its worker gets this much more, for imports.
 TIME_TO_BEGIN = 60.0
 TIME_TO_DIE = 3.0  # how long closing waits for killed steps
-MOST_LOADED = 10_000  # runs with executions; beyond that, those that wait go to the backlog
+MOST_LOADED = 8_000  # runs with executions; beyond that, those that wait go to the backlog
 MOST_FINISHING = 2_500  # more, which stay loaded between their steps
 LOWEST = float("-inf")
 NO_EXECUTIONS: Mapping[int, Execution] = MappingProxyType({})

@@ -3,6 +3,7 @@
 import random
 import sys
 import threading
+from contextlib import closing
 from itertools import pairwise
 
 import pytest
@@ -21,6 +22,9 @@ from perdure import (
 from perdure._cli.main import main
 from perdure.actors.run.backlog import Backlog
 from perdure.actors.run.log import RunLog
+from perdure.storage.backends.lmdb.backend import DirectoryBackend
+from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.store import Store
 from perdure.testing import SimulatedSystem, crash_actor
 from tests.end_to_end.dispatch.conftest import shrink
 from tests.end_to_end.dispatch.tools import HOUR, HOURLY, finish, noting
@@ -255,6 +259,23 @@ def test_a_purge_erases_an_accounts_backlog_and_no_other(small, open_system, dir
         eventually(lambda: system.stats().runs["completed"] == 6)
         assert sorted(order[1:]) == sorted(["again", *"abcde"])
     assert main(["verify", "--dir", str(directory)]) == 0
+
+
+def test_verify_finds_a_run_that_the_backlog_has_lost_or_misplaced(
+    small, open_system, directory, capsys
+):
+    with open_system() as system:
+        held_up(system, noting([], queue=HOURLY))
+    assert main(["verify", "--dir", str(directory)]) == 0
+    with closing(DirectoryBackend.open(Directory(directory))) as backend:
+        store = Store(backend)
+        *_, last = store.backlog.stored_keys()
+        store.backlog.delete(last)
+        store.backlog.put(bytes(8) + last[8:], "")
+        store.commit()
+    assert main(["verify", "--dir", str(directory)]) != 0
+    shown = "".join(capsys.readouterr())
+    assert "missing from the backlog" in shown and "the backlog has a stray entry" in shown
 
 
 def test_a_backlog_whose_code_is_missing_is_blocked_until_that_is_registered(small, open_system):
