@@ -4,7 +4,8 @@ BIN := .venv/bin
 OLDEST := 3.11
 NEWEST := 3.14
 BUILT = $$(echo dist/perdure-*.whl)
-SHORT_SUITE := tests/end_to_end/core tests/runtime/worker tests/runtime/cli tests/end_to_end/durable/test_schedules.py \
+SHORT_SUITE := tests/end_to_end/core tests/end_to_end/functions \
+	tests/runtime/worker tests/runtime/cli tests/end_to_end/durable/test_schedules.py \
 	tests/end_to_end/durable/test_cron.py tests/runtime/ui/test_access.py tests/runtime/ui/test_pages.py \
 	tests/end_to_end/test_telemetry.py --ignore tests/end_to_end/core/test_limits.py --ignore tests/end_to_end/core/test_graphs.py \
 	--ignore tests/end_to_end/core/test_random_graphs.py --ignore tests/runtime/worker/test_failures.py

@@ -45,6 +45,7 @@ class Store:
         self.copy: LiveCopy | None = None  # in progress, so it must see every commit
         self.is_migrated = False  # set once that is seen to have committed, to save a read
         self._undo: UndoLog = []
+        self.mark = self._undo.__len__  # how many writes have been staged since the last commit
         self._tables: list[Table[Any]] = []
         table = self._table
 
@@ -105,10 +106,6 @@ class Store:
         """How many bytes the next commit would write, keys apart."""
         self.log.seal()
         return sum(len(entry[1] or b"") for t in self._tables for entry in t.staged.values())
-
-    def mark(self) -> int:
-        """How many writes have been staged since the last commit."""
-        return len(self._undo)
 
     def roll_back(self, mark: int) -> None:
         """Drop the writes that were staged since `mark`."""

@@ -18,6 +18,9 @@ UNSTAGED: Any = object()
 UndoLog: TypeAlias = list[tuple[dict[bytes, Any], bytes, Any]]
 
 encode = msgspec.msgpack.Encoder().encode
+# As staged. Most writes are those of indexes, which hold nothing else.
+_DELETED: Any = None, None
+_PRESENT: Any = True, encode(True)
 
 
 def u64(number: int) -> bytes:
@@ -83,7 +86,7 @@ class Table(Generic[V]):
 
     def put(self, key: bytes, value: V | None) -> None:
         """Stage a write for the next commit. None deletes the key."""
-        entry = (None, None) if value is None else (value, encode(value))
+        entry = _DELETED if value is None else _PRESENT if value is True else (value, encode(value))
         self._undo.append((self.staged, key, self.staged.get(key, UNSTAGED)))
         self.staged[key] = entry
 

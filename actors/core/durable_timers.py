@@ -44,7 +44,7 @@ class DurableTimers:
 
     def fire_due(self) -> None:
         now = self._clock.now()
-        if self.delay() > 0:
+        if self._next_at + self._lag > now:
             return
         self._next_at = float("inf")
         due, start = [], len(self._prefix)

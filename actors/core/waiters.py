@@ -9,8 +9,13 @@ from perdure.actors.protocol.calls import Reply
 Check = Callable[[], object]  # the answer, or None while there is none
 
 
+def record_of(run: int) -> Hashable:
+    """The topic of a run's record. Its number is that of its log, which changes far more often."""
+    return -run
+
+
 class Waiters:
-    """The open waits, by topic: a run's number, or a purge job. Only touched topics are checked."""
+    """The open waits, by topic. Only touched topics are checked."""
 
     def __init__(self, timers: Timers) -> None:
         self._timers = timers

@@ -11,6 +11,7 @@ all have, other accounts' steps park there too, or those that keep arriving coul
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from operator import attrgetter
 from weakref import WeakValueDictionary
 
 from perdure.actors.core.clock import Clock, Timers
@@ -22,6 +23,8 @@ from perdure.storage.table import Table, u64
 
 LONG_LANE = 64  # a step that joins one of this length will not go at once
 FEWEST_TO_SWEEP = 1024
+
+_size = attrgetter("size")
 
 
 class RateLimit(Limit):
@@ -54,7 +57,7 @@ class Admission:
 
     @property
     def has_steps(self) -> bool:
-        return any(lane.size for lane in self._lanes.values())
+        return any(map(_size, self._lanes.values()))
 
     def has_step_ahead(self, lane: Lane, priority: float) -> bool:
         """Whether a step waits in `lane` that would go before a new one of this priority."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from perdure.actors.accounts import kv_page, unlocked_space
 from perdure.actors.core.replies import answer
-from perdure.actors.core.waiters import Waiters
+from perdure.actors.core.waiters import Waiters, record_of
 from perdure.actors.handlers.listing import RUNS_PER_PAGE, count_runs, list_runs, visible
 from perdure.actors.handlers.lookups import require_run, step_of
 from perdure.actors.protocol import queries, views
@@ -69,7 +69,12 @@ class QueryHandler:
         match query:
             case queries.AwaitRun():
                 self._read_ahead(query.run.number)
-                wait(query.run.number, partial(self._awaited_run, query), reply, query.timeout)
+                wait(
+                    record_of(query.run.number),
+                    partial(self._awaited_run, query),
+                    reply,
+                    query.timeout,
+                )
             case queries.AwaitStep():
                 wait(query.run.number, self._watch_step(query), reply, query.timeout)
             case queries.ReadStream():

@@ -181,6 +181,8 @@ class RunActor(Actor):
                 index = next(iter(state.graph.gathered))
                 run.emit(decide.on_gathered(state, index, run.fetch, run.stow, now))
                 continue
+            if state.graph.unsettled and state.first_failure is None:
+                break  # as it mostly is, the lifecycle is where it was
             executing = bool(owned_by(ref) or (state.undos and self._awaits_activities()))
             if (event := decide.next_in_life(state, executing=executing, now=now)) is None:
                 break

@@ -24,10 +24,10 @@ def follow_state(run: RunInstance) -> Places:
     """Make the run's executions match its state. The result is its places in the backlog."""
     state, services = run.state, run.services
     places: Places = ()
-    if state.life.may_dispatch and not services.runs_steps:
+    if (may_dispatch := state.life.may_dispatch) and not services.runs_steps:
         ready = state.graph.ready.keys()
         places = tuple(place for place in run.record.backlog if ready >= set(place.nodes))
-    elif state.life.may_dispatch and (state.graph.newly_ready or not run.is_offering):
+    elif may_dispatch and (state.graph.newly_ready or not run.is_offering):
         _offer(run, state.graph.newly_ready if run.is_offering else list(state.graph.ready))
     state.graph.newly_ready.clear()
     run.forerunner = None

@@ -10,7 +10,7 @@ from perdure.actors.core import logs
 from perdure.actors.core.actor import WAKE, ActorRef, ActorSpec, Mailbox
 from perdure.actors.core.durable_timers import DurableTimers
 from perdure.actors.core.supervisor import Supervisor
-from perdure.actors.core.waiters import Waiters
+from perdure.actors.core.waiters import Waiters, record_of
 from perdure.actors.protocol.calls import Reply
 from perdure.actors.protocol.errors import RunNotFound
 from perdure.actors.run import alerts
@@ -134,6 +134,7 @@ class RunRegistry:
     def update(self, old: RunRecord, new: RunRecord) -> None:
         """Stage a run's new record, and tell those whom the change concerns."""
         run_index.update_run(self._store, old, new)
+        self._waiters.touch(record_of(new.number))
         if new.wake_at is not None:
             self.timers.expect(new.wake_at)
         if new.backlog and new.backlog != old.backlog:
@@ -157,6 +158,7 @@ class RunRegistry:
         """Make unreachable a run that has no more work to do. Its records are then garbage."""
         run_index.remove_run(self._store, record)
         self._waiters.touch(record.number)
+        self._waiters.touch(record_of(record.number))
         if record.closed_at is None:  # it was quarantined
             self._pass_turn(record)
             if record.caller is not None:
@@ -198,7 +200,7 @@ class RunRegistry:
                 self._lingering[number] = upkeep
             else:
                 self._stop(number)
-        while sum(self._lingering.values()) > 1:
+        while self._lingering and sum(self._lingering.values()) > 1:
             self._evict(next(iter(self._lingering)))
 
     def rebuild_touched(self) -> None:

@@ -47,8 +47,8 @@ def _needs(world, callers):
         if "operator" in holders:
             yield callers.release_gate, account
     for trail in audit.unclosed():
-        if not trail.record.quarantined and any(node.is_exhausted for node in trail.live_nodes()):
-            yield callers.cancel, trail  # it might only spend its attempts again
+        if not trail.record.quarantined and _needs_a_person(trail):
+            yield callers.cancel, trail  # a resume might get it no further
         elif trail.paused or trail.blocked or trail.record.quarantined:
             yield callers.resume, trail
         elif not audit.purges.holders.get(trail.record.account):
@@ -56,3 +56,8 @@ def _needs(world, callers):
                 if node.wait is not None and node.wait.input is not None and node.until is None:
                     yield callers.send, trail, node.wait.input
                     break
+
+
+def _needs_a_person(trail):
+    is_in_doubt = "nobody knows whether that work stands" in (trail.record.reason or "")
+    return is_in_doubt or any(node.is_exhausted for node in trail.live_nodes())

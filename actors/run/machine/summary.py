@@ -62,7 +62,7 @@ def _wake_at(state: RunState, now: float) -> float | None:
         until = life.start.queued_until
         return until if until is not None and until > now else None
     at = life.wake_at
-    for alarm in (state.graph.next_alarm(), state.journals.next_alarm()):
-        if alarm is not None and (at is None or alarm[0] < at):
+    for alarm in (state.graph.next_alarm(), state.journals.changes and state.journals.next_alarm()):
+        if alarm and (at is None or alarm[0] < at):
             at = alarm[0]
     return at

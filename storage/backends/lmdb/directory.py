@@ -18,6 +18,7 @@ FILES = (
     *("owner.lock", "owner.sock"),
 )
 COARSEST_TIMESTAMP = 2 * 10**9  # of any file system, in nanoseconds
+LONGEST_TICK = 5 * 10**7  # of the kernel's clock, where times have fractions of a millisecond
 
 
 @contextlib.contextmanager
@@ -104,7 +105,8 @@ class Directory:
         except OSError:
             return True
         change = status.st_dev, status.st_ino, status.st_ctime_ns
-        if now - status.st_ctime_ns > COARSEST_TIMESTAMP:  # else the next could get the same time
+        resolution = LONGEST_TICK if status.st_ctime_ns % 10**6 else COARSEST_TIMESTAMP
+        if now - status.st_ctime_ns > resolution:  # else the next could get the same time
             self._last_change = change
         return change != before
 

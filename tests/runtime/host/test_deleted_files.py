@@ -46,6 +46,7 @@ def lock_as_the_first_release_does(file):
 @pytest.mark.parametrize("before", ["a write", "a quiet time", "a compaction"])
 def test_the_very_next_write_is_refused(system, directory, monkeypatch, mishap, before):
     if before == "a quiet time":  # after which only the directory itself is looked at
+        monkeypatch.setattr("perdure.storage.backends.lmdb.directory.LONGEST_TICK", 20_000_000)
         monkeypatch.setattr(
             "perdure.storage.backends.lmdb.directory.COARSEST_TIMESTAMP", 20_000_000
         )
