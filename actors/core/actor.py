@@ -68,6 +68,8 @@ class Mailbox:
 
 
 class _SetUpOnUse:
+    """An attribute of pykka's that is set up when it is first read."""
+
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 

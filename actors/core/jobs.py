@@ -15,6 +15,8 @@ Batches: TypeAlias = Generator[None, None, None]  # it yields between two batche
 
 
 class _Job(Struct, eq=False):
+    """A background job, and whoever waits for its end."""
+
     batches: Batches
     reply: Reply | None
     needs_commits: bool

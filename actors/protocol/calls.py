@@ -20,5 +20,7 @@ class Call(Struct, Generic[T], array_like=True, tag=True, gc=False):
 
 
 class RunRef(Struct, frozen=True, array_like=True, gc=False):
+    """Names a run. The number tells it from a later run that has taken its id."""
+
     number: int
     id: str

@@ -13,6 +13,8 @@ HOOKS, RUNNER, RELEASE = "\0purge", "purge_runner", "gate_release"
 
 
 class QueueSpec(Struct, frozen=True, array_like=True):
+    """A `Queue`, as the engine knows it."""
+
     name: str
     concurrency: int | None
     rate: int | None
@@ -21,6 +23,8 @@ class QueueSpec(Struct, frozen=True, array_like=True):
 
 
 class FunctionSpec(Struct, frozen=True, array_like=True):
+    """How and where one function of a workflow is run."""
+
     executor: str
     is_async: bool
     pace: str

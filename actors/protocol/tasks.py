@@ -13,7 +13,7 @@ from perdure.storage.schema.values import ErrorInfo, Value
 
 
 class Message(Struct, array_like=True, tag=True, gc=False):
-    pass
+    """Any of these messages. It is tagged with its class's name."""
 
 
 # From the engine to a step.
@@ -81,6 +81,8 @@ Notice: TypeAlias = Answer | Cancelled
 
 
 class Ending(IntEnum):
+    """What a step that has returned asks for: nothing more, a new round, or an early end."""
+
     DONE = 0
     CONTINUE = 1
     SKIP = 2
@@ -90,6 +92,8 @@ class Ending(IntEnum):
 
 
 class Spawn(Message):
+    """A run that a step wants started."""
+
     id: str
     workflow: PackedGraph | str
     input: bytes
@@ -101,6 +105,8 @@ class Spawn(Message):
 
 
 class Effects(Message):
+    """All that commits together with an outcome."""
+
     writes: dict[bytes, bytes | None]
     reads: dict[bytes, bytes | None]  # a digest of what it saw at each key that it also writes
     spawns: list[Spawn]
@@ -113,6 +119,8 @@ def kv_digest(value: bytes | None) -> bytes | None:
 
 
 class Returned(Message):
+    """The function has returned."""
+
     value: bytes
     ending: Ending = Ending.DONE
     effects: Effects | None = None
@@ -121,10 +129,14 @@ class Returned(Message):
 
 
 class Split(Message):
+    """A map's list, cut into its items."""
+
     items: list[bytes]
 
 
 class Raised(Message):
+    """The function has raised, or run past its timeout."""
+
     error: ErrorInfo
     retryable: bool = True
     retry_after: float | None = None
@@ -211,18 +223,26 @@ Outcome: TypeAlias = (
 
 
 class ReadBlob(Message):
+    """Asks for a large value, which is stored apart from the log."""
+
     blob: int
 
 
 class ReadResult(Message):
+    """Asks for the result of an earlier step."""
+
     step: str
 
 
 class ReadKey(Message):
+    """Asks for the committed value of a key."""
+
     key: bytes
 
 
 class ReadKeys(Message):
+    """Asks for a page of the committed keys under a prefix."""
+
     prefix: bytes
     after: bytes | None
 
@@ -232,7 +252,7 @@ class ReadTags(Message):
 
 
 class ConfirmStart(Message):
-    pass
+    """Asks to be answered once the step's start has committed."""
 
 
 class ReadChild(Message):
@@ -267,6 +287,8 @@ class Remember(Message):
 
 
 class RecordTime(Message):
+    """Records the present time, for `ctx.now`."""
+
     key: str
     site: Site | None
 
@@ -337,6 +359,8 @@ class EndActivity(Message):
 
 
 class CancelCall(Message):
+    """The caller no longer waits for this call."""
+
     key: str
 
 
@@ -376,11 +400,15 @@ Question: TypeAlias = Lookup | ConfirmStart | JournalRequest
 
 
 class Began(Message):
+    """The step's code is loaded, and is about to run."""
+
     token: int
     worker: str
 
 
 class Progressed(Message):
+    """A call of `ctx.progress`."""
+
     token: int
     done: int | float | None
     total: int | float | None
@@ -389,18 +417,24 @@ class Progressed(Message):
 
 
 class Emitted(Message):
+    """A call of `ctx.emit`, from a step or an activity."""
+
     token: int
     value: bytes
     call: str | None = None
 
 
 class Asked(Message):
+    """A question, with the number that its `Answer` must quote."""
+
     token: int
     request: int
     question: Question
 
 
 class Ended(Message):
+    """An execution's last report."""
+
     token: int
     outcome: Outcome
     seconds: float = 0.0

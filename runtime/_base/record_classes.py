@@ -45,6 +45,8 @@ class Layout(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Field(NamedTuple):
+    """One field of a dataclass, an attrs class or a pydantic model."""
+
     name: str
     default: Default | None
     is_private: bool = False  # a pydantic model's private attribute, which may stay unset

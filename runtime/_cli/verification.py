@@ -19,6 +19,8 @@ from perdure.storage.table import Table, u64
 
 
 class Findings(Struct):
+    """What `perdure verify` has counted, and the problems that it found."""
+
     records: int = 0
     runs: int = 0
     problems: list[str] = []

@@ -41,6 +41,8 @@ class Action(Struct, frozen=True):
 
 
 class Pause(Action, frozen=True):
+    """Pauses each run that matches."""
+
     def objection(self, run: RunRecord) -> str | None:
         if run.status is RunStatus.PAUSED:
             return "already paused"
@@ -51,6 +53,8 @@ class Pause(Action, frozen=True):
 
 
 class Resume(Action, frozen=True):
+    """Resumes each run that matches."""
+
     oldest_first = True
 
     def objection(self, run: RunRecord) -> str | None:
@@ -64,6 +68,8 @@ class Resume(Action, frozen=True):
 
 
 class Cancel(Action, frozen=True):
+    """Cancels each run that matches."""
+
     reason: str = ""
     kill: bool = False
 

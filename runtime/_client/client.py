@@ -53,6 +53,8 @@ ANY_ACCOUNT: Any = object()
 
 
 class RunOptions(TypedDict, total=False):
+    """The options that every way of starting one run takes, for type checkers."""
+
     id: str | None
     account: str | None
     priority: int
@@ -63,10 +65,14 @@ class RunOptions(TypedDict, total=False):
 
 
 class StartOptions(RunOptions, total=False):
+    """The options of `start`, for type checkers."""
+
     checkpoint: str | None
 
 
 class BulkOptions(TypedDict, total=False):
+    """The options of `start_many`, for type checkers."""
+
     ids: Iterable[str] | None
     account: str | None
     priority: int
@@ -74,6 +80,8 @@ class BulkOptions(TypedDict, total=False):
 
 
 class _SystemCalls:
+    """The calls that a `Client` and its `aio` share, each written once as a generator."""
+
     def __init__(self, link: Transport, registry: Registry, hooks: Hooks) -> None:
         self._port = link
         self._registry = registry

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Registered(NamedTuple):
+    """What a client knows of a workflow that it has registered."""
+
     graph: PackedGraph
     names: StepNames | None
     code: Code | None

@@ -30,6 +30,8 @@ class Succeed:
 
 @dataclass(frozen=True)
 class _WithReason:
+    """An ending that carries a text and no value."""
+
     reason: str = ""
 
     def __post_init__(self) -> None:

@@ -14,6 +14,8 @@ StepRef: TypeAlias = str | Callable[..., Any]
 
 
 class Function(NamedTuple):
+    """A user's function, and where it runs."""
+
     call: Callable[..., Any]
     executor: str = "processes"
     queue: QueueSpec | None = None
@@ -21,6 +23,8 @@ class Function(NamedTuple):
 
 
 class Step(NamedTuple):
+    """A step as it was declared, before the graph is checked."""
+
     spec: StepSpec  # with no positions yet
     call: Callable[..., Any]
     after: list[StepRef]

@@ -24,6 +24,8 @@ IMPORTED_AT = time.time()  # a file that changes later may differ from the modul
 
 
 class StepOptions(TypedDict, total=False):
+    """The options of `wf.step` and `wf.map`, for type checkers."""
+
     name: str | None
     after: Iterable[StepRef] | StepRef
     retry: Retry

@@ -38,6 +38,8 @@ NO_DEFAULT: Any = object()
 
 
 class CallOptions(TypedDict, total=False):
+    """The options of `ctx.call`, for type checkers."""
+
     name: str | None
     priority: int | None
     serial_key: str | None
@@ -45,6 +47,8 @@ class CallOptions(TypedDict, total=False):
 
 
 class SpawnOptions(TypedDict, total=False):
+    """The options of `ctx.spawn`, for type checkers."""
+
     id: str | None
     priority: int | None
     serial_key: str | None

@@ -62,6 +62,8 @@ class Decorator(Protocol):
 
 
 class WorkflowOptions(TypedDict, total=False):
+    """The options of `@workflow`, for type checkers."""
+
     name: str | None
     aliases: Iterable[str]
     retry: Retry
@@ -71,6 +73,8 @@ class WorkflowOptions(TypedDict, total=False):
 
 
 class ActivityOptions(TypedDict, total=False):
+    """The options of `@activity`, for type checkers."""
+
     name: str | None
     aliases: Iterable[str]
     retry: Retry

@@ -10,6 +10,8 @@ Pair = tuple[bytes, bytes]
 
 
 class _KvReads:
+    """The reads that `StepKv` and `AsyncStepKv` share."""
+
     def __init__(self, port: Port, ledger: Ledger) -> None:
         self._port = port
         self._ledger = ledger
@@ -39,10 +41,14 @@ class _KvReads:
 
 
 class StepKv(_KvReads):
+    """`ctx.kv`: the committed keys of the run's account."""
+
     get = blocking(_KvReads._get)
     scan = iterating(_KvReads._scan)
 
 
 class AsyncStepKv(_KvReads):
+    """`ctx.aio.kv`: the same reads, as awaitables."""
+
     get = awaitable(_KvReads._get)
     scan = async_iterating(_KvReads._scan)

@@ -4,6 +4,8 @@ import math
 
 
 class SkippingClock:
+    """A clock that can be moved ahead, so that a test need not wait."""
+
     def __init__(self, now: float) -> None:
         self._now = now
 

@@ -36,6 +36,8 @@ MOST_IDLE_SKIPS, MOST_SKIPS = 500, 100_000
 
 
 class SimulatedLink(Transport):
+    """Carries a test's calls to an engine, which it turns on the test's own thread."""
+
     longest_wait = math.inf
 
     def __init__(

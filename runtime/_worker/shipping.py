@@ -128,6 +128,8 @@ class _StructByValue(pickle.PicklingError):
 
 
 class _MainGlobals:
+    """Loads as the globals of the worker's stand-in for the host's `__main__`."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         package = main_globals().get("__package__")  # for relative imports, under `python -m`
         return main_globals, (), None, None, iter([("__package__", package)])
@@ -141,6 +143,8 @@ class _EndOfClass:
 
 
 class _Pickler(cloudpickle.Pickler):
+    """cloudpickle, mended where it would lose something that a step needs."""
+
     def __init__(self, file: io.BytesIO, stubbed: Collection[int]) -> None:
         super().__init__(file)  # type: ignore[no-untyped-call]
         self._stubbed = stubbed

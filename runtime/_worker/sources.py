@@ -24,6 +24,8 @@ ALREADY_EDITED = b""  # in place of a digest, when the host's version was gone b
 
 
 class Source(NamedTuple):
+    """The file that a module was loaded from, as it was then."""
+
     path: bytes
     digest: bytes
 

@@ -178,10 +178,14 @@ class FailedUndo(Struct, frozen=True, array_like=True):
 
 
 class Event(Struct, array_like=True, gc=False):
+    """Something that has happened to a run, at a wall-clock time."""
+
     at: float
 
 
 class RunStarted(Event, tag=1):
+    """The first event of every log: all that the run was created with."""
+
     graph: bytes
     input: Value
     nonce: bytes
@@ -202,20 +206,24 @@ class RunBegan(Event, tag=2):
 
 
 class RunPaused(Event, tag=3):
-    pass
+    """No more steps are dispatched until it is resumed."""
 
 
 class RunResumed(Event, tag=4):
-    pass
+    """Its pause is over."""
 
 
 class RunBlocked(Event, tag=5):
+    """The run cannot go on with the present code, or without a person."""
+
     reason: str
     arguments_of: int | None = None  # the node whose replay differs only in a call's arguments
     needs_person: bool = False  # so new code does not lift it
 
 
 class RunUnblocked(Event, tag=6):
+    """It gets another chance."""
+
     accepted_for: int | None = None  # a person accepts this node's answers, whatever the arguments
     settles_undo: bool = False  # its `failed_undo` is in doubt no longer
 
@@ -228,6 +236,8 @@ class DeadlineMoved(Event, tag=7):
 
 
 class InputSent(Event, tag=8):
+    """Input has arrived. It is kept until a wait takes it."""
+
     name: str
     value: Value
 
@@ -241,17 +251,19 @@ class ResultChosen(Event, tag=9):
 
 
 class RunDecided(Event, tag=10):
+    """The run has its outcome, which never changes."""
+
     verdict: Verdict
     call_id: bytes | None = None  # lets a repeated cancel learn that it was the one that decided
     by: int | None = None  # the node that returned `Cancel`
 
 
 class CleanupBegan(Event, tag=11):
-    pass
+    """Its undos and its `on_finish` may run."""
 
 
 class RunClosed(Event, tag=12):
-    pass
+    """Nothing of the run is left to execute."""
 
 
 class RunTagged(Event, tag=13):
@@ -267,10 +279,14 @@ class NodeEvent(Event):
 
 
 class StepStarted(NodeEvent, tag=20):
+    """An execution has begun. A crash may lose this event."""
+
     worker: str
 
 
 class StepProgressed(NodeEvent, tag=21):
+    """A call of `ctx.progress`. A crash may lose this event."""
+
     done: int | float | None
     total: int | float | None
     note: str | None
@@ -278,37 +294,51 @@ class StepProgressed(NodeEvent, tag=21):
 
 
 class StepCompleted(NodeEvent, tag=22):
+    """The step has its result."""
+
     value: Value
 
 
 class StepSkipped(NodeEvent, tag=23):
+    """The step has ended with no result, and those after it go on."""
+
     reason: str
 
 
 class StepFailed(NodeEvent, tag=24):
+    """The step has failed for good."""
+
     error: ErrorInfo
     exception: bytes | None = None
     call: str | None = None  # the key of the call whose recorded error this is, or comes from
 
 
 class StepRetrying(NodeEvent, tag=25):
+    """An attempt has failed, and the next is due at `until`."""
+
     error: ErrorInfo
     until: float
     spends_attempt: bool
 
 
 class StepLost(NodeEvent, tag=26):
+    """An execution has ended with no outcome, so the step runs again."""
+
     reason: str
     counted: bool
     alone: bool = False  # from now on it shares no event loop
 
 
 class StepContinued(NodeEvent, tag=27):
+    """A round is over. The next begins with `value` as its state."""
+
     value: Value
     until: float | None
 
 
 class StepWaiting(NodeEvent, tag=28):
+    """The step is suspended."""
+
     wait: Wait
 
 
@@ -331,6 +361,8 @@ class EntryRecorded(NodeEvent, tag=31):
 
 
 class MapExpanded(NodeEvent, tag=32):
+    """A map has its items, each of which becomes a node."""
+
     items: list[Value]
 
 

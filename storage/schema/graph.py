@@ -7,6 +7,8 @@ from msgspec import Struct
 
 
 class RetryPolicy(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """A `Retry`, as it is stored."""
+
     attempts: int
     delay: float
     factor: float
@@ -17,6 +19,8 @@ class RetryPolicy(Struct, frozen=True, array_like=True, omit_defaults=True):
 
 
 class StepSpec(Struct, frozen=True, array_like=True):
+    """A step's name, its place in the graph, and its policies."""
+
     name: str
     after: tuple[int, ...]  # positions in `Graph.steps`
     retry: RetryPolicy
@@ -28,6 +32,8 @@ class StepSpec(Struct, frozen=True, array_like=True):
 
 
 class Graph(Struct, frozen=True, array_like=True):
+    """The steps of a workflow, and the options of its runs."""
+
     workflow: str
     steps: tuple[StepSpec, ...]
     result: int

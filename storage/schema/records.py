@@ -21,6 +21,8 @@ class Route(Struct, frozen=True, array_like=True, gc=False):
 
 
 class RouteRecord(Struct, frozen=True, array_like=True, gc=False):
+    """A route of the backlog, with the number of steps that wait on it."""
+
     route: Route
     steps: int  # how many take it, in the backlog
 
@@ -77,6 +79,8 @@ class Account(Struct, frozen=True, array_like=True):
 
 
 class Emission(Struct, frozen=True, array_like=True):
+    """One value of a run's live output, and the execution that it came from."""
+
     step: str
     item: int | None
     round: int
@@ -86,6 +90,8 @@ class Emission(Struct, frozen=True, array_like=True):
 
 
 class ScheduleRecord(Struct, frozen=True, array_like=True):
+    """A cron schedule, and how far it has got."""
+
     id: str
     workflow: str
     cron: str

@@ -14,6 +14,8 @@ from perdure.storage.schema.values import Value
 
 
 class Life(Struct, array_like=True, gc=False):
+    """Where a run stands as a whole, whatever its steps are doing."""
+
     start: events.RunStarted
     timeout: float | None
     gated_for: float

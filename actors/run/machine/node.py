@@ -19,6 +19,8 @@ from perdure.storage.schema.values import ErrorInfo, Value
 
 
 class Role(IntEnum):
+    """What a node is for."""
+
     STEP = 0
     UNDO = 1
     FINISH = 2
@@ -29,6 +31,8 @@ UNDOING = Role.UNDO, Role.CALL_UNDO
 
 
 class Phase(IntEnum):
+    """Where a node stands."""
+
     PENDING = 0
     READY = 1
     WAITING = 2
@@ -46,6 +50,8 @@ FIRST_SETTLED = Phase.COMPLETED
 
 
 class Node(Struct, array_like=True, gc=False):
+    """The state of one thing that a run executes."""
+
     step: int
     unmet: int  # parents, or once expanded items, that have yet to settle
     role: Role = Role.STEP

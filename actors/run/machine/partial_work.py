@@ -37,6 +37,8 @@ NO_SITE = Site()
 
 
 class Round(NamedTuple):
+    """What a node had at the end of one of its rounds."""
+
     state: Value | None
     journal: dict[str, Entry]
 

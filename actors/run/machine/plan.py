@@ -6,6 +6,8 @@ from perdure.storage.schema.graph import Graph
 
 
 class Plan:
+    """A stored graph, with the indexes that its runs share."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.steps = graph.steps

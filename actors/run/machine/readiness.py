@@ -17,6 +17,8 @@ READY, WAITING, RETRYING = Phase.READY, Phase.WAITING, Phase.RETRYING
 
 
 class Readiness:
+    """A run's nodes, indexed by what each is waiting for."""
+
     def __init__(self, plan: Plan, nodes: list[Node]) -> None:
         self.plan = plan
         self.nodes = nodes
