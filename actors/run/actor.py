@@ -48,6 +48,7 @@ class RunActor(Actor):
         """Pick up a run that was replayed from its log."""
         run, state, crashes = self._run, self._run.state, self._mailbox.crashes
         run.now = run.services.clock.now()
+        state.journals.answered.clear()  # none of them is news
         crashed = crashes or run.record.quarantined
         if (run.record.active or state.life.blocked is not None) and not crashed:
             offers.recover_orders(run)
@@ -94,7 +95,8 @@ class RunActor(Actor):
             case commands.RetryNow():
                 repairs.retry_now(run)
             case commands.CompleteStep():
-                result = repairs.complete_step(run, message)
+                if (result := repairs.complete_step(run, message)) is None:
+                    self._refresh()  # it may have been blocked for want of that step's code
             case Refresh():
                 self._refresh()
             case ChildEnded():
@@ -189,11 +191,10 @@ class RunActor(Actor):
             run.emit(event)
         if state.exhausted or state.life.failed_undo:
             repairs.hold(run)
-        if state.journals.answered:
-            if run.followers:
-                durable_calls.send_answers(run)
-            state.journals.answered.clear()
+        if state.journals.answered and run.followers:
+            durable_calls.send_answers(run)
         backlog = offers.follow_state(run)
+        state.journals.answered.clear()
         executing = bool(owned_by(ref))
         record = summarise(run.record, state, executing=executing, now=now, backlog=backlog)
         if record is not run.record:

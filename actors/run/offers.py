@@ -24,8 +24,10 @@ def follow_state(run: RunInstance) -> Places:
     """Make the run's executions match its state. The result is its places in the backlog."""
     state, services = run.state, run.services
     places: Places = ()
+    for index in state.journals.answered:
+        _leave_queue(run, index)
     if (may_dispatch := state.life.may_dispatch) and not services.runs_steps:
-        ready = state.graph.ready.keys()
+        ready = state.graph.ready.keys() - state.journals.answered
         places = tuple(place for place in run.record.backlog if ready >= set(place.nodes))
     elif may_dispatch and (state.graph.newly_ready or not run.is_offering):
         _offer(run, state.graph.newly_ready if run.is_offering else list(state.graph.ready))
@@ -40,6 +42,16 @@ def follow_state(run: RunInstance) -> Places:
     run.is_offering = False
     services.tracker.withdraw(run.ref)
     return places
+
+
+def _leave_queue(run: RunInstance, index: int) -> None:
+    """A step with a new answer goes on without a place in its activity's queue, in its old turn."""
+    run.queues.pop(index, None)
+    execution = run.services.tracker.owned_by(run.ref).get(index)
+    if execution is not None and execution.reserved and not execution.launched:
+        run.services.tracker.take_back(execution)
+        run.orders[index] = execution.order
+        run.state.graph.newly_ready.append(index)
 
 
 def _offer(run: RunInstance, candidates: Iterable[int]) -> None:
@@ -81,7 +93,7 @@ def _take_from_backlog(run: RunInstance) -> tuple[set[int], bool]:
     for place in run.record.backlog:
         run.orders |= dict.fromkeys(place.nodes, place.order)
         if (queue := run.services.task_builder.queue_named(place.route.queue)) is not None:
-            for index in place.nodes:
+            for index in set(place.nodes).difference(run.state.journals.answered):
                 if _undo_queue(run, index) != queue.name:  # which it waits in anyway
                     run.queues[index] = queue, (place.calls or {}).get(index)
         if turn is not None and turn.route == place.route:

@@ -95,7 +95,7 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
             if state.nodes[index].phase is Phase.READY:
                 run.emit(decide.on_raise(state, index, outcome, now))
         case tasks.Suspended():
-            if outcome.queue is not None:
+            if outcome.queue is not None and state.nodes[index].last_answer <= outcome.seen:
                 run.queues[index] = outcome.queue, outcome.queued_call
                 if execution.reserved_in is None:  # it may have run only to name that queue
                     run.orders[index] = execution.order

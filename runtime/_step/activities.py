@@ -96,7 +96,7 @@ def _attempts(
     undo: UndoCall | None,
 ) -> Op[bytes | None]:
     """Make attempts until the call has its answer. Gives its value, if that was made here."""
-    journal, queue, known = caller._port, activity.queue, None
+    journal, queue = caller._port, activity.queue
     begin = tasks.BeginActivity(
         call.key,
         call.site,
@@ -111,22 +111,26 @@ def _attempts(
         if call.entry is not None:
             entry = yield from call.until(lambda entry: not entry.is_held_back)
             if entry.is_answered:
-                return known
+                return None
         if call.branches is not None:
             yield from call.catch_up()
         if _may_begin_unasked(journal, call, begin):
             journal.tell(begin)
         elif not (yield begin):
-            yield from call.wait_for_room(queue)
+            if call.entry is None or not (call.entry.is_answered or call.entry.is_held_back):
+                yield from call.wait_for_room(queue)
             continue
         journal.must_ask = False
         if call.branches is not None:
             call.branches.try_queue(queue)  # there may be room for another
         outcome = yield from _attempt(caller, call, activity, fn)
-        known = outcome.value if isinstance(outcome, tasks.Returned) else None
         journal.must_ask = yield tasks.EndActivity(call.key, outcome)
         if call.branches is not None:
             call.branches.try_queue(queue)
+        # The engine may have refused its effects, and with them its result.
+        is_kept = call.entry is not None and call.entry.is_answered and call.entry.error is None
+        if is_kept and isinstance(outcome, tasks.Returned):
+            return outcome.value
 
 
 def _may_begin_unasked(journal: Journal, call: DurableCall, begin: tasks.BeginActivity) -> bool:

@@ -216,7 +216,7 @@ class Readiness:
         node = self.nodes[index]
         if node.phase is Phase.EXPANDED:
             return [(index, Phase.EXPANDED if node.role is Role.STEP else Phase.COMPLETED)]
-        if node.role is not Role.UNDO:
+        if node.role is not Role.UNDO or node.kept_as is not None:
             return [(index, READY)]
         spec, done = self.plan.steps[node.step], self.nodes[node.step]
         if spec.undoable and spec.over is None and _was_dispatched(done):

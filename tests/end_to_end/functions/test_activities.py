@@ -553,3 +553,19 @@ def test_tiny_functions_in_bulk_take_turns_in_a_worker_and_repeat_no_call(system
         return any(map(has_yielded, runs))
 
     eventually(batch, timeout=100)
+
+
+def test_a_result_whose_effects_are_refused_is_an_error_the_first_time_too(system):
+    @activity(name="hand over")
+    def hand_over():
+        current().spawn("not registered")
+        return "done"
+
+    @workflow(name="caller")
+    def caller():
+        try:
+            return hand_over()
+        except ActivityFailed as failure:
+            return failure.error.type
+
+    assert result_of(system.start(caller)) == "InvalidWorkflow"

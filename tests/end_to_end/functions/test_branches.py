@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from perdure import Retry, WaitTimeout, Workflow, activity, current, workflow
+from perdure import Queue, Retry, WaitTimeout, Workflow, activity, current, workflow
 from perdure.testing import SimulatedSystem
 from tests.end_to_end.durable.support import NEVER, closed, reaches, result_of, workflow_of
 from tests.support import eventually
@@ -315,3 +315,45 @@ def test_a_further_once_under_the_name_of_one_that_raised_tries_again(system, si
             ctx.sleep(0)
 
     assert result_of(system.start(workflow_of(poll))) == 1 and signals.count("tried") == 3
+
+
+@pytest.mark.parametrize("runs", [1, 30], ids=["in memory", "in the backlog"])
+def test_a_branch_that_waits_for_a_queue_does_not_hold_up_the_end_of_a_race(runs, monkeypatch):
+    monkeypatch.setattr("perdure.actors.dispatch.tracker.MOST_LOADED", 4)
+
+    @activity(name="scarce", queue=Queue("scarce", rate=1, per=3600))
+    async def scarce():
+        return "served"
+
+    @workflow(name="impatient")
+    async def impatient():
+        racers = map(asyncio.ensure_future, (scarce(), current().aio.sleep(5)))
+        (winner,), _ = await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
+        return winner.result()
+
+    with SimulatedSystem() as system:
+        assert system.start(impatient).result() == "served"
+        system.start_many([impatient.bind()] * runs)
+        system.advance(10)
+        assert system.count(status="completed") == 1 + runs
+
+
+def test_a_function_keeps_its_turn_in_a_queue_while_another_branch_goes_on():
+    served = []
+
+    @activity(name="scarce", queue=Queue("scarce", rate=1, per=60))
+    async def scarce(name):
+        served.append(name)
+
+    @workflow(name="restless")
+    async def restless():
+        call = asyncio.ensure_future(scarce("restless"))
+        while not call.done():
+            await current().aio.sleep(7)
+
+    with SimulatedSystem() as system:
+        system.start(scarce, "first").result()
+        system.start(restless)
+        system.advance(1)
+        system.start(scarce, "last").result()
+    assert served == ["first", "restless", "last"]

@@ -185,3 +185,44 @@ def test_the_cli_mends_runs_with_no_host_running(open_system, directory):
     assert perdure("complete", "one", "typo") == 2
     system = open_system(wf)
     assert [result_of(system.run(id)) for id in ("one", "two")] == ["paid", 1]
+
+
+@pytest.mark.parametrize("kind", ["activity", "activity in a step", "async activity"])
+@pytest.mark.parametrize("paused", [False, True])
+def test_a_call_that_is_settled_waits_for_its_queue_no_longer(simulated, kind, paused):
+    queue = Queue("bank", rate=1, per=3600)
+    simulated.start(activity(name="first", queue=queue)(lambda: None)).result()
+    run = simulated.start(running(kind, lambda: "paid", NEVER, queue=queue))
+    simulated.advance(1)
+    if paused:
+        run.pause()
+    run.complete_step("charge", "by hand")
+    run.resume()
+    simulated.advance(1)
+    assert run.status == "completed" and run.result() == "by hand"
+
+
+def test_the_undo_of_a_map_that_is_settled_before_its_turn_undoes_no_item(simulated):
+    undone, graph = [], Workflow("order")
+    graph.step(lambda ctx: [1, 2], name="list")
+    graph.map(lambda ctx, n: n, name="pay", over="list", undo=lambda ctx, n: undone.append(n))
+    graph.step(lambda ctx: Fail("no"), name="ship", after=["pay"], undo=lambda ctx: ctx.sleep(60))
+    run = simulated.start(graph)
+    simulated.advance(1)
+    run.complete_step("undo:pay")
+    assert run.wait().closed_at and not undone
+
+
+def test_a_run_goes_on_once_the_step_that_lacks_its_code_is_settled(simulated):
+    def release(first):
+        graph = Workflow("order")
+        graph.step(lambda ctx: ctx.wait("go"), name=first)
+        graph.step(lambda ctx: "shipped", name="ship", after=[first])
+        return graph
+
+    (run := simulated.start(release("approve"))).wait()
+    simulated.register(release("renamed"))
+    run.send("go")
+    assert run.wait().status == "blocked"
+    run.complete_step("approve")
+    assert run.wait().status == "completed"
