@@ -1,6 +1,7 @@
 """The keys of a step's journal, `round/kind/occurrence/name`: part of the stored format."""
 
 ACTIVITY = "activity"
+NOW = "now"
 PATCH = "patch"
 RAISED = "raised"  # an error that a graph's step has caught from `once`
 

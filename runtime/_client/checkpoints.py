@@ -9,7 +9,7 @@ from msgspec import Struct
 from perdure._base.values import looks_encoded
 from perdure.actors.protocol.errors import InvalidCheckpoint
 from perdure.actors.protocol.queries import Checkpoint
-from perdure.storage.schema.events import Carried
+from perdure.storage.schema.events import Carried, KeptUndo
 
 
 class Document(Struct, omit_defaults=True):
@@ -20,6 +20,7 @@ class Document(Struct, omit_defaults=True):
     input: bytes
     steps: dict[str, bytes | None]
     items: dict[str, list[bytes]] = {}  # of the maps that have an undo
+    undos: dict[str, bytes] = {}  # those of a step's activities, in their stored form
 
 
 def write(checkpoint: Checkpoint) -> str:
@@ -29,7 +30,12 @@ def write(checkpoint: Checkpoint) -> str:
         for name, step in checkpoint.steps.items()
         if step.arguments
     }
-    document = Document(1, checkpoint.workflow, checkpoint.input, steps, items)
+    undos = {
+        name: msgspec.msgpack.encode(step.undos)
+        for name, step in checkpoint.steps.items()
+        if step.undos
+    }
+    document = Document(1, checkpoint.workflow, checkpoint.input, steps, items, undos)
     return msgspec.json.encode(document).decode()
 
 
@@ -37,17 +43,27 @@ def read(text: str, workflow: str) -> Checkpoint:
     """Parse a checkpoint, and raise `InvalidCheckpoint` unless it is one of `workflow`."""
     try:
         document = msgspec.json.decode(text.removeprefix("\N{BYTE ORDER MARK}"), type=Document)
+        undos = {
+            name: msgspec.msgpack.decode(packed, type=list[KeptUndo])
+            for name, packed in document.undos.items()
+        }
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidCheckpoint(f"this is not the text of run.checkpoint(): {error}") from None
     if document.workflow != workflow:
         raise InvalidCheckpoint(
             f"the checkpoint is of workflow {document.workflow!r}, not of {workflow!r}"
         )
-    results = (result for result in document.steps.values() if result is not None)
-    if not all(map(looks_encoded, chain([document.input], results, *document.items.values()))):
+    of_undos = ((kept.undo.arguments, kept.result) for kept in chain(*undos.values()))
+    values = chain([document.input], document.steps.values(), *document.items.values(), *of_undos)
+    if not all(isinstance(v, bytes) and looks_encoded(v) for v in values if v is not None):
         raise InvalidCheckpoint("a value in the checkpoint was edited or cut; use it unchanged")
     steps = {
-        name: Carried(result, result is None, arguments=[*document.items.get(name, ())])
+        name: Carried(
+            result,
+            result is None,
+            arguments=[*document.items.get(name, ())],
+            undos=undos.get(name, []),
+        )
         for name, result in document.steps.items()
     }
     return Checkpoint(workflow, document.input, steps)

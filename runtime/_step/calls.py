@@ -22,7 +22,7 @@ from perdure._step.journal import DurableCall, Invoke, Journal
 from perdure._step.replica import fingerprint
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.errors import RunConflict, TooManyTags
-from perdure.actors.protocol.journal_keys import PATCH, RAISED, key_of
+from perdure.actors.protocol.journal_keys import NOW, PATCH, RAISED, key_of
 from perdure.storage.errors import PerdureError
 from perdure.storage.schema.events import Site
 from perdure.storage.schema.values import NONE, ErrorInfo
@@ -73,7 +73,8 @@ class DurableCalls:
             yield from call.answer(opening)
 
     def now(self) -> Op[datetime]:
-        with (yield from self._begin("now", ("",))) as call:
+        with (yield from self._begin(NOW, ("",))) as call:
+            yield from call.keep_answer()
             if call.entry is None:
                 yield tasks.RecordTime(call.key, _stored(call.site))
             return datetime.fromtimestamp((yield from self._value_of(call)), UTC)
@@ -82,6 +83,10 @@ class DurableCalls:
         journal, after = self._journal, last_call.get()
         self._check_may_call("patched")
         key = key_of(self._task.round, PATCH, 0, check.name("name", name))
+        if key not in journal.entries and self._task.has_earlier_calls:
+            earlier = yield from journal.read_earlier_calls()
+            if earlier.has_passed(journal.entries, journal.claimed):
+                return False
         patch, unclaimed = journal.entries.get(key), journal.matcher.oldest()
         if unclaimed is None:
             if patch is None:
@@ -135,7 +140,7 @@ class DurableCalls:
         journal, names = self._journal, _names_of(target)
         child = spawn_of(target, options)
         label = names if name is None else (check.name("name", name),)
-        begin = self._begin("call", label, self._digest(target), unique=name is not None)
+        begin = self._begin("call", label, _digest(target), unique=name is not None)
         with (yield from begin) as call:
             child.id = self.child_id(call.key)
             if (entry := call.entry) is None:
@@ -167,10 +172,10 @@ class DurableCalls:
         if not journal.replayed:
             ledger = journal.session.open_ledger()
             ledger.check_open("ctx.spawn")
-            child.id = child.id or self.child_id(self._key("spawn", names[0]))
+            child.id = child.id or self.child_id(self._keys("spawn", names[0])[0])
             ledger.spawns.append(child)
             return child.id
-        with (yield from self._begin("spawn", names, self._digest(target))) as call:
+        with (yield from self._begin("spawn", names, _digest(target))) as call:
             yield from call.keep_answer()
             if call.entry is None:
                 child.id = child.id or self.child_id(call.key)
@@ -190,7 +195,7 @@ class DurableCalls:
             if (found := (yield tasks.ReadChildStart(earlier.child))) is not None:
                 is_same = found[0] in names and are_equal(found[1], child.input)
             else:
-                is_same = earlier.site.digest == call.site.digest
+                is_same = earlier.site.digest in (b"", call.site.digest)  # format 1 has none
                 is_same &= earlier.site.workflow in ("", *names)
             if earlier.answer is not None and (is_same or earlier.must_match):
                 return (yield from call.keep_answer())
@@ -228,10 +233,8 @@ class DurableCalls:
         journal, tries = self._journal, self._failed_memos.pop(name, 0)
         if tries:
             del self._occurrences["once", name]
-        key, raised = (
-            self._key("once", name, unique=True),
-            key_of(self._task.round, RAISED, tries, name),
-        )
+        (key,) = self._keys("once", name, unique=True)
+        raised = key_of(self._task.round, RAISED, tries, name)
         journal.claimed.add(key)
         if (entry := journal.entries.get(raised)) is not None:
             error = yield from journal.load(entry.value or NONE)
@@ -262,9 +265,9 @@ class DurableCalls:
         if self._journal.replayed:
             self._check_may_call(kind)
             return self._journal.matched(kind, names, digest)
-        return self._journal.keyed(self._key(kind, *names, unique=unique))
+        return self._journal.keyed(self._keys(kind, *names, unique=unique), digest)
 
-    def _key(self, kind: str, name: str, *aliases: str, unique: bool = False) -> str:
+    def _keys(self, kind: str, name: str, *aliases: str, unique: bool = False) -> list[str]:
         if kind == "once":
             self._journal.check_open()
         else:
@@ -276,19 +279,17 @@ class DurableCalls:
                 "give each call its own, such as one with the loop's index"
             )
         self._occurrences[kind, name] = occurrence + 1
-        keys = [key_of(self._task.round, kind, occurrence, each) for each in (name, *aliases)]
-        return next((key for key in keys if key in self._journal.entries), keys[0])
+        return [key_of(self._task.round, kind, occurrence, each) for each in (name, *aliases)]
 
     def _check_may_call(self, kind: str) -> None:
         self._journal.check_open()
         refuse_inside_once(f"ctx.{kind}")
 
-    def _digest(self, target: Target) -> bytes:
-        if not self._journal.replayed:
-            return b""
-        if isinstance(target.input, Arguments):
-            return digest(target.input.args, target.input.kwargs)
-        return digest([target.input], {})
+
+def _digest(target: Target) -> bytes:
+    if isinstance(target.input, Arguments):
+        return digest(target.input.args, target.input.kwargs)
+    return digest([target.input], {})
 
 
 def spawn_of(target: Target, options: ChildOptions) -> tasks.Spawn:

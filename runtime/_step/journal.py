@@ -153,7 +153,7 @@ class Journal(Replica):
         """Begin a call that is found by what it is: any of a function's, and a step's activity."""
         self.check_open()
         if self.task.has_earlier_calls:
-            yield from self._read_earlier_calls()
+            yield from self.read_earlier_calls()
         branches: Branches | None = yield WHICH_BRANCHES
         in_order = self.is_sequential and branches is None
         wanted, matcher = Wanted(kind, names, digest, last_call.get()), self.matcher
@@ -184,24 +184,27 @@ class Journal(Replica):
             self.session.interrupt(other_arguments(wanted))
         return call
 
-    def keyed(self, key: str) -> Op["DurableCall"]:
-        """Begin a call of a graph's step, which is found by its name or its order."""
+    def keyed(self, keys: list[str], digest: bytes) -> Op["DurableCall"]:
+        """Begin a call of a graph's step, which has a key for its name and one for each alias."""
+        earlier = (yield from self.read_earlier_calls()) if self.task.has_earlier_calls else None
+        known = self.entries, () if earlier is None else earlier.by_key
+        key = next((key for each in known for key in keys if key in each), keys[0])
         self.claimed.add(key)
-        if self.task.has_earlier_calls:
-            yield from self._read_earlier_calls()
-        return DurableCall(self, key, Site(), (yield WHICH_BRANCHES))
+        return DurableCall(self, key, Site(digest=digest), (yield WHICH_BRANCHES))
 
     def suspend(self, outcome: tasks.Suspended) -> None:
         """End this execution. It returns only in a function that was parked, and can go on."""
         if self.park is None or not self.park(outcome):
             self.session.interrupt(outcome)
 
-    def _read_earlier_calls(self) -> Op[None]:
+    def read_earlier_calls(self) -> Op[EarlierCalls]:
+        """In a retry, what the run before it had called in this round."""
         if self.earlier is None:
             calls = msgspec.convert(
                 (yield tasks.ReadEarlierCalls()), dict[str, EarlierCall], from_attributes=True
             )
             self.earlier = self.earlier or EarlierCalls(calls)
+        return self.earlier
 
     def _may_yield(self) -> bool:
         """Whether this is a plain function, in one call only, that costs little to replay."""

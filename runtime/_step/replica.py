@@ -44,6 +44,7 @@ class Replica:
         self.claimed: set[str] = set()
         self.pending: set[str] = set()  # claimed, and not yet returned to their callers
         self._occurrences: dict[tuple[str, str], int] = {}
+        self._places: dict[tuple[str, str], int] = {}  # in a retry: the calls so far, by name
         self.lock = threading.RLock()  # a step may make its calls from several threads
 
     @cached_property
@@ -70,14 +71,16 @@ class Replica:
 
     def claim(self, wanted: Wanted, key: str | None) -> str:
         """Take an entry or, with None, the key that the call had before a retry, or the next."""
-        if key is None and self.earlier is not None:
-            key = self.earlier.find(wanted, self.entries, self.claimed)
-        if key is None:
-            counts = self._occurrences
-            while key is None or not self._is_free(key):
-                occurrence = counts.get(name := (wanted.kind, wanted.names[0]), 0)
-                counts[name] = occurrence + 1
-                key = key_of(self.task.round, wanted.kind, occurrence, wanted.names[0])
+        name = wanted.kind, wanted.names[0]
+        if (earlier := self.earlier) is not None:
+            taken, place = (self.entries, self.claimed), self._places.get(name, 0)
+            self._places[name] = place + 1
+            key = key or earlier.find(wanted, *taken) or earlier.in_place_of(wanted, place, *taken)
+        while key is None:
+            occurrence = self._occurrences.get(name, 0)
+            self._occurrences[name] = occurrence + 1
+            if self._is_free(new := key_of(self.task.round, wanted.kind, occurrence, name[1])):
+                key = new
         self.claimed.add(key)
         self.pending.add(key)
         if self._cancels:
@@ -108,4 +111,4 @@ class Replica:
 
     def _is_free(self, key: str) -> bool:
         is_taken = key in self.entries or key in self.claimed
-        return not (is_taken or (self.earlier is not None and self.earlier.is_spent(key)))
+        return not (is_taken or (self.earlier is not None and key in self.earlier.by_key))

@@ -131,8 +131,9 @@ class EarlierCall(Struct, frozen=True, array_like=True, omit_defaults=True):
     site: Site  # its `salt` and `nonce` are those that the call is to have now
     answer: Entry | None = None  # if it completed, and that still stands
     child: str | None = None  # the run to go on from
-    must_match: bool = False  # a call that comes in its place with other arguments blocks the run
+    must_match: bool = False  # it completed before the failure, so no other may come in its place
     is_early: bool = False  # it was made before some that are kept, in another branch
+    place: int = 0  # how many calls of its kind and name had been made before it in its round
 
 
 NO_ITEM = -1
@@ -143,7 +144,7 @@ class PartialWork(Struct, frozen=True, array_like=True):
 
     round: int = 0
     state: Value | None = None
-    journal: dict[str, Entry] = {}  # a workflow function's kept answers, which it must replay
+    journal: dict[str, Entry] = {}  # the answers that a function must replay, or a step's patches
     earlier: dict[str, EarlierCall] = {}  # its other calls, from this round on
     inputs: list[tuple[str, Value]] = []  # those that it took, and is to be given again
 

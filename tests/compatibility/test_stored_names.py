@@ -115,7 +115,7 @@ RECORDS = {
     Snapshot: "version records state",
     Hooks: "runner release",
     Site: "replayed digest label after inputs workflow nonce salt",
-    EarlierCall: "site answer child must_match is_early",
+    EarlierCall: "site answer child must_match is_early place",
     PartialWork: "round state journal earlier inputs",
     KeptUndo: "place key undo result",
     FailedUndo: "number id step",

@@ -24,11 +24,12 @@ def for_checkpoint(state: RunState, fetch: Fetch) -> dict[str, Carried]:
     """The steps that are done, and were not undone nor rest on one that was."""
     with_undone_calls = {node.step for node in state.nodes if node.undo is not None}
     gone = state.plan.with_descendants(_undone(state) | with_undone_calls | _decider(state))
-    return {
-        spec.name: _as_done(state, node, fetch)
-        for step, (spec, node) in enumerate(zip(state.plan.steps, state.nodes, strict=False))
-        if node.phase in DONE and step not in gone
-    }
+    undos, carried = _undos_by_step(state), {}
+    for step, (spec, node) in enumerate(zip(state.plan.steps, state.nodes, strict=False)):
+        if node.phase in DONE and step not in gone:
+            brought = _with_undos(state, _as_done(state, node, fetch), undos[step])
+            carried[spec.name] = _with_calls(brought, fetch)
+    return carried
 
 
 def for_retry(past: Past, from_step: str | None, salt: int, fetch: Fetch) -> dict[str, Carried]:
@@ -37,13 +38,13 @@ def for_retry(past: Past, from_step: str | None, salt: int, fetch: Fetch) -> dic
     steps = state.nodes[: len(plan.steps)]
     calls_anew, anew = _calls_anew(past, from_step)
     unfinished = {step for step, node in enumerate(steps) if not _is_whole(state, node)}
-    unfinished |= _decider(state) | {state.nodes[index].step for index in calls_anew}
+    unfinished |= _decider(state)
     anew |= _undone(state)
     if from_step in plan.position:
         anew |= plan.with_descendants({plan.position[from_step]})
-    again = plan.with_descendants(unfinished | anew)
-    anew |= again - unfinished
-    carried = {}
+    again = plan.with_descendants(unfinished | anew | {state.nodes[i].step for i in calls_anew})
+    anew |= {step for step in again - unfinished if not again.isdisjoint(plan.steps[step].after)}
+    undos, carried = _undos_by_step(state), {}
     for step, (spec, node) in enumerate(zip(plan.steps, steps, strict=True)):
         before = state.carried(step)
         if step not in again:
@@ -56,7 +57,7 @@ def for_retry(past: Past, from_step: str | None, salt: int, fetch: Fetch) -> dic
         else:
             brought = _as_unfinished(past, step, calls_anew, salt, fetch)
         if step not in anew and not state.needs_undo:
-            brought = replace(brought, undos=_kept_undos(state, step, brought))
+            brought = _with_undos(state, brought, undos[step])
         if brought != NOTHING_CARRIED:
             carried[spec.name] = _with_calls(brought, fetch)
     return carried
@@ -141,20 +142,27 @@ def _as_unfinished(
     return Carried(items=done, salt=before.salt, partial=partial)
 
 
-def _kept_undos(state: RunState, step: int, brought: Carried) -> list[KeptUndo]:
-    """Those of a completed run's calls that the retry keeps, and will not be asked for again."""
-    kept, whole = [], brought.partial.get(NO_ITEM)
+def _undos_by_step(state: RunState) -> defaultdict[int, list[tuple[int, str]]]:
+    """The place and the name, in `state.undos`, of each call that has begun."""
+    found = defaultdict[int, list[tuple[int, str]]](list)
     for place, (name, owed) in enumerate(state.undos.items()):
-        index, _, key = name.partition("/")
-        if owed.step != step or not owed.has_begun:
-            continue
+        if owed.has_begun:
+            found[owed.step].append((place, name))
+    return found
+
+
+def _with_undos(state: RunState, brought: Carried, undos: list[tuple[int, str]]) -> Carried:
+    """Add the undos of the calls that stand, and that the new run will not ask for again."""
+    kept, whole = [], brought.partial.get(NO_ITEM)
+    for place, name in undos:
+        owed, (index, _, key) = state.undos[name], name.partition("/")
         item = state.nodes[int(index)].item
         work = whole if item is None else brought.partial.get(item)
         if work is None or "/" not in key or round_of(key) < work.round:
             kept.append(KeptUndo(place, "", owed.undo, owed.result))
         elif key in work.journal:
             kept.append(KeptUndo(place, key, owed.undo, owed.result))
-    return kept
+    return replace(brought, undos=kept)
 
 
 def _as_done(state: RunState, node: Node, fetch: Fetch) -> Carried:

@@ -6,12 +6,13 @@ had before the *cut*: the first call that was undone, or that failed it. What ca
 and all calls of a graph's step, it is free to make or not.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from perdure.actors.protocol.journal_keys import ACTIVITY, parts_of, round_of
+from perdure.actors.protocol.journal_keys import ACTIVITY, NOW, PATCH, parts_of, round_of
 from perdure.actors.run.machine.decide import Events
 from perdure.actors.run.machine.node import FIRST_SETTLED
 from perdure.actors.run.machine.plan import Plan
@@ -19,6 +20,7 @@ from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.machine.waits import stored
 from perdure.storage.schema import events
 from perdure.storage.schema.events import (
+    NO_ITEM,
     EarlierCall,
     Entry,
     PartialWork,
@@ -28,6 +30,8 @@ from perdure.storage.schema.events import (
     Verdict,
 )
 from perdure.storage.schema.values import Value
+
+T = TypeVar("T")
 
 CHILD = "call"
 WORK_OF_STEPS = {ACTIVITY, CHILD}  # their memos start empty, and their spawns had not happened
@@ -76,30 +80,17 @@ def of_node(past: Past, index: int, anew: Collection[str], salt: int) -> Partial
     if not rounds:
         return before
     number = min(map(round_of, anew), default=max(rounds))
-    entries = {key: entry for key, entry in past.entries(index).items() if round_of(key) >= number}
+    entries = _from_round(number, past.entries(index))
     is_function = any(entry.site and entry.site.replayed for entry in entries.values())
     causes = [*anew, *_failing(entries, past.failed_by.get(index))]
     cut = min((entries[key].born for key in causes), default=NEVER)
-    journal = dict(_before(cut, entries)) if is_function else {}
-    undone_at = min((entries[key].order for key in anew), default=NEVER)
-    earlier = {} if before is None else dict(before.earlier)
-    for key, entry in entries.items():
-        earlier.pop(key, None)
-        kind, site = parts_of(key)[0], entry.site or NO_SITE
-        is_work = kind in (WORK_OF_FUNCTIONS if is_function else WORK_OF_STEPS)
-        is_early = is_function and entry.born < cut
-        if key in journal or not (is_work or is_early):
-            continue
-        if kind == CHILD and not is_function:  # what became of the child decides, at the call
-            call = EarlierCall(site, None, entry.child)
-        elif not is_work or key in anew or (_has_completed(entry) and entry.order > undone_at):
-            call = EarlierCall(replace(site, salt=salt, nonce=None))
-        else:
-            answer = replace(stored(entry), cancelled=False) if _has_completed(entry) else None
-            call = EarlierCall(site, answer, entry.child, entry.order < cut)
-        earlier[key] = replace(call, is_early=is_early)
+    journal = dict(_before(cut, entries)) if is_function else _patches(rounds[number].journal)
+    # What an older run had done holds for the calls that this one did not reach.
+    older = {} if before is None else _from_round(number, before.earlier)
+    earlier = {key: call for key, call in older.items() if key not in entries}
+    calls = _earlier_calls(entries, anew, salt, cut, is_function=is_function)
+    earlier |= {key: call for key, call in calls if key not in journal}
     inputs = inputs_of(past, {key: each for key, each in entries.items() if key not in journal})
-    earlier = {key: call for key, call in earlier.items() if round_of(key) >= number}
     return PartialWork(number, rounds[number].state, journal, earlier, inputs)
 
 
@@ -107,10 +98,10 @@ def inputs_of(past: Past, entries: dict[str, Entry]) -> list[tuple[str, Value]]:
     """The inputs that a function's waits took, and those that it was yet to be given again."""
     replayed = [entry for entry in entries.values() if entry.site and entry.site.replayed]
     found = [(*entry.input, entry.value) for entry in replayed if entry.input]
-    carried = (past.state.life.start.carried or {}).values()
-    given_again = sum(len(work.inputs) for brought in carried for work in brought.partial.values())
-    for name, kept in past.state.inbox.items():
-        found += [(name, number, value) for number, value in kept if number <= given_again]
+    # A function is node 0, and the inputs that it inherits have the first numbers.
+    if (before := past.state.carried(0).partial.get(NO_ITEM)) is not None and before.inputs:
+        for name, kept in past.state.inbox.items():
+            found += [(name, at, value) for at, value in kept if at <= len(before.inputs)]
     found.sort(key=lambda input: input[1])
     return [(name, value) for name, _, value in found if value is not None]
 
@@ -150,6 +141,43 @@ def with_values(work: PartialWork, convert: Callable[[Value], Value]) -> Partial
         },
         [(name, convert(value)) for name, value in work.inputs],
     )
+
+
+def _from_round(number: int, by_key: dict[str, T]) -> dict[str, T]:
+    return {key: each for key, each in by_key.items() if round_of(key) >= number}
+
+
+def _patches(journal: dict[str, Entry]) -> dict[str, Entry]:
+    return {key: entry for key, entry in journal.items() if parts_of(key)[0] == PATCH}
+
+
+def _earlier_calls(
+    entries: dict[str, Entry], anew: Collection[str], salt: int, cut: float, *, is_function: bool
+) -> Iterator[tuple[str, EarlierCall]]:
+    """What becomes of each call, should the retry make it again."""
+    undone_at = min((entries[key].order for key in anew), default=NEVER)
+    worked = (entry.order for key, entry in entries.items() if _has_worked(key, entry))
+    last_kept = max((order for order in worked if order < undone_at), default=0)
+    places = Counter[tuple[int, str, str]]()
+    for key, entry in sorted(entries.items(), key=lambda item: item[1].born):
+        (kind, name), site = parts_of(key), entry.site or NO_SITE
+        is_done, is_early = _has_completed(entry), is_function and entry.born < cut
+        is_work = kind in (WORK_OF_FUNCTIONS if is_function else WORK_OF_STEPS)
+        # A time is kept only for the sake of later work, whose arguments may hold it.
+        is_work |= is_function and kind == NOW and entry.order < last_kept
+        if not (is_work or is_early):
+            continue
+        if kind == CHILD and not is_function:  # what became of the child decides, at the call
+            call = EarlierCall(site, None, entry.child, is_done and entry.order < cut)
+        elif not is_work or key in anew or (is_done and entry.order > undone_at):
+            call = EarlierCall(replace(site, salt=salt, nonce=None))
+        elif is_done:
+            answer = replace(stored(entry), cancelled=False)
+            call = EarlierCall(site, answer, entry.child, entry.order < cut)
+        else:
+            call = EarlierCall(site, None, entry.child)
+        yield key, replace(call, is_early=is_early, place=places[round_of(key), kind, name])
+        places[round_of(key), kind, name] += 1
 
 
 def _failing(entries: dict[str, Entry], named: str | None) -> list[str]:

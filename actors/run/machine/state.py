@@ -259,8 +259,8 @@ class RunState:
         """Change a journal. A node that was suspended becomes ready if it can now go on."""
         old = self.journals.entry(index, key)
         if old is None and entry.site is not None and entry.site.label:
-            activity = parts_of(key)[1]
-            self._count_label(activity, int(entry.site.label[len(activity) + 1 :] or 1))
+            label = entry.site.label  # under an alias, its key has another name
+            self._count_label(*((label, 1) if label == parts_of(key)[1] else calls_in(label)))
         elif entry.cancelled and old and old.input is not None and old.value is not None:
             name, sent = old.input  # which the caller never saw, so it is unread again
             insort(self.inbox.setdefault(name, deque()), (sent, old.value), key=itemgetter(0))

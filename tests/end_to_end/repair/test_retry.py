@@ -1,6 +1,7 @@
 """`retry()` repeats no finished work: activities, children, rounds and inputs are kept."""
 
 import asyncio
+import json
 from collections import Counter
 
 import pytest
@@ -419,3 +420,138 @@ def test_a_retry_under_retention_keeps_what_an_expired_child_gave_its_function()
         order = workflow(name="order")(lambda: [child(), current().sleep(150), world.do("ship")])
         assert world.retried(world.fails(order)).result() == ["CHARGE", None, "SHIP"]
         assert world.tally()["charge"] == ONCE
+
+
+def test_a_renamed_activity_and_a_renamed_child_keep_their_answers_and_keys(world, define):
+    def release(activity_name, child_name):
+        do = activity(name=activity_name, aliases="do", retry=NEVER)(world.work)
+        pay = workflow(name=child_name, aliases="pay")(lambda: do("charge"))
+        return define(lambda: [pay(), do("pack"), do("ship"), do("email")])
+
+    run = world.fails(release("do", "pay"))
+    world.system.register(release("deliver", "collect"))
+    assert world.retried(run).result() == ["CHARGE", "PACK", "SHIP", "EMAIL"]
+    assert world.tally() == {"charge": ONCE, "pack": ONCE, "ship": SAME_KEY, "email": ONCE}
+
+
+@pytest.mark.parametrize("was_patched", [False, True])
+def test_a_retry_stays_on_its_side_of_a_patch_that_it_had_passed(world, define, was_patched):
+    def before():
+        return world.do("charge"), world.do("ship")
+
+    def after():
+        charged = other("charge anew") if current().patched("charge anew") else world.do("charge")
+        return charged, current().patched("at the failure") and world.do("ship")
+
+    other = activity(name="other")(world.work)
+    run = world.fails(define(after if was_patched else before))
+    world.system.register(define(after))
+    charge = "charge anew" if was_patched else "charge"
+    assert world.retried(run).result() == (charge.upper(), "SHIP")
+    assert world.tally() == {charge: ONCE, "ship": SAME_KEY}
+
+
+@pytest.mark.parametrize("kind", ["loop", "branches"])
+def test_work_that_completed_after_the_failure_is_given_the_time_that_it_had(world, kind):
+    @activity(name="stamp", retry=NEVER)
+    def stamp(name, at):
+        return world.work(name)
+
+    def loop():
+        errors = []
+        for name in ("ship", "charge"):
+            try:
+                stamp(name, current().now())
+            except ConnectionError as error:
+                errors.append(error)
+        if errors:
+            raise ExceptionGroup("some failed", errors)
+        return current().now()
+
+    async def branches():
+        async def ship():
+            return await world.do_async("ship") and await current().aio.now()
+
+        async def charge():
+            await current().aio.sleep(1)
+            stamp("charge", await current().aio.now())
+
+        shipped, _ = await asyncio.gather(ship(), charge(), return_exceptions=True)
+        if isinstance(shipped, Exception):
+            raise shipped
+        return shipped
+
+    run = world.system.start(workflow(loop if kind == "loop" else branches))
+    world.system.advance(3600)
+    began = world.system.now
+    assert world.retried(run).result() >= began
+    assert world.tally() == {"ship": SAME_KEY, "charge": ONCE}
+
+
+def test_a_completed_step_that_follows_an_undone_one_is_new_even_if_it_had_a_call_undone(world):
+    graph = Workflow("order")
+    graph.step(lambda ctx: world.book("charge") and len(world.keys["charge"]), name="pay")
+
+    @graph.step(after=["pay"])
+    def invoice(ctx):
+        return world.work("own"), world.do(f"bill {ctx.result('pay')}"), world.book("seat")
+
+    graph.step(lambda ctx: world.do("ship"), name="ship", after=[invoice])
+    assert world.retried(world.fails(graph)).wait().status == "completed"
+    assert world.tally().items() >= {"own": NEW_KEY, "bill 2": ONCE, "seat": NEW_KEY}.items()
+
+
+def test_a_child_that_is_gone_does_not_leave_its_keys_to_one_with_another_input(world):
+    names, graph = ["first"], Workflow("order")
+    child = workflow(name="child")(lambda name: world.do(name))
+    graph.step(lambda ctx: [child(names[-1]), world.do("ship")], name="step", retry=NEVER)
+    run = world.fails(graph)
+    next(iter(world.system.runs(workflow=child))).delete()
+    names.append("second")
+    assert world.retried(run).result() == ["SECOND", "SHIP"] and world.tally()["second"] == ONCE
+
+
+def test_a_call_with_other_arguments_takes_only_the_key_of_the_call_in_its_own_place(world):
+    def order():
+        errors = []
+        for name in ("ship", "bill", "email"):
+            try:
+                world.do(f"bill {len(errors)}" if name == "bill" else name)
+            except ConnectionError as error:
+                errors.append(error)
+        if errors:
+            raise ExceptionGroup("some failed", errors)
+
+    world.down.add("email")
+    world.retried(world.fails(workflow(order))).result()
+    assert world.tally() == {"ship": SAME_KEY, "bill 1": ONCE, "bill 0": ONCE, "email": SAME_KEY}
+
+
+def test_a_reworded_call_that_had_failed_keeps_its_key_on_a_path_that_a_retry_took(world):
+    def order():
+        try:
+            world.do("ship")
+        except ConnectionError:
+            world.do("apologise")
+            raise
+        return world.do(words[-1])
+
+    words = ["thank"]
+    again = world.retried(world.fails(workflow(order)), "thank")
+    again.wait()
+    words.append("reworded")
+    assert world.retried(again).result() == "REWORDED"
+    assert world.keys["reworded"] == world.keys["thank"] != world.keys["apologise"]
+
+
+def test_a_run_from_a_checkpoint_undoes_the_calls_of_the_steps_that_it_skips(world):
+    graph = Workflow("order")
+    graph.step(lambda ctx: [world.book("charge"), world.book("x" * 100_000)], name="pay")
+    graph.step(lambda ctx: [ctx.wait("go"), world.book("ship")], name="ship", after=["pay"])
+    (first := world.system.start(graph)).wait()
+    with SimulatedSystem() as elsewhere:
+        run = elsewhere.start(graph, checkpoint=first.checkpoint())
+        run.send("go")
+        assert list(run.wait().cleanup) == ["undo:book#3", "undo:book#2", "undo:book"]
+        assert world.undone == ["ship", "x" * 100_000, "charge"]
+        assert json.loads(run.checkpoint())["steps"] == {}
