@@ -41,7 +41,7 @@ def review_failed_undo(run: RunInstance, *, by_person: bool) -> None:
 def inherit(run: RunInstance, index: int) -> bool:
     """Give a ready node what it had done in the run that is retried. False if it must wait."""
     node, now = run.state.nodes[index], run.now
-    if node.has_inherited or node.executions or (work := run.state.partial_work(node)) is None:
+    if (work := partial_work.to_inherit(run.state, node)) is None:
         return True
     children = (run.services.retries.latest(c.child) for c in work.earlier.values() if c.child)
     if any(child is not None and child.closed_at is None for child in children):

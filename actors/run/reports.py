@@ -5,11 +5,10 @@ from typing import cast
 from perdure.actors.accounts import kv_page
 from perdure.actors.dispatch.execution import INTERRUPTED, Execution
 from perdure.actors.protocol import tasks
-from perdure.actors.protocol.journal_keys import round_of
 from perdure.actors.run import durable_calls, effects
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.log import start_of
-from perdure.actors.run.machine import activities, decide, waits
+from perdure.actors.run.machine import activities, decide, partial_work, waits
 from perdure.actors.run.machine.node import Phase, Role
 from perdure.storage.schema import events
 from perdure.storage.table import u64
@@ -136,10 +135,7 @@ def _look_up(run: RunInstance, index: int, lookup: tasks.Lookup) -> object:
         case tasks.ReadTags():
             return run.state.life.tags
         case tasks.ReadEarlierCalls():
-            node = run.state.nodes[index]
-            work = run.state.partial_work(node)
-            calls = {} if work is None else work.earlier
-            return {key: call for key, call in calls.items() if round_of(key) == node.round}
+            return partial_work.earlier_calls(run.state, run.state.nodes[index])
         case tasks.ReadChildStart():
             if (child := run.services.retries.latest(lookup.id)) is None:
                 return None

@@ -14,6 +14,7 @@ from perdure.actors.protocol import tasks
 from perdure.actors.protocol.code import Code
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.log import RunLog
+from perdure.actors.run.machine import partial_work
 from perdure.actors.run.machine.node import FIRST_SETTLED, Node, Role
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.task_builder import CodeFinder
@@ -91,19 +92,24 @@ class DeployCheck:
                 match report.question:
                     case tasks.ReadBlob(blob):
                         reply.value = self._store.fetch(u64(record.number), blob)
-                    case tasks.ConfirmStart() | tasks.BeginActivity() | tasks.ReadChild():
-                        pass  # an activity is told "not yet", so that other branches get their turn
-                    case _:
+                    case tasks.ReadEarlierCalls():
+                        reply.value = partial_work.earlier_calls(state, node)
+                    case tasks.ReopenCall():  # it would ask until that is recorded
                         reply.refused = True
+                    case _:
+                        pass  # nothing is recorded, so the call waits and other branches go on
                 execution.session.notify(reply)
 
         node, start, step = state.nodes[0], state.life.start, state.plan.steps[0].name
+        if (work := partial_work.to_inherit(state, node)) is not None:  # a retry that is held up
+            for event in partial_work.on_inherit(0, work, start.at):
+                state.apply(event)
         task = tasks.Task(
             0, record.workflow, step, "", False, True, step, record.id, record.account, start.nonce,
             start.input, attempt=node.attempt, round=node.round, state=node.state,
             journal=dict(node.journal or {}), scheduled_at=start.scheduled_at,
             salt=state.carried(0).salt, run_number=record.number,
-            accepted_until=node.accepted_until,
+            accepted_until=node.accepted_until, has_earlier_calls=node.has_inherited,
         )  # fmt: skip
         execution = Execution(task, "check", answer)
         execution.session.may_act = False
@@ -134,6 +140,12 @@ def _values(state: RunState) -> Iterator[Value]:
     found += [value for kept in state.inbox.values() for _, value in kept]
     for node in state.nodes:
         found += node.result, node.state, node.argument
-        for entry in (node.journal or {}).values():
+        entries = [*(node.journal or {}).values()]
+        if node.phase < FIRST_SETTLED and (work := state.partial_work(node)) is not None:
+            entries += filter(None, (call.answer for call in work.earlier.values()))
+            if partial_work.to_inherit(state, node) is not None:
+                found.append(work.state)
+                entries += work.journal.values()
+        for entry in entries:
             found.append(entry.value if entry.verdict is None else entry.verdict.result)
     return filter(None, found)

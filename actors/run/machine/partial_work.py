@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from perdure.actors.protocol.journal_keys import ACTIVITY, NOW, PATCH, parts_of, round_of
 from perdure.actors.run.machine.decide import Events
-from perdure.actors.run.machine.node import FIRST_SETTLED
+from perdure.actors.run.machine.node import FIRST_SETTLED, Node
 from perdure.actors.run.machine.plan import Plan
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.machine.waits import stored
@@ -104,6 +104,17 @@ def inputs_of(past: Past, entries: dict[str, Entry]) -> list[tuple[str, Value]]:
             found += [(name, at, value) for at, value in kept if at <= len(before.inputs)]
     found.sort(key=lambda input: input[1])
     return [(name, value) for name, _, value in found if value is not None]
+
+
+def to_inherit(state: RunState, node: Node) -> PartialWork | None:
+    """What a node of a retry has yet to be given."""
+    return None if node.has_inherited or node.executions else state.partial_work(node)
+
+
+def earlier_calls(state: RunState, node: Node) -> dict[str, EarlierCall]:
+    """The calls of the run that is retried, in the round that the node is in."""
+    calls = {} if (work := state.partial_work(node)) is None else work.earlier
+    return {key: call for key, call in calls.items() if round_of(key) == node.round}
 
 
 def on_inherit(index: int, work: PartialWork, now: float) -> Events:

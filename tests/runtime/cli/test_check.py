@@ -125,3 +125,20 @@ def test_it_works_beside_a_live_host(hosts, tmp_path):
     assert done.returncode == 1 and "letters" in done.stdout
     assert "1 of 4 unfinished runs would block" in done.stderr
     assert sorted((tmp_path / "work").read_text().split()) == 2 * ["charge"] + 2 * ["email"]
+
+
+def test_a_retry_that_has_not_begun_is_held_against_the_answers_that_it_will_keep(tmp_path):
+    host = """if True:
+        import app
+        with app.open_system() as system:
+            (run := system.start(app.letters, serial_key="one at a time")).wait()
+            run.cancel()
+            run.wait()
+            system.start(app.graph, serial_key="one at a time").wait()
+            assert run.retry(id="retry").status == "queued"
+    """
+    (tmp_path / "app.py").write_text(APP)
+    subprocess.run([sys.executable, "-B", "-c", host], cwd=tmp_path, check=True)
+    assert check(tmp_path, APP).returncode == 0
+    done = check(tmp_path, APP.replace('email("hello")', 'email("hi")'), "--json")
+    assert json.loads(done.stdout)["id"] == "retry"
