@@ -49,21 +49,31 @@ class Retries:
 
     def descendants(self, record: RunRecord) -> list[RunRecord]:
         """A run's retries and theirs, as far as they are still stored."""
-        store, found = self._store, [record]
-        for run in (each for each in found if each.retried):
-            (prefix,) = attribute_index.prefixes(None, None, run.id)
-            numbers = run_index.numbers_under(store.by_attribute, prefix, before=None, limit=None)
-            found += [store.runs.require(u64(each)) for each in numbers if each > run.number]
-        return found[1:]
+        return self._with_retries([record])[1:]
 
     def latest(self, run_id: str) -> RunRecord | None:
-        """The run with this id or, if a person has retried it, the newest of its retries."""
-        if (record := run_index.find_run(self._store, run_id)) is None:
-            return None
-        return max([record, *self.descendants(record)], key=lambda each: each.number)
+        """The run with this id or, if a person has retried it, the newest of its retries.
+
+        Those may outlive it.
+        """
+        record = run_index.find_run(self._store, run_id)
+        found = self._with_retries([record] if record else self._retries_of(run_id, after=0))
+        return max(found, key=lambda each: each.number, default=None)
 
     def is_settled(self, failed: FailedUndo) -> bool | None:
         """Whether every undo of that run has completed since. None if the run is gone."""
         if self._store.runs.get(u64(failed.number)) is None:
             return None
         return repairs.failed_undo(RunLog(self._store, failed.number).replay(self._catalog)) is None
+
+    def _with_retries(self, found: list[RunRecord]) -> list[RunRecord]:
+        for run in found:  # which grows meanwhile
+            if run.retried:
+                found += self._retries_of(run.id, after=run.number)
+        return found
+
+    def _retries_of(self, run_id: str, after: int) -> list[RunRecord]:
+        """Those up to the number `after` retried an older run that had the same id."""
+        store, (prefix,) = self._store, attribute_index.prefixes(None, None, run_id)
+        numbers = run_index.numbers_under(store.by_attribute, prefix, before=None, limit=None)
+        return [store.runs.require(u64(number)) for number in numbers if number > after]

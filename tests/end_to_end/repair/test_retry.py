@@ -256,11 +256,14 @@ def test_a_completed_child_is_kept_and_a_failed_one_is_retried_in_turn(world, de
     assert (second.info().retry_of, second.info().parent) == (first.id, run.id)
 
 
-def test_a_child_that_a_person_has_retried_is_not_retried_again(world, define):
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_a_child_that_a_person_has_retried_is_not_retried_again(world, define, is_gone):
     child = workflow(name="child")(lambda: [world.book("charge"), world.do("ship")])
     run = world.fails(define(lambda: child()))
     (failed,) = world.system.runs(workflow=child)
     world.retried(failed).result()
+    if is_gone:
+        failed.delete()
     assert run.retry().result() == ["CHARGE", "SHIP"] and world.tally()["charge"] == NEW_KEY
 
 
