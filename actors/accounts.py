@@ -9,6 +9,8 @@ from perdure.actors.core.clock import Clock
 from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.dispatch.admission import Admission
 from perdure.actors.protocol.errors import AccountLocked
+from perdure.actors.protocol.queries import Holdings
+from perdure.storage import run_index
 from perdure.storage.schema.records import SHARED_SPACE, Account
 from perdure.storage.store import Counter, Store
 from perdure.storage.table import u64
@@ -40,6 +42,16 @@ def kv_page(
         if len(page) == PAGE_KEYS or size >= PAGE_BYTES:
             break
     return page
+
+
+def holdings(store: Store, name: str) -> Holdings:
+    if (account := store.accounts.get(name.encode())) is None:
+        return Holdings()
+    space = u64(account.space)
+    schedules = sum(1 for _ in store.schedules_by_space.stored_keys(space))
+    keys = sum(1 for _ in store.kv.stored_keys(space, limit=PAGE_KEYS + 1))
+    runs = run_index.count_by_status(store, account.space)
+    return Holdings(runs, schedules, min(keys, PAGE_KEYS), keys > PAGE_KEYS, account.holders)
 
 
 class Accounts:

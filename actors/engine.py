@@ -7,6 +7,7 @@ import contextlib
 import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -41,6 +42,7 @@ from perdure.actors.protocol.executor import Executor
 from perdure.actors.protocol.options import Options
 from perdure.actors.protocol.tasks import Report
 from perdure.actors.purge.actor import PurgeActor, hooks_of
+from perdure.actors.purge.obstacles import obstacle_of
 from perdure.actors.purge.services import PurgeMeter, PurgeServices
 from perdure.actors.run.backlog import Backlog
 from perdure.actors.run.catalog import Catalog
@@ -139,7 +141,8 @@ class Engine:
             not options.passive, committed, executors, event_counts, work, committer, supervisor,
             tracker, runs, meter, store, builder, clock,
         )  # fmt: skip
-        self._queries = QueryHandler(committed, catalog, waiters, runs.delays, stats.read)
+        obstacle = partial(obstacle_of, purge_services, committed)
+        self._queries = QueryHandler(committed, catalog, waiters, runs.delays, stats.read, obstacle)
         self._commands = CommandRouter(
             store, work, jobs, catalog, accounts, runs, self._recovery,
             Starter(store, catalog, accounts, runs, retries), scheduler, collector, copier,

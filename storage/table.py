@@ -121,6 +121,11 @@ class Table(Generic[V]):
         start = self._tag + prefix
         return (key[1:] for key, _ in self._backend.scan(start, _successor(start), limit=limit))
 
+    def stored_bytes(self, prefix: bytes, first: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """The committed records under `prefix`, from the key `first` on, left encoded."""
+        found = self._backend.scan(self._tag + first, _successor(self._tag + prefix))
+        return ((key[1:], encoded) for key, encoded in found)
+
     def add_staged_to(self, batch: dict[bytes, bytes | None]) -> None:
         tag = self._tag
         for key, (_, encoded) in self.staged.items():

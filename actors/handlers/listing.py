@@ -1,12 +1,13 @@
 """Lists and counts the runs that match a filter, looking at a bounded number for each query."""
 
+import collections
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from typing import TypeVar
 
 from perdure.actors.accounts import unlocked_space
 from perdure.actors.protocol.errors import NotMigrated
-from perdure.actors.protocol.queries import ListRuns, RunCount, RunPage
+from perdure.actors.protocol.queries import ListRuns, RunCount, RunPage, Tally
 from perdure.actors.protocol.views import microseconds, moment
 from perdure.storage import attribute_index, run_index, time_index
 from perdure.storage.attribute_index import FIRST_RUN, NO_RUN
@@ -59,6 +60,26 @@ def count_runs(store: Store, query: ListRuns) -> RunCount:
         return RunCount(0 if space is None else total(space), None)
     locked = store.accounts.require_many(list(store.gated.stored_keys()))
     return RunCount(total(None) - sum(total(account.space) for account in locked), None)
+
+
+def tally_runs(store: Store, query: ListRuns) -> Tally:
+    """By account, or by workflow, there are running totals. Other filters go page by page."""
+    locked = list(store.gated.stored_keys())
+    if query == ListRuns(None, None, query.account, None):
+        if query.account is not None:
+            space = unlocked_space(store, query.account)
+            return Tally({} if space is None else run_index.count_by_status(store, space), None)
+        counts = collections.Counter(run_index.count_by_status(store))
+        for account in store.accounts.require_many(locked):
+            counts.subtract(run_index.count_by_status(store, account.space))
+        return Tally(dict(counts), None)
+    if query.workflow is not None and query == ListRuns(None, query.workflow, None, None):
+        hides_runs = locked or any(store.erased.stored_keys(limit=1))
+        if not hides_runs and attribute_index.indexed_from(store) == FIRST_RUN:
+            totals = store.workflow_counts.get(query.workflow.encode()) or {}
+            return Tally({RunStatus(status): count for status, count in totals.items()}, None)
+    page = list_runs(store, query, RUNS_PER_COUNT)
+    return Tally(dict(collections.Counter(record.status for record in page.records)), page.before)
 
 
 def visible(store: Store, records: Iterable[Owned]) -> list[Owned]:

@@ -1,29 +1,36 @@
 """Answers queries from what has committed, so that nothing is shown before it is durable."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from msgspec.structs import replace
 
-from perdure.actors.accounts import kv_page, unlocked_space
+from perdure.actors.accounts import holdings, kv_page, unlocked_space
 from perdure.actors.core.replies import answer
 from perdure.actors.core.waiters import Waiters, record_of
-from perdure.actors.handlers.listing import RUNS_PER_PAGE, count_runs, list_runs, visible
+from perdure.actors.handlers.listing import (
+    RUNS_PER_PAGE,
+    count_runs,
+    list_runs,
+    tally_runs,
+    visible,
+)
 from perdure.actors.handlers.lookups import require_run, step_of
+from perdure.actors.handlers.traffic import read_traffic
 from perdure.actors.protocol import queries, views
 from perdure.actors.protocol.calls import Call, Reply
 from perdure.actors.protocol.errors import BadArgument, RunNotFound
 from perdure.actors.purge.job import Job
 from perdure.actors.run import views as run_views
 from perdure.actors.run.catalog import Catalog
-from perdure.actors.run.log import RunLog
+from perdure.actors.run.log import RunLog, encoded_records
 from perdure.actors.run.machine import inheritance
 from perdure.actors.run.machine.state import RunState
 from perdure.storage import attribute_index, run_index
 from perdure.storage.errors import CorruptStore
 from perdure.storage.schema.events import StepCompleted, StepSettled
-from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.records import RunRecord, ScheduleRecord
 from perdure.storage.schema.values import Value
 from perdure.storage.store import Store
 from perdure.storage.table import last_number, u64
@@ -41,10 +48,11 @@ class QueryHandler:
         waiters: Waiters,
         delays: Callable[[int], dict[int, str]],
         stats: Callable[[], views.Stats],
+        obstacle: Callable[[Job], queries.Obstacle | None],
     ) -> None:
         """`delays` says, for a run's number, why executors hold up its steps."""
         self._store, self._catalog, self._waiters = committed, catalog, waiters
-        self._delays, self._stats = delays, stats
+        self._delays, self._stats, self._obstacle = delays, stats, obstacle
         self._last_awaited = -1
         self._closed_runs: dict[int, RunRecord] = {}  # read ahead; good until the next commit
 
@@ -93,6 +101,12 @@ class QueryHandler:
                 return record
             case queries.ReadValue():
                 return fetch(query.value)
+            case queries.ReadLog():
+                page = encoded_records(self._store, record.number, query.start, query.size)
+                record = attribute_index.complete(self._store, record)
+                return queries.LogPage(record, *page, self._delays(record.number))
+            case queries.WasSent():
+                return bool(self._store.sent.get(u64(record.number) + query.id.encode()))
             case queries.ReadInfo() if record.quarantined or not query.steps:
                 return run_views.bare_info(attribute_index.complete(self._store, record))
         state = self._replay(record)
@@ -122,6 +136,14 @@ class QueryHandler:
                 return list_runs(store, query)
             case queries.CountRuns():
                 return count_runs(store, query.listing)
+            case queries.TallyRuns():
+                return tally_runs(store, query.listing)
+            case queries.ReadTraffic():
+                return read_traffic(store, query)
+            case queries.ReadGraph():
+                return store.graphs.require(query.digest)
+            case queries.ReadHoldings():
+                return holdings(store, query.account)
             case queries.KvGet():
                 space = unlocked_space(store, query.account)
                 return None if space is None else store.kv.get(u64(space) + query.key)
@@ -141,12 +163,19 @@ class QueryHandler:
                 return store.last_purge.get(query.account.encode())
             case queries.ReadPurge():
                 return self._purge(query.job_id)
+            case queries.ExplainPurge():
+                return self._obstacle(self._job(query.job_id))
             case queries.ListPurges():
                 before = None if query.before is None else u64(query.before)
                 logs = store.purge_log.scan(after=before, reverse=True, limit=RUNS_PER_PAGE)
                 return [last_number(key) for key, _ in logs]
             case queries.ListSchedules():
-                return self._schedules()
+                return self._schedules(visible(store, (each for _, each in store.schedules.scan())))
+            case queries.ListLockedSchedules():
+                locked = store.accounts.require_many(list(store.gated.stored_keys()))
+                listed = (store.schedules_by_space.scan(u64(each.space)) for each in locked)
+                keys = [schedule_id.encode() for scan in listed for _, schedule_id in scan]
+                return self._schedules(store.schedules.require_many(keys))
         raise BadArgument(f"{type(query).__name__} is not a call that this release knows")
 
     def _find(self, find: queries.FindRun) -> RunRecord:
@@ -231,7 +260,7 @@ class QueryHandler:
     def _job(self, job_id: int) -> Job:
         return Job.fold(self._store.purge_log.require(u64(job_id)))
 
-    def _schedules(self) -> list[views.ScheduleInfo]:
+    def _schedules(self, schedules: Iterable[ScheduleRecord]) -> list[views.ScheduleInfo]:
         return [
             views.ScheduleInfo(
                 s.id,
@@ -246,7 +275,7 @@ class QueryHandler:
                 self._id_of(s.last_run),
                 s.skipped,
             )
-            for s in visible(self._store, (each for _, each in self._store.schedules.scan()))
+            for s in schedules
         ]
 
     def _id_of(self, number: int | None) -> str | None:

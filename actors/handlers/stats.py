@@ -15,6 +15,7 @@ from perdure.actors.protocol.code import HOOKS
 from perdure.actors.protocol.executor import Executor
 from perdure.actors.protocol.metrics import Breakdown, QueueFigures
 from perdure.actors.purge.services import PurgeMeter
+from perdure.actors.run.instance import LAST_LOSS
 from perdure.actors.run.registry import RunRegistry
 from perdure.actors.run.task_builder import TaskBuilder
 from perdure.storage import backlog_index, run_index
@@ -61,6 +62,8 @@ class StatsReader(Struct, frozen=True):
         queues = self._loaded_steps()
         in_backlog = self._add_backlog(queues) if self.hosted else 0
         breakdown.queues = list(queues.values())
+        breakdown.executing = sum(each.began_at is not None for each in self.tracker.live())
+        breakdown.losses = totals[events.StepLost] + totals[LAST_LOSS]
         return views.Stats(
             hosted=self.hosted,
             runs=run_index.count_by_status(self.committed),

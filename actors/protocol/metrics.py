@@ -49,12 +49,14 @@ class QueueFigures(Struct, array_like=True):
 
 
 class Breakdown(Struct, array_like=True):
-    """Figures by workflow. The tuples are a workflow, a status or outcome, and a count."""
+    """What `Stats` has no field for. A tuple is a workflow, a status or outcome, and a count."""
 
     runs: list[tuple[str, str, int]] = []
     runs_ended: list[tuple[str, str, int]] = []
     executions: list[tuple[str, str, int]] = []
     queues: list[QueueFigures] = []
+    executing: int = 0  # the steps that executors hold, and have begun
+    losses: int = 0  # with those after which a step is given up on
 
 
 def prometheus(stats: Mapping[str, Any]) -> str:
@@ -70,7 +72,14 @@ def prometheus(stats: Mapping[str, Any]) -> str:
         lines += _metric(name, "gauge", meaning, {"": stats[name]})
     for name, meaning in COUNTERS.items():
         lines += _metric(f"{name}_total", "counter", meaning, {"": stats[name]})
-    lines += _by_workflow(stats["_breakdown"] or Breakdown())
+    breakdown = stats["_breakdown"]
+    lines += _metric("hosted", "gauge", "1 if a host is running steps.", {"": int(stats["hosted"])})
+    if breakdown is not None:
+        meaning = "Steps that have begun, and not ended."
+        lines += _metric("steps_executing", "gauge", meaning, {"": breakdown.executing})
+        meaning = "Executions that were lost, with each step's last."
+        lines += _metric("losses_total", "counter", meaning, {"": breakdown.losses})
+    lines += _by_workflow(breakdown or Breakdown())
     return "".join(f"{line}\n" for line in lines)
 
 

@@ -12,6 +12,7 @@ from perdure.actors.protocol.views import (
     Stats,
 )
 from perdure.storage.schema.events import Carried, RunStatus, Verdict
+from perdure.storage.schema.graph import PackedGraph
 from perdure.storage.schema.records import Emission, RunRecord
 from perdure.storage.schema.values import Value
 
@@ -208,3 +209,101 @@ class AwaitPurge(Query[PurgeReport | None]):
 
 class ListSchedules(Query[list[ScheduleInfo]]):
     """The schedules, except those of locked accounts."""
+
+
+class LogPage(Struct, array_like=True):
+    """The answer to `ReadLog`. Each of `records` is an encoded list of events."""
+
+    record: RunRecord
+    records: list[bytes]
+    is_last: bool
+    delays: dict[int, str]  # by node, why an executor holds it up
+
+
+class ReadLog(RunQuery[LogPage]):
+    """About `size` bytes of a run's log, from the record `start` on, for the caller to fold."""
+
+    start: int
+    size: int
+
+
+class ReadGraph(Query[PackedGraph]):
+    """A stored graph."""
+
+    digest: bytes
+
+
+class WasSent(RunQuery[bool]):
+    """Whether a run has been sent an input with this id."""
+
+    id: str
+
+
+class Tally(Struct, array_like=True):
+    """The answer to `TallyRuns`: the matches down to `before`, or all that were left."""
+
+    counts: dict[RunStatus, int]
+    before: int | None
+
+
+class TallyRuns(Query[Tally]):
+    """Count by status the runs that a listing gives, which must name no status."""
+
+    listing: ListRuns
+
+
+class TrafficCursor(Struct, array_like=True):
+    """How far `ReadTraffic` has got: first by the runs' numbers, then by their closing times."""
+
+    oldest: int  # the lowest number that it has seen
+    closed: bytes | None = None  # a key of the index by closing time, once it has come to that
+
+
+class TrafficPage(Struct, array_like=True):
+    """The answer to `ReadTraffic`. A row is a workflow, an interval, an outcome and a count."""
+
+    rows: list[tuple[str, int, RunStatus | None, int]]  # with no outcome, of runs that started
+    unfinished: dict[str, int] | None  # by workflow, on the first page, if the store counts them
+    cursor: TrafficCursor | None
+
+
+class ReadTraffic(Query[TrafficPage]):
+    """One page of the runs that started or ended from `since` to `until`, by interval."""
+
+    since: float
+    until: float
+    interval: float
+    cursor: TrafficCursor | None
+
+
+class Holdings(Struct, array_like=True):
+    """What an account has in the store."""
+
+    runs: dict[RunStatus, int] = {}
+    schedules: int = 0
+    keys: int = 0
+    has_more_keys: bool = False  # than were counted
+    holders: dict[str, str] = {}
+
+
+class ReadHoldings(Query[Holdings]):
+    """How much an account holds, even while it is locked."""
+
+    account: str
+
+
+class Obstacle(Struct, array_like=True):
+    """What an unfinished purge waits for."""
+
+    reason: str
+    needs_host: bool = False
+
+
+class ExplainPurge(Query[Obstacle | None]):
+    """Why a purge job has not ended. None once it has."""
+
+    job_id: int
+
+
+class ListLockedSchedules(Query[list[ScheduleInfo]]):
+    """The schedules that `ListSchedules` leaves out."""

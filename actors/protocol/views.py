@@ -148,6 +148,7 @@ class PurgeReport(Struct, frozen=True):
     runs_erased: int
     error: ErrorInfo | None
     gate_released: bool
+    compacted: bool = False  # the store was rewritten, so the account's bytes have left its files
 
 
 @public

@@ -72,6 +72,7 @@ class Job(Struct):
             runs_erased=self.runs_erased,
             error=self.error or self.release_error,
             gate_released=self.ended_at is not None and self.release_error is None,
+            compacted=order.compact and self.swept,
         )
 
     def _apply(self, event: PurgeEvent) -> None:

@@ -23,6 +23,8 @@ from perdure.storage.schema.records import RunRecord
 from perdure.storage.schema.values import Value
 from perdure.storage.table import u64
 
+LAST_LOSS = "last loss"  # is counted beside the kinds of event
+
 
 class RunInstance:
     """The private state of a run's actor. `emit` stages an event and folds it, in one go."""
@@ -62,6 +64,8 @@ class RunInstance:
         if kind in FAILURES:
             self.services.failure_log.note(self.record, self.state, event)
             self.needs_alert = self.needs_alert or self._is_for_operator(event)
+            if self._is_last_loss(event):
+                self.services.event_counts[self.record.workflow, LAST_LOSS] += 1
         self.state.apply(event)
         self.services.event_counts[self.record.workflow, kind] += 1
         if isinstance(event, events.RunDecided):
@@ -130,6 +134,14 @@ class RunInstance:
 
     def fetch(self, value: Value) -> bytes:
         return self.services.store.fetch(self.key, value)
+
+    def _is_last_loss(self, event: RunEvent) -> bool:
+        """Whether it gives up on a step that was lost too often. A map only passes that on."""
+        return (
+            isinstance(event, events.StepFailed | events.StepExhausted)
+            and event.error.type == "StepLost"
+            and self.state.nodes[event.node].items is None
+        )
 
     def _is_for_operator(self, event: RunEvent) -> bool:
         """Whether it is the run's failure, of which no caller is told, or its clean-up's first."""

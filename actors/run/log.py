@@ -30,6 +30,19 @@ def start_of(store: Store, record: RunRecord) -> RunStarted:
     return cast(RunStarted, store.log.require(u64(record.number) + u64(0))[0])
 
 
+def encoded_records(store: Store, number: int, start: int, size: int) -> tuple[list[bytes], bool]:
+    """About `size` bytes of a log's committed records, and whether they reach its end."""
+    key, records = u64(number), list[bytes]()
+    for place, record in store.log.stored_bytes(key, key + u64(start)):
+        if place != key + u64(start + len(records)):
+            break  # a replay ends at a gap too
+        if size <= 0:
+            return records, False
+        records.append(record)
+        size -= len(record)
+    return records, True
+
+
 class RunLog:
     """One run's log. Each record holds the events that one commit added."""
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec.structs import asdict, replace
 
@@ -46,6 +46,9 @@ DETAILS = {
     *("tags", "retry_of"),
 }
 
+# An event, with the activity's call that it belongs to, if any, and with its kind.
+ShownEvent: TypeAlias = tuple[events.RunEvent, StepInfo | None, str]
+
 
 def bare_info(record: RunRecord) -> RunInfo:
     """All that is known of a run without its log."""
@@ -80,7 +83,7 @@ def info(
     for index, node in enumerate(state.nodes):
         shown = steps if node.role is Role.STEP else cleanup
         if node.map is None and (node.role is not Role.UNDO or state.graph.spec(node).undoable):
-            shown[label(state, node)] = _step_info(state, node)
+            shown[label(state, node)] = step_info(state, node)
         if index in delays and node.phase is Phase.READY:  # a map comes before its items
             shown[label(state, node)] = replace(shown[label(state, node)], reason=delays[index])
     if state.labels:
@@ -114,23 +117,24 @@ def history(
     state: RunState, log: Iterable[events.RunEvent], after: int = 0, limit: int | None = None
 ) -> list[EventView]:
     """Up to `limit` of the events that follow the first `after`. It reads `log` no further."""
-    shown = []
-    for event, call, kind in islice(islice(_shown_events(log), after, None), limit):
-        if call is not None:
-            content = _activity_content(call, kind, event)
-            shown.append(EventView(kind, moment(event.at), call.name, None, *content))
-            continue
-        node = state.nodes[event.node] if isinstance(event, events.NodeEvent) else None
-        step, item = (None, None) if node is None else (label(state, node), node.item)
-        shown.append(EventView(kind, moment(event.at), step, item, *_content(event)))
-    return shown
+    shown = islice(islice(shown_events(log, ActivityViews()), after, None), limit)
+    return [event_view(state, *each) for each in shown]
 
 
-def _shown_events(
-    log: Iterable[events.RunEvent],
-) -> Iterator[tuple[events.RunEvent, StepInfo | None, str]]:
-    """Each with the activity's call that it belongs to, if any, and with its kind."""
-    calls = ActivityViews()
+def event_view(
+    state: RunState, event: events.RunEvent, call: StepInfo | None, kind: str
+) -> EventView:
+    """One of `shown_events`, as an entry of the history."""
+    if call is not None:
+        content = _activity_content(call, kind, event)
+        return EventView(kind, moment(event.at), call.name, None, *content)
+    node = state.nodes[event.node] if isinstance(event, events.NodeEvent) else None
+    step, item = (None, None) if node is None else (label(state, node), node.item)
+    return EventView(kind, moment(event.at), step, item, *_content(event))
+
+
+def shown_events(log: Iterable[events.RunEvent], calls: ActivityViews) -> Iterator[ShownEvent]:
+    """Those that the history shows. `calls` must have followed all earlier ones."""
     for event in log:
         if (found := calls.follow(event)) is None:
             if not _is_bookkeeping(event):
@@ -163,20 +167,22 @@ def _activity_content(
     return {name: detail for name, detail in details.items() if detail is not None}, None
 
 
-def _status(node: Node) -> StepStatus:
+def status_of(node: Node) -> StepStatus:
     if node.is_exhausted and node.phase is Phase.RETRYING:
         return StepStatus.WAITING
     return StepStatus.RUNNING if node.running else STATUS_OF_PHASE[node.phase]
 
 
-def _step_info(state: RunState, node: Node) -> StepInfo:
+def step_info(state: RunState, node: Node) -> StepInfo:
     spec, wait = state.graph.spec(node), node.wait
     awaited = None if wait is None else (node.journal or {}).get(wait.key)
-    items = None if node.items is None else dict(Counter(map(_status, state.graph.items_of(node))))
+    items = (
+        None if node.items is None else dict(Counter(map(status_of, state.graph.items_of(node))))
+    )
     after = spec.after if node.role is Role.STEP else ()
     return StepInfo(
         name=label(state, node),
-        status=_status(node),
+        status=status_of(node),
         after=tuple(state.plan.steps[parent].name for parent in after),
         attempt=node.attempt,
         round=node.round,

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from perdure._base.numbers import time_left
-from perdure.storage.errors import PerdureError
+from perdure.storage.errors import PerdureError, StorageError
 from perdure.storage.exports import public
 from perdure.storage.schema.values import ErrorInfo
 
@@ -120,3 +120,7 @@ class PurgeFailed(PerdureError):
 
 class MissingCode(Exception):
     """A workflow's code cannot be loaded, so its run is blocked rather than failed."""
+
+
+class EarlierRelease(StorageError):
+    """The owner runs a release that lacks the call."""

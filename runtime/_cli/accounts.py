@@ -1,7 +1,7 @@
 """The commands that lock and erase accounts."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +11,10 @@ from perdure._cli import output, why
 from perdure._cli.exits import Exit, Problem
 from perdure._cli.invocation import Command, Group, Invocation, confirm, pass_invocation
 from perdure._cli.json_input import read_json
+from perdure._client import inspection
+
+if TYPE_CHECKING:
+    from perdure import Client, PurgeJob
 
 holder_option = click.option(
     "--holder", default="operator", metavar="NAME", help="Whose hold.  [default: operator]"
@@ -44,21 +48,22 @@ def purge(
         PurgeOrder(account, 1, **order)  # so that nobody confirms an order that is then refused
     except TypeError as error:
         raise Problem(Exit.USAGE, str(error)) from None
-    if not yes:
-        where = invocation.store().path
-        confirm(
-            f"Erase all data of account {account!r} in {where}? This cannot be undone.",
-            unasked="a purge cannot be undone",
-            declined="nothing was purged",
-        )
     with invocation.connect() as client:
+        if not yes:
+            held = inspection.holdings(client, account)
+            holds = "" if held is None else f"It holds {inspection.in_words(held)}. "
+            where = invocation.store().path
+            confirm(
+                f"Erase all data of account {account!r} in {where}? {holds}This cannot be undone.",
+                unasked="a purge cannot be undone",
+                declined="nothing was purged",
+            )
         job = client.purge(account, **order)
         first_wait = EXPLAIN_WAIT_AFTER if timeout is None else min(EXPLAIN_WAIT_AFTER, timeout)
         try:
             report = job.result(timeout=first_wait)
         except TimeoutError:
-            lacking = "" if client.stats().hosted else f"; {why.NO_HOST}, and its hooks need one"
-            output.note(f"the account is locked and purge job {job.id} is {job.state}{lacking}")
+            output.note(f"the account is locked and {_progress(client, job)}")
             report = job.result(timeout=None if timeout is None else timeout - first_wait)
     erased = output.counted(report.runs_erased, "run")
     invocation.report(report, f"purged {account} in job {report.job_id}: {erased} erased")
@@ -66,6 +71,16 @@ def purge(
         output.note(f"account {account!r} had no runs; if you expected some, check its name")
     if report.error is not None:
         raise Problem(Exit.FAILED, f"the data is erased, but gate_release failed: {report.error}")
+
+
+def _progress(client: "Client", job: "PurgeJob") -> str:
+    parts = [f"purge job {job.id} is {job.state}"]
+    obstacle = inspection.purge_obstacle(client, job.id)
+    if not client.stats().hosted:
+        needs_host = obstacle is None or obstacle.needs_host
+        outlook = "and its hooks need one" if needs_host else "so it stops if this command does"
+        parts.append(f"{why.NO_HOST}, {outlook}")
+    return "; ".join(parts if obstacle is None else [*parts, f"it {obstacle.reason}"])
 
 
 @click.group(cls=Group)
@@ -94,8 +109,13 @@ def ls(invocation: Invocation) -> None:
 def take(invocation: Invocation, account: str, holder: str, note: str) -> None:
     """Lock an account. Its runs stand as if paused."""
     with invocation.connect() as client:
+        held, replaced = inspection.holdings(client, account), client.gates.holders(account)
         client.gates.take(account, holder, note)
         _report_holders(invocation, account, client.gates.holders(account))
+    if held is not None and inspection.is_empty(held):
+        output.note(f"account {account!r} holds {inspection.in_words(held)}; check its name")
+    if (earlier := replaced.get(holder)) and earlier != note:
+        output.note(f"this replaced the note {earlier!r}; another --holder takes a hold of its own")
 
 
 @gates.command()

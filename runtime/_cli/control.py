@@ -13,7 +13,7 @@ from perdure._cli.filters import Filters, filter_options, tag_option
 from perdure._cli.invocation import Command, Invocation, pass_invocation
 from perdure._cli.json_input import file_option, read_arguments, read_json
 from perdure._cli.matches import act_on_matches
-from perdure._client import bulk
+from perdure._client import bulk, inspection
 from perdure.actors.protocol.errors import Refusal
 
 if TYPE_CHECKING:
@@ -89,7 +89,13 @@ def retry(
         return act_on_matches(invocation, bulk.Retry(step), filters, yes=yes)
     assert run_id is not None
     with invocation.connect() as client:
-        report_new(invocation, client, client.run(run_id).retry(from_step, id=id))
+        from perdure._client.relatives import retries_of
+
+        run = client.run(run_id)
+        earlier = [each.id for each in retries_of(client, run) if each.id != id]
+        report_new(invocation, client, run.retry(from_step, id=id))
+        if earlier:
+            output.note(f"{run.id} had been retried before, most recently as {earlier[0]}")
     return Exit.OK
 
 
@@ -115,8 +121,15 @@ def send(
     with invocation.connect() as client:
         run = client.run(run_id)
         awaited = {step.waiting_for for step in run_views.all_steps(run.info()) if step.waiting_for}
+        is_repeat = bool(options["id"] and inspection.was_sent(client, run, options["id"]))
         run.send(name, value, **options)
-        invocation.report({"id": run.id, "name": name}, f"sent '{name}' to {run.id}")
+        data = {"id": run.id, "name": name}
+        if is_repeat:
+            line = f"nothing was sent: {run.id} already has an input with that id"
+            invocation.report(data | {"repeat": True}, line)
+        else:
+            no_value = ", with the value null" if inline is None and file is None else ""
+            invocation.report(data, f"sent '{name}' to {run.id}{no_value}")
         if awaited and name not in awaited:  # most likely a typo, which would otherwise not show
             others = output.shortened(", ".join(f"'{other}'" for other in sorted(awaited)))
             output.note(f"the run waits for {others}; '{name}' is kept until a step asks for it")

@@ -1,19 +1,18 @@
 """The options that choose runs, which `ls`, `count` and the commands that act on runs share."""
 
 import functools
-import re
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import click
 
 from perdure import RunStatus
 from perdure._cli import output
+from perdure._client.filter_text import read_tags, read_time
 from perdure.storage.schema.events import DECIDED
 
 UNFINISHED = [status for status in RunStatus if status not in DECIDED]
-SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Filters(NamedTuple):
@@ -34,30 +33,17 @@ class Filters(NamedTuple):
 def _tags(
     context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, str] | None:
-    tags: dict[str, str] = {}
-    for pair in pairs:
-        name, sign, value = pair.partition("=")
-        if not sign:
-            raise click.BadParameter(f"{pair!r} is not NAME=VALUE, such as order=17")
-        if tags.setdefault(name, value) != value:
-            raise click.BadParameter(f"a run has one value for {name!r}, and this gives two")
-    return tags or None
+    try:
+        return read_tags(pairs)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _time(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
-    if text is None:
-        return None
     try:
-        if ago := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", text):
-            return output.now() - timedelta(seconds=float(ago[1]) * SECONDS_IN[ago[2]])
-        time = datetime.fromisoformat(text)
-    except (ValueError, OverflowError):
-        message = f"{text!r} is neither a time, as 2030-01-31T09:00Z, nor an age, as 15m, 2h or 7d"
-        raise click.BadParameter(message) from None
-    if time.utcoffset() is None:
-        example = time.isoformat()
-        raise click.BadParameter(f"{text!r} needs a time zone, as {example}Z or {example}+01:00")
-    return time
+        return None if text is None else read_time(text, output.now())
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def tag_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -14,6 +14,7 @@ from perdure._cli import output, run_views, why
 from perdure._cli.filters import Filters, filter_options
 from perdure._cli.invocation import Command, Invocation, pass_invocation
 from perdure._cli.output import Row, Status, counted, shortened, when
+from perdure._client import display, inspection
 
 if TYPE_CHECKING:
     from perdure import Client, Event, Run, RunInfo, StoredValue
@@ -95,7 +96,8 @@ def show(invocation: Invocation, run_id: str, with_history: bool) -> None:
     with invocation.connect() as client:
         run = client.run(run_id)
         info = run.info()
-        explanation = why.of_run(run, info, hosted=client.stats().hosted)
+        hosted = client.stats().hosted
+        explanation = why.of_run(run, info, hosted=hosted)
         try:
             history, failures = run.history(), run.failures()
         except CorruptStore as error:  # its record can still say what became of it
@@ -117,6 +119,7 @@ def show(invocation: Invocation, run_id: str, with_history: bool) -> None:
             events = {"history": list(map(run_views.event_data, history))} if with_history else {}
             output.print_json(data | events)
             return
+        info = display.as_shown(info, hosted=hosted)
         values = [(n, v.preview()) for n, v in (("Input", input), ("Result", result)) if v]
         output.print_lines(run_views.heading_lines(info, explanation, *values))
         output.print_lines(["", *run_views.step_lines(run_views.all_steps(info), results)])
@@ -163,13 +166,16 @@ def stats(invocation: Invocation) -> None:
     """Count runs by status, and show what the host is doing."""
     with invocation.connect() as client:
         counts = client.stats()
+    steps = inspection.step_counts(counts)
+    further = {"steps_executing": steps.executing, "losses": steps.losses}
     if invocation.json:
-        output.print_json(counts)
+        fields = {name: it for name, it in asdict(counts).items() if not name.startswith("_")}
+        output.print_json(fields | further)
         return
     rows: list[Row] = [("host", "running" if counts.hosted else "none")]
     rows += [(f"runs {status}", f"{count:,}") for status, count in counts.runs.items()]
     if counts.hosted:
-        counters = {name: n for name, n in asdict(counts).items() if type(n) is int}
+        counters = {name: n for name, n in asdict(counts).items() if type(n) is int} | further
         rows += [(name.replace("_", " "), f"{count:,}") for name, count in counters.items()]
         rows += [
             (f"worker {w.executor} {w.name}", counted(w.steps, "step")) for w in counts.workers

@@ -20,6 +20,7 @@ from perdure._cli.output import (
     table,
     when,
 )
+from perdure._client import display
 
 if TYPE_CHECKING:
     from perdure import Client, Event, Failure, RunInfo, StepInfo, StoredValue
@@ -98,7 +99,8 @@ def step_lines(steps: Iterable["StepInfo"], results: dict[str, "StoredValue"]) -
 
     def row(step: "StepInfo") -> Row:
         result = results.get(step.name)
-        detail = why.of_step(step) if result is None else result.preview(BRIEF_PREVIEW)
+        is_whole = result is not None and not display.failed_items(step)
+        detail = result.preview(BRIEF_PREVIEW) if result and is_whole else why.of_step(step)
         if step.started_at is None:
             return step.name, Status(step.status), None, None, detail
         took = span(((step.ended_at or now()) - step.started_at).total_seconds())

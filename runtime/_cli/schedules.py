@@ -4,7 +4,8 @@ import click
 
 from perdure._cli.control import report_new
 from perdure._cli.invocation import Group, Invocation, pass_invocation
-from perdure._cli.output import Row, Status, when
+from perdure._cli.output import Row, Status, note, shortened, when
+from perdure._client import inspection
 from perdure.actors.protocol.views import ScheduleInfo
 
 HEADINGS = ("ID", "WORKFLOW", "ACCOUNT", "CRON", "ZONE", "NEXT", "SKIPPED", "LAST RUN")
@@ -19,6 +20,9 @@ def schedules(invocation: Invocation) -> None:
     if click.get_current_context().invoked_subcommand is None:
         with invocation.connect() as client:
             invocation.list(client.schedules(), HEADINGS, _row)
+            if locked := inspection.locked_schedules(client):
+                names = shortened(", ".join(f"{s.id} ({s.account})" for s in locked), 2000)
+                note(f"these skip their ticks, since their accounts are locked: {names}")
 
 
 @schedules.command()

@@ -13,6 +13,7 @@ from perdure._base import checks as check
 from perdure._cli import output, run_views, why
 from perdure._cli.exits import Exit, Problem
 from perdure._cli.invocation import Command, Invocation, pass_invocation
+from perdure._client import display
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -36,7 +37,8 @@ def watch(invocation: Invocation, run_id: str, timeout: float | None) -> None:
     """Follow a run to its end. Exits with 0 only if it completed."""
     timeout = check.optional_duration("--timeout", timeout)
     with invocation.connect() as client:
-        observations = _follow(client, client.run(run_id), math.inf if timeout is None else timeout)
+        limit = math.inf if timeout is None else timeout
+        observations = _follow(client, client.run(run_id), limit, as_shown=not invocation.json)
         if invocation.json:
             _print_json(observations)
         elif sys.stdout.isatty():
@@ -45,7 +47,9 @@ def watch(invocation: Invocation, run_id: str, timeout: float | None) -> None:
             _print_changes(observations)
 
 
-def _follow(client: "Client", run: "Run[Any]", timeout: float) -> Iterator[Observation]:
+def _follow(
+    client: "Client", run: "Run[Any]", timeout: float, *, as_shown: bool
+) -> Iterator[Observation]:
     """Yield the run's state, and why it is so, at each poll.
 
     This ends once the run has completed, and raises if it ends otherwise or not in time.
@@ -53,8 +57,9 @@ def _follow(client: "Client", run: "Run[Any]", timeout: float) -> Iterator[Obser
     deadline = time.monotonic() + timeout
     while True:
         began = time.monotonic()
-        info = run.info()
-        yield info, why.of_run(run, info, hosted=client.stats().hosted)
+        info, hosted = run.info(), client.stats().hosted
+        shown = display.as_shown(info, hosted=hosted) if as_shown else info
+        yield shown, why.of_run(run, info, hosted=hosted)
         now = time.monotonic()
         if info.closed_at is not None:
             break
@@ -83,7 +88,7 @@ def _print_changes(observations: Iterator[Observation]) -> None:
         states = {
             f"step {step.name}": f"{step.status}  {why.of_step(step)}"
             for step in run_views.all_steps(info)
-            if step.status != "pending"
+            if step.status != "pending" or step.reason == display.INTERRUPTED
         }
         states[f"run {info.id}"] = f"{info.status}  {output.shortened(explanation or '', 300)}"
         for subject, state in states.items():

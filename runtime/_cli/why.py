@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from perdure import RunStatus
 from perdure._cli.output import counted, now, shortened, when
+from perdure._client import display
 
 if TYPE_CHECKING:
     from perdure import Progress, Run, RunInfo, StepInfo
@@ -19,14 +20,15 @@ def of_run(run: "Run[Any]", info: "RunInfo", *, hosted: bool) -> str | None:
     `info` must have its steps, unless the run is closed. `hosted` is whether any process is running
     steps.
     """
+    info = display.as_shown(info, hosted=hosted)
     if info.closed_at is not None:
-        return info.reason
+        return "; ".join(filter(None, [info.reason, display.blemish(info)])) or info.reason
     if info.status is RunStatus.BLOCKED:
         return info.reason if hosted else f"{info.reason}; {NO_HOST}"
     if info.status is RunStatus.QUEUED:
         return _of_queued(run)
     steps = [*info.steps.values(), *info.cleanup.values()]
-    busy = [step for step in steps if step.status in ("running", "waiting", "retrying")]
+    busy = [step for step in steps if _is_busy(step)]
     parts = [f"{step.name}: {_doing(step)}" for step in busy[:STEPS_NAMED]]
     if len(busy) > STEPS_NAMED:
         parts.append(f"{counted(len(busy) - STEPS_NAMED, 'more step')}")
@@ -44,9 +46,9 @@ def of_run(run: "Run[Any]", info: "RunInfo", *, hosted: bool) -> str | None:
 
 
 def of_step(step: "StepInfo") -> str:
-    """One line that says what the step is doing or waiting for, or why it failed."""
+    """One line that says what a step of `display.as_shown` does or waits for, or why it failed."""
     error = shortened(str(step.error))
-    if step.items and step.status != "failed":
+    if step.items and (step.status != "failed" or step.error is None):
         counts = ", ".join(f"{count:,} {status}" for status, count in step.items.items())
         return f"items {counts} ({step.reason})" if step.reason else f"items {counts}"
     match step.status:
@@ -55,7 +57,9 @@ def of_step(step: "StepInfo") -> str:
         case "waiting" if step.waiting_for is not None:
             deadline = "" if step.wake_at is None else f" until {when(step.wake_at)}"
             return f"waits for input '{step.waiting_for}'{deadline}"
-        case "waiting" if step.error is not None and not (step.child or step.wake_at):
+        case "waiting" if display.waits_for_activity(step):
+            return step.reason or ""
+        case "waiting" if display.needs_person(step):
             return f"waits for a person, after {error}"
         case "waiting" if step.child is not None:
             return f"waits for run '{step.child}'"
@@ -68,6 +72,11 @@ def of_step(step: "StepInfo") -> str:
         case "pending" | "skipped":
             return step.reason or ""
     return ""
+
+
+def _is_busy(step: "StepInfo") -> bool:
+    is_halted = step.reason == display.INTERRUPTED or (step.status == "pending" and step.items)
+    return bool(is_halted) or step.status in ("running", "waiting", "retrying")
 
 
 def _doing(step: "StepInfo") -> str:

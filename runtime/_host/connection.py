@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.msgpack import decode, encode
 
-from perdure._base.errors import ValueTooLarge
+from perdure._base.errors import EarlierRelease, ValueTooLarge
 from perdure._host import code_upload, first_release, protocol
 from perdure._host.pending import PendingCall, PendingCalls
 from perdure._host.protocol import Greeting, Kind
@@ -89,7 +89,7 @@ class OwnerConnection:
             if isinstance(call, Register):
                 kind, body = Kind.UPLOAD, self._encode_upload(call)
             elif self._is_first_release and not first_release.understands(call):
-                raise StorageError(
+                raise EarlierRelease(
                     f"the owner, process {self.owner_pid}, runs an earlier release of perdure, "
                     "which lacks this call or one of its options; upgrade that process"
                 )

@@ -32,10 +32,10 @@ _BRACKETS: dict[type, tuple[str, str]] = {
 }
 
 
-def preview(encoded: bytes, limit: int) -> str:
+def preview(encoded: bytes, limit: int, most_parts: int = MOST_PARTS_PREVIEWED) -> str:
     """One line in the manner of `repr`, which ends in an ellipsis if it is cut at `limit`."""
     try:
-        value = outline(encoded, MOST_PARTS_PREVIEWED)
+        value = outline(encoded, most_parts)
     except TooManyParts:
         value = Name("", f"<a value of {len(encoded):,} bytes>")
     except ValueError:

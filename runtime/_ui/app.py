@@ -4,10 +4,12 @@ Ids and names travel in the query or the body, never in the path, where a slash 
 survive browsers and proxies. All pages sit at one depth, so relative links suit any mount prefix.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -15,17 +17,25 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from perdure._client.client import Client
-from perdure._ui import actions, pages, run_page
+from perdure._ui import overview, pages, run_page, runs_page
+from perdure._ui.action import perform
+from perdure._ui.actions import ACTIONS
 from perdure._ui.guard import Authorize, Guard
 from perdure._ui.render import problem
+from perdure._ui.site import Principal, Site
 from perdure.actors.protocol.errors import AccountLocked, ActorCrashed, RunNotFound, SystemClosed
+from perdure.actors.protocol.views import Stats
 from perdure.storage.errors import CorruptStore, PerdureError, StorageError
 
-PAGES = {
-    "/": pages.runs,
+Page = Callable[[Site, Request, Stats], Response]
+
+PAGES: dict[str, Page] = {
+    "/": runs_page.runs,
     "/run": run_page.run,
     "/event": run_page.event,
+    "/overview": overview.overview,
     "/accounts": pages.accounts,
+    "/account": pages.account,
     "/schedules": pages.schedules,
     "/system": pages.system,
     "/metrics": pages.metrics,
@@ -43,14 +53,15 @@ PROBLEMS: dict[type[Exception], tuple[int, str]] = {
 }
 
 
-def build(client: Client, authorize: Authorize) -> Guard:
+def build(client: Client, authorize: Authorize, principal: Principal | None = None) -> Guard:
     """The whole ASGI app: pages, actions and static files, behind a `Guard`."""
     static = Mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    site = Site(client, principal)
     routes = [
-        *(Route(path, partial(page, client)) for path, page in PAGES.items()),
+        *(Route(path, partial(_show, site, page)) for path, page in PAGES.items()),
         *(
-            Route(f"/api/{name}", partial(actions.perform, client, action), methods=["POST"])
-            for name, action in actions.ACTIONS.items()
+            Route(f"/api/{name}", partial(perform, site, action), methods=["POST"])
+            for name, action in ACTIONS.items()
         ),
     ]
     handlers = dict.fromkeys((HTTPException, PerdureError, ValueError), _explain)
@@ -62,6 +73,17 @@ def build(client: Client, authorize: Authorize) -> Guard:
     app = Starlette(routes=[static, *routes, *slashed], exception_handlers=handlers)
     app.router.redirect_slashes = False  # it builds an address from Host, which a proxy may change
     return Guard(app, authorize, public=static)
+
+
+async def _show(site: Site, page: Page, request: Request) -> Response:
+    """Build a page on a thread, once the store has answered, so that an outage holds no thread."""
+    stats = await site.client.aio.stats()
+    if page is pages.accounts and not stats.hosted:
+        site.purge_watch.begin()
+    try:
+        return await run_in_threadpool(page, site, request, stats)
+    finally:
+        site.expire()
 
 
 async def _drop_slash(request: Request) -> Response:

@@ -16,12 +16,16 @@ UI_PACKAGES = ("jinja2", "starlette", "uvicorn")
 
 @public
 def dashboard(
-    system: Client, *, authorize: "Callable[[Request], object]"
+    system: Client,
+    *,
+    authorize: "Callable[[Request], object]",
+    principal: "Callable[[Request], str | Awaitable[str]] | None" = None,
 ) -> Callable[[Any, Any, Any], Awaitable[None]]:
     """An ASGI app that shows and controls `system`, under any prefix. It needs the extra `ui`.
 
     `authorize(request)`, plain or async, is asked before each request. `True` admits it, a
     Starlette `Response` is sent in its place, and anything else refuses it.
+    `principal(request)`, plain or async, gives the name that a purge's audit record keeps.
     """
     if missing := [name for name in UI_PACKAGES if find_spec(name) is None]:
         raise ModuleNotFoundError(
@@ -30,4 +34,8 @@ def dashboard(
         )
     from perdure._ui.app import build
 
-    return build(check.typed("system", system, Client), check.function("authorize", authorize))
+    return build(
+        check.typed("system", system, Client),
+        check.function("authorize", authorize),
+        None if principal is None else check.function("principal", principal),
+    )

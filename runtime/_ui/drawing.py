@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from statistics import fmean
+from unicodedata import east_asian_width
 
 from perdure._ui.folding import Box
 
 WIDTH, HEIGHT, LANE_HEIGHT = 172, 56, 2
+LINE_LENGTH, LINE_HEIGHT = 16, 16  # of a name, in narrow characters and in pixels
 ACROSS, DOWN, MARGIN = 44, 14, 6  # the gaps
 
 
@@ -25,7 +27,10 @@ class Slot:
 
     @property
     def height(self) -> int:
-        return LANE_HEIGHT if self.is_lane else HEIGHT
+        if self.is_lane:
+            return LANE_HEIGHT
+        name = self.box.steps[0].name if len(self.box.steps) == 1 else ""
+        return HEIGHT + LINE_HEIGHT * (len(lines(name)) - 1)
 
 
 @dataclass
@@ -36,7 +41,8 @@ class Drawing:
     height: int
     boxes: list[Slot]
     edges: list[str]  # SVG paths
-    box_size: tuple[int, int] = (WIDTH, HEIGHT)
+    box_width: int = WIDTH
+    line_height: int = LINE_HEIGHT
 
 
 def draw(columns: list[list[Box]]) -> Drawing:
@@ -57,6 +63,20 @@ def draw(columns: list[list[Box]]) -> Drawing:
         [slot for slot in slots if not slot.is_lane],
         [_path(source, slot) for slot in slots for source in slot.sources],
     )
+
+
+def lines(name: str) -> list[str]:
+    """A name, wrapped to fit its box. SVG does not wrap text itself."""
+    wrapped, room = [""], float(LINE_LENGTH)
+    for character in name:
+        is_wide = east_asian_width(character) in "WF" or character in "MWmw@%"
+        width = 1.7 if is_wide else 1.25 if character.isupper() else 1
+        if width > room + 0.9:
+            wrapped.append("")
+            room = LINE_LENGTH
+        wrapped[-1] += character
+        room -= width
+    return wrapped
 
 
 def _slots(columns: list[list[Box]]) -> list[list[Slot]]:

@@ -1,6 +1,6 @@
 """Showing a long sequence a page at a time."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 from starlette.requests import Request
@@ -27,11 +27,3 @@ def number_in(request: Request, name: str, default: int = 1) -> int:
     if not text.isdecimal():
         raise ValueError(f"{name} must be a whole number, not {text!r}")
     return int(text)
-
-
-async def take(items: AsyncIterator[T], count: int) -> list[T]:
-    """The first `count` items, or all if there are fewer."""
-    taken: list[T] = []
-    while len(taken) < count and (item := await anext(items, None)) is not None:
-        taken.append(item)
-    return taken

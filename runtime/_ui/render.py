@@ -2,16 +2,19 @@
 
 import json
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from http import HTTPStatus
-from urllib.parse import urlencode
+from itertools import cycle
+from urllib.parse import quote, urlencode
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from perdure._ui import wording
+from perdure._client import display
+from perdure._ui import drawing, wording
 
 # Control characters, and those that would reorder the text around them or cannot be encoded.
 UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -19,7 +22,9 @@ UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 def render(request: Request, template: str, status: int = 200, /, **context: object) -> Response:
     page = _templates.get_template(template)
-    text = page.render(context, root=root_of(request), now=datetime.now(UTC))
+    text = page.render(
+        context, root=root_of(request), query=request.query_params, now=datetime.now(UTC)
+    )
     return HTMLResponse(text, status)
 
 
@@ -38,10 +43,23 @@ def root_of(request: Request) -> str:
     return "../" * (path.count("/") - 1) or "./"
 
 
+def own_address(request: Request) -> str:
+    """A relative link to the request's own page, without its token."""
+    page = quote(request.scope["path"].rpartition("/")[2], safe="")
+    query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
+    return f"./{page}?{query}" if query else f"./{page}"
+
+
 def link(page: str, /, **query: object) -> str:
-    """A relative link to a page. Query parameters that are None are left out."""
-    given = urlencode({name: value for name, value in query.items() if value is not None})
+    """A relative link to a page. A parameter that is None is left out, and a list repeated."""
+    given = urlencode({name: value for name, value in query.items() if value is not None}, True)
     return f"./{page}?{given}" if given else f"./{page}"
+
+
+def _labelled(rows: Markup, columns: Sequence[str]) -> Markup:
+    """Give each cell its column's name, which a narrow screen shows in place of the heading."""
+    names = cycle(columns)  # users' text is escaped already, so it holds no "<td"
+    return Markup(re.sub("<td", lambda _: f'<td data-label="{escape(next(names))}"', rows))
 
 
 def _visible(value: object) -> object:
@@ -62,15 +80,21 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.globals["link"] = link
+_templates.filters["labelled"] = _labelled
+_templates.tests["blocked"] = display.needs_person
+_templates.tests["calling"] = display.waits_for_activity
 _templates.filters.update(
     {
         function.__name__: function
         for function in (
+            display.blemish,
+            drawing.lines,
             wording.awaited,
             wording.clip,
             wording.clock,
             wording.counted,
             wording.duration,
+            wording.local_clock,
             wording.number,
             wording.relative,
             wording.sentence,

@@ -1,178 +1,186 @@
-"""The pages of one run. They are built on a thread, since their cost grows with the run."""
+"""The pages of one run."""
 
+import contextlib
 import time
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import chain, islice, pairwise
 from typing import Any
 
-from starlette.concurrency import run_in_threadpool
+from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from perdure._client.client import Client
+from perdure._base.errors import EarlierRelease
+from perdure._client import display
 from perdure._client.records import Event
+from perdure._client.relatives import relatives_of
 from perdure._client.run import Run
-from perdure._ui.drawing import draw
-from perdure._ui.folding import RANK, fold, tally
+from perdure._ui.drawing import Drawing, draw
+from perdure._ui.folding import fold, tally
 from perdure._ui.paging import Page, number_in
 from perdure._ui.render import render
-from perdure._ui.timeline import Axis, Track, Tracks, tracks_of
-from perdure.actors.protocol.views import RunInfo, Stats, StepInfo
+from perdure._ui.rows import Row, Rows
+from perdure._ui.run_copy import RunCopy
+from perdure._ui.search import find_run
+from perdure._ui.site import Site
+from perdure._ui.timeline import Axis
+from perdure.actors.protocol.views import EventView, RunInfo, Stats, StepInfo, moment
+from perdure.storage.errors import CorruptStore
 
-LARGE_RUN = 5_000  # beyond this size, its history is read only when it is asked for
+PATIENCE = 0.4  # seconds that one request spends on reading a log; the next goes on from there
 LONGEST_VALUE = 100_000  # characters, on an event's own page
-PREVIEW_SECONDS = 0.5  # for all the values on a page of history; the rest get a link
+MOST_CALLS_DRAWN = 500
 
 
-@dataclass(slots=True)
-class Row:
-    """A line of the timeline: a step, or one item of a map."""
-
-    step: StepInfo
-    item: int | None
-    status: str
-    track: Track
-
-
-async def run(client: Client, request: Request) -> Response:
+def run(site: Site, request: Request, stats: Stats) -> Response:
     """A run's page: its graph, and its timeline or its history."""
-    handle = await client.aio.run(request.query_params.get("id", ""))
-    return await run_in_threadpool(_run_page, request, handle, await client.aio.stats())
+    deadline = time.monotonic() + PATIENCE
+    handle = find_run(site.client, request.query_params.get("id", ""))
+    context: dict[str, Any] = {"stats": stats, "relatives": relatives_of(site.client, handle)}
+    with (copy := site.copy_of(handle)).lock:
+        try:
+            is_whole = copy.catch_up(deadline)
+        except (EarlierRelease, CorruptStore) as error:
+            info = handle.info(steps=isinstance(error, EarlierRelease))
+            context["unreadable"] = str(error)
+        else:
+            info = copy.info() if is_whole else handle.info(steps=False)
+            context["reading"] = None if is_whole else len(copy)
+        info = display.as_shown(info, hosted=stats.hosted)
+        has_log = "unreadable" not in context and context["reading"] is None
+        context = _overview(request, info, copy if has_log else None) | context
+        if has_log:
+            rows = Rows(handle, copy, info, hosted=stats.hosted, deadline=deadline)
+            context |= _details(request, info, copy, rows, context["step"])
+        return render(request, "run.html", **context)
 
 
-async def event(client: Client, request: Request) -> Response:
+def event(site: Site, request: Request, stats: Stats) -> Response:
     """The page of one event in a run's history."""
-    handle = await client.aio.run(request.query_params.get("id", ""))
-    return await run_in_threadpool(_event_page, request, handle)
-
-
-def _run_page(request: Request, handle: Run[Any], stats: Stats) -> Response:
-    info = handle.info()
-    is_brief = set(request.query_params) == {"id"} and _size(info) > LARGE_RUN
-    # A run whose log cannot be read has no steps, and a reason that the page must still show.
-    history = handle.history() if info.steps and not is_brief else []
-    steps, tracks = info.steps | info.cleanup, tracks_of(history)
-    name = request.query_params.get("step")
-    if name is not None and name not in steps:
-        raise HTTPException(404, "This run has no such step")
-    step = None if name is None else steps[name]
-    is_history = request.query_params.get("view") == "history"
-    return render(
-        request,
-        "run.html",
-        stats=stats,
-        run=info,
-        step=step,
-        is_brief=is_brief,
-        view="history" if is_history else None,
-        counts=tally(each.status for each in info.steps.values()),
-        graph=draw(fold(info.steps, name)) if info.steps else None,
-        failed=[each for each in steps.values() if each.status == "failed"],
-        waiting=[each for each in steps.values() if each.status in ("waiting", "retrying")],
-        stuck_items=_stuck_items(tracks),
-        queued_until=_queued_until(history),
-        values=_values(history, name),
-        **(
-            _history(request, history, name)
-            if is_history
-            else _timeline(request, info, tracks, step)
-        ),
-    )
-
-
-def _event_page(request: Request, handle: Run[Any]) -> Response:
-    history, number = handle.history(), number_in(request, "n")
-    if not 1 <= number <= len(history):
+    handle = find_run(site.client, request.query_params.get("id", ""))
+    number, info = number_in(request, "n"), handle.info(steps=False)
+    found: Event | EventView | None
+    try:
+        with (copy := site.copy_of(handle)).lock:
+            if not copy.catch_up(time.monotonic() + PATIENCE):
+                return render(request, "reading.html", stats=stats, run=info, reading=len(copy))
+            total = len(copy)
+            found = copy.event(number) if 1 <= number <= total else None
+            value = handle._stored(found.value) if found else None
+    except EarlierRelease:
+        total = len(history := handle.history())
+        found = history[number - 1] if 1 <= number <= total else None
+        value = found.value if found else None
+    if found is None:
         raise HTTPException(404, "This run has no such event")
-    found = history[number - 1]
-    return render(
-        request,
-        "event.html",
-        run=handle.info(steps=False),
-        event=found,
-        number=number,
-        total=len(history),
-        value=None if found.value is None else found.value.preview(LONGEST_VALUE),
-    )
+    text = value.preview(LONGEST_VALUE) if value else None
+    context = {"run": info, "event": found, "number": number, "total": total, "value": text}
+    return render(request, "event.html", stats=stats, **context)
 
 
-def _size(info: RunInfo) -> int:
-    """The number of the run's steps, items and rounds, as an estimate of its history's length."""
-    return sum(1 + step.round + sum((step.items or {}).values()) for step in info.steps.values())
+def _overview(request: Request, info: RunInfo, copy: RunCopy | None) -> dict[str, Any]:
+    """The template's variables for all that can be shown without the log."""
+    steps, name = info.steps | info.cleanup, request.query_params.get("step")
+    if name is not None and steps and name not in steps:
+        raise HTTPException(404, "This run has no such step")
+    return {
+        "run": info,
+        "step": steps.get(name or ""),
+        "view": "history" if request.query_params.get("view") == "history" else None,
+        "counts": tally(each.status for each in info.steps.values()),
+        "graph": _graph(info, copy, name),
+        "failed": [each for each in steps.values() if each.status == "failed"],
+        "waiting": [each for each in steps.values() if each.status in ("waiting", "retrying")],
+        "interrupted": [each for each in steps.values() if each.reason == display.INTERRUPTED],
+        "blemish": display.blemish(info),
+        **dict.fromkeys(("reading", "unreadable", "queued_until", "page", "chosen", "item")),
+        "is_blocked": info.status == "blocked",
+        "is_cleaning_up": False,
+        "lacks_previews": False,
+        "stuck_items": {},
+        "values": {},
+    }
 
 
-def _timeline(
-    request: Request, info: RunInfo, tracks: Tracks, step: StepInfo | None
+def _graph(info: RunInfo, copy: RunCopy | None, selected: str | None) -> Drawing | None:
+    """A workflow function's calls are drawn in their order, if they are not too many."""
+    steps = dict(info.steps)
+    if copy is not None and len(steps) > len(copy.state.plan.steps) + MOST_CALLS_DRAWN:
+        steps = dict(islice(steps.items(), len(copy.state.plan.steps)))
+    elif copy is not None and copy.state.plan.is_function:
+        for before, name in pairwise(info.steps):
+            steps[name] = replace(steps[name], after=(before,))
+    return draw(fold(steps, selected)) if steps else None
+
+
+def _details(
+    request: Request, info: RunInfo, copy: RunCopy, rows: Rows, step: StepInfo | None
 ) -> dict[str, Any]:
-    """The template's variables for the timeline."""
-    rows = _rows(info, tracks, step)
-    only = request.query_params.get("status")
-    page = Page([row for row in rows if only in (None, row.status)], number_in(request, "page"))
-    return {
-        "page": page,
-        "only": only,
-        "row_counts": tally(row.status for row in rows),
-        "axis": Axis((row.track for row in page.rows), info.created_at, datetime.now(UTC)),
+    """The template's variables that come from the log."""
+    life, item, chosen = copy.state.life, None, None
+    if step is not None and "item" in request.query_params:
+        if (item := rows.find_item(step.name, number_in(request, "item"))) is None:
+            raise HTTPException(404, "This step has no such item")
+        chosen = rows.of_item(item, 2000)
+    elif step is not None:
+        chosen = rows.of_step(step, 2000)
+    values = rows.values() if chosen is None else {"Input": chosen.input, "Result": chosen.result}
+    if request.query_params.get("view") == "history":
+        subject = item if item is not None or step is None else rows.subject_of(step.name)
+        numbers = range(1, len(copy) + 1) if subject is None else copy.history_of(subject)
+        table = _history(request, copy, rows, numbers)
+    else:
+        table = _timeline(request, info, rows, chosen)
+    return table | {
+        "chosen": chosen,
+        "item": chosen and chosen.item,
+        "is_blocked": life.blocked is not None,
+        "is_cleaning_up": life.cleaning_up,
+        "stuck_items": rows.stuck_items(),
+        "queued_until": moment(life.start.queued_until),
+        "values": {title: value for title, value in values.items() if value is not None},
+        "lacks_previews": rows.lacks_previews,
     }
 
 
-def _rows(info: RunInfo, tracks: Tracks, step: StepInfo | None) -> list[Row]:
-    """The timeline's rows: the selected map's items, the selected step, or else all steps."""
-    if step is not None and step.items:
-        items = [
-            Row(step, item, track.status, track)
-            for (name, item), track in tracks.items()
-            if name == step.name and item is not None
-        ]
-        return sorted(items, key=lambda row: RANK[row.status])
-    cleanup = [each for each in info.cleanup.values() if (each.name, None) in tracks]
-    return [
-        Row(each, None, each.status, tracks.get((each.name, None)) or Track())
-        for each in ([*info.steps.values(), *cleanup] if step is None else [step])
-    ]
+def _timeline(request: Request, info: RunInfo, rows: Rows, chosen: Row | None) -> dict[str, Any]:
+    """Its rows are the selected map's items, the selected step or item, or else all steps."""
+    only, number = request.query_params.get("status"), number_in(request, "page")
+    page: Page[Any]
+    if chosen is not None and chosen.step.items:
+        items = rows.items(chosen.step.name)
+        counts = {str(status): len(nodes) for status, nodes in items.items()}
+        page = Page([*chain(*(n for status, n in items.items() if only in (None, status)))], number)
+        shown = [rows.of_item(index) for index in page.rows]
+    elif chosen is not None:
+        counts, page, shown = {}, Page([chosen], 1), [chosen]
+    else:
+        begun = (s for s in info.cleanup.values() if s.status not in ("pending", "skipped"))
+        steps = [*info.steps.values(), *begun]
+        counts = tally(step.status for step in steps)
+        page = Page([step for step in steps if only in (None, step.status)], number)
+        shown = [rows.of_step(step) for step in page.rows]
+    axis = Axis((row.track for row in shown), info.created_at, datetime.now(UTC))
+    return {"page": page, "rows": shown, "only": only, "row_counts": counts, "axis": axis}
 
 
-def _history(request: Request, history: list[Event], step: str | None) -> dict[str, Any]:
-    """The template's variables for one page of the history."""
-    numbered = [(n, each) for n, each in enumerate(history, 1) if step in (None, each.step)]
-    page = Page(numbered, number_in(request, "page"))
-    deadline = time.monotonic() + PREVIEW_SECONDS
-    previews = {
-        number: each.value.preview(200)
-        for number, each in page.rows
-        if each.value is not None and time.monotonic() < deadline
-    }
-    return {"page": page, "previews": previews}
+def _history(request: Request, copy: RunCopy, rows: Rows, numbers: Sequence[int]) -> dict[str, Any]:
+    page = Page(numbers, number_in(request, "page"))
+    events = [(number, copy.event(number), rows.preview_of_event(number)) for number in page.rows]
+    return {"page": page, "events": events}
 
 
-def _values(history: list[Event], step: str | None) -> dict[str, tuple[int, str]]:
-    """The run's input and result, or one step's result, each with the number of its event."""
-    titles = {"run_started": "Input", "run_decided": "Result", "step_completed": "Result"}
-    return {
-        titles[each.kind]: (number, each.value.preview())
-        for number, each in enumerate(history, 1)
-        if each.kind in titles and (each.step, each.item) == (step, None) and each.value is not None
-    }
-
-
-def _stuck_items(tracks: Tracks) -> list[tuple[tuple[str, str, str], list[Event]]]:
-    """The last event of each stuck item, by map, status and cause, the most urgent first.
-
-    The cause is an error's type or an input's name, and is empty for a timer or a child.
-    """
-    stuck: defaultdict[tuple[str, str, str], list[Event]] = defaultdict(list)
-    for (step, item), track in tracks.items():
-        if item is None or track.last is None:
-            continue
-        if track.status in ("failed", "retrying"):
-            stuck[step, track.status, track.last.details["error"]["type"]].append(track.last)
-        elif track.status == "waiting" and track.spans and track.spans[-1].end is None:
-            stuck[step, track.status, track.last.details.get("name", "")].append(track.last)
-    return sorted(stuck.items(), key=lambda group: (RANK[group[0][1]], -len(group[1])))
-
-
-def _queued_until(history: list[Event]) -> datetime | None:
-    until = history[0].details.get("until") if history else None
-    return None if until is None else datetime.fromisoformat(until)
+def explained(site: Site, handle: Run[Any], info: RunInfo, deadline: float) -> RunInfo:
+    """The run with its steps if they can be had at once, and otherwise as it is."""
+    copy = site.copy_of(handle, keep=False)
+    if time.monotonic() < deadline and copy.lock.acquire(blocking=False):
+        try:
+            with contextlib.suppress(CorruptStore):
+                return copy.info() if copy.catch_up(0.0, 2**15) else info
+        except EarlierRelease:
+            return handle.info() if info.status == "waiting" else info
+        finally:
+            copy.lock.release()
+    return info

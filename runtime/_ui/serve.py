@@ -12,7 +12,7 @@ from starlette.responses import RedirectResponse, Response
 
 from perdure._client.client import Client
 from perdure._ui.app import build
-from perdure._ui.render import problem, root_of
+from perdure._ui.render import own_address, problem
 
 DEFAULT_PORT = 8420
 
@@ -85,7 +85,8 @@ class TokenCheck:
         return True
 
     def _sign_in(self, request: Request) -> Response:
-        response = RedirectResponse(root_of(request), 303)  # takes the token out of the address bar
+        """Go on to the address that was asked for, less the token."""
+        response = RedirectResponse(own_address(request), 303)
         response.set_cookie(self._cookie, self._session, httponly=True, samesite="lax")
         return response
 

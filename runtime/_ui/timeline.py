@@ -1,20 +1,23 @@
-"""Turns a run's history into a timeline: for each step and item, its executions and waits."""
+"""Turns the events of a step or an item into its row of the timeline: executions and waits."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from perdure._client.records import Event
+from perdure.actors.protocol.views import EventView, StepInfo
 
 MOST_SPANS = 60
 
 # For each kind of event: the track's status from then on, and the outcome of the execution it ends.
 TRANSITIONS = {
     "step_started": ("running", "lost"),
+    "map_expanded": ("running", "completed"),
     "step_completed": ("completed", "completed"),
+    "step_settled": ("completed", "cancelled"),
     "step_skipped": ("skipped", "skipped"),
     "step_failed": ("failed", "failed"),
     "step_retrying": ("retrying", "failed"),
+    "step_exhausted": ("waiting", "failed"),
     "step_lost": ("pending", "lost"),
     "step_continued": ("waiting", "completed"),
     "step_waiting": ("waiting", "suspended"),
@@ -36,57 +39,57 @@ class Span:
 
 @dataclass(slots=True)
 class Track:
-    """One row of the timeline: the spans of a step or of a map's item."""
+    """The spans of a step, of an activity's call or of a map's item."""
 
     status: str = "pending"
     spans: list[Span] = field(default_factory=list)
     executions: int = 0
-    last: Event | None = None  # the event that gave it its status
+    last: EventView | None = None  # the event that gave it its status
+    last_number: int | None = None
 
-    def apply(self, number: int, event: Event) -> None:
+    def apply(self, number: int, event: EventView) -> None:
         """End the open span and begin the next. Past `MOST_SPANS`, the oldest are merged."""
         status, ending = TRANSITIONS[event.kind]
         if ending == self.status == "running":
             return  # a step can take input without suspending
         self.close(event.at, ending, number)
-        self.status, self.last = status, event
-        self.executions += status == "running"
+        self.status, self.last, self.last_number = status, event, number
+        self.executions += event.kind == "step_started"
         if status in OPEN_STATUSES and (event.kind != "step_continued" or "until" in event.details):
             self.spans.append(Span(status, event.at, None, number))
         if len(self.spans) > MOST_SPANS:
             self.spans[0].kind, self.spans[0].end = "folded", self.spans.pop(1).end
 
-    def close(self, at: datetime, ending: str, number: int) -> None:
+    def close(self, at: datetime | None, ending: str, number: int | None = None) -> None:
         """End the open span, if any. If it is an execution, `ending` says how it went."""
         if self.spans and (span := self.spans[-1]).end is None:
-            span.end = at
+            span.end = max(at or span.start, span.start)
             if span.kind == "running":
-                span.kind, span.event = ending, number
+                span.kind, span.event = ending, number or span.event
 
 
-Tracks = dict[tuple[str, int | None], Track]
-
-
-def tracks_of(history: Iterable[Event]) -> Tracks:
-    """A run's tracks, by step and item. A map's own runs from its expansion to its end."""
-    tracks: Tracks = {}
-    for number, event in enumerate(history, 1):
-        if event.kind == "run_decided":
-            _cut_short(tracks.values(), number, event.at)
-        elif event.step is not None and event.kind == "map_expanded":
-            tracks[event.step, None] = Track("running", [Span("running", event.at, None, number)])
-            tracks.update({(event.step, item): Track() for item in range(event.details["items"])})
-        elif event.step is not None and event.kind in TRANSITIONS:
-            tracks.setdefault((event.step, event.item), Track()).apply(number, event)
-    return tracks
-
-
-def _cut_short(tracks: Iterable[Track], number: int, at: datetime) -> None:
-    """Mark every unfinished track as cancelled, since the run's outcome is decided."""
-    for track in tracks:
-        if track.status in (*OPEN_STATUSES, "pending"):
-            track.close(at, "cancelled", number)
-            track.status = "cancelled"
+def track_of(
+    history: Iterable[tuple[int, EventView]],
+    step: StepInfo,
+    ended_at: datetime | None,
+    *,
+    is_whole: bool,
+) -> Track:
+    """`history` has a step's numbered events: all of them or, unless `is_whole`, the latest."""
+    track = Track()
+    for number, event in history:
+        if event.kind in TRANSITIONS:
+            track.apply(number, event)
+    if not is_whole and step.started_at is not None:
+        if track.spans:
+            track.spans[0].kind, track.spans[0].start = "folded", step.started_at
+        elif step.status == "running":  # they are all reports of its progress
+            track.spans.append(Span("running", step.started_at, None, number))
+    if step.status == "pending":
+        track.close(None, "lost")  # if its host died, nobody knows when
+    elif step.status not in OPEN_STATUSES:
+        track.close(ended_at, step.status)
+    return track
 
 
 class Axis:

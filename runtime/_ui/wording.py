@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
+from perdure._client import display
 from perdure.actors.protocol.views import StepInfo, StepStatus
 
 UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
@@ -38,6 +40,14 @@ def clock(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
+def local_clock(moment: datetime, zone: str) -> str:
+    """The time in a schedule's own zone, or in UTC if this machine does not know that."""
+    try:
+        return f"{moment.astimezone(ZoneInfo(zone)):%a %Y-%m-%d %H:%M %Z}"
+    except (LookupError, ValueError, OSError):
+        return f"{moment:%a %Y-%m-%d %H:%M} UTC"
+
+
 def clip(text: object, length: int) -> str:
     whole = str(text)
     return whole if len(whole) <= length else whole[: length - 1] + "…"
@@ -58,8 +68,12 @@ def _wait_of(step: StepInfo, now: datetime) -> str | None:
     waits = (StepStatus.WAITING, StepStatus.RETRYING)
     if items := sum((step.items or {}).get(status, 0) for status in waits):
         return f"waits on {counted(items, 'item')}"
-    if step.status not in waits:
+    if step.reason == display.INTERRUPTED:
+        return "was interrupted when its host stopped"
+    if step.status not in waits or display.waits_for_activity(step):
         return None
+    if display.needs_person(step):
+        return "waits for a person"
     if step.waiting_for:
         return f"needs {step.waiting_for}"
     if step.wake_at is None:

@@ -36,8 +36,9 @@ def mount(open_system):
     """Serves a dashboard under PREFIX in a host's app, and gives an HTTP client for it."""
     stops = []
 
-    def mount(system, authorize=lambda request: True):
-        host = Starlette(routes=[Mount(PREFIX, perdure.dashboard(system, authorize=authorize))])
+    def mount(system, authorize=lambda request: True, **options):
+        dashboard = perdure.dashboard(system, authorize=authorize, **options)
+        host = Starlette(routes=[Mount(PREFIX, dashboard)])
         host.state.name = "the host"
         listener = socket.create_server(("127.0.0.1", 0))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)

@@ -38,7 +38,7 @@ def test_runs_are_counted_by_status_and_filtered(system, web):
     of_acme = read(web.get(page.link("acme")))
     assert ids(of_acme) == ["fails", "waits"]
     assert ids(read(web.get(of_acme.link("Waiting 1")))) == ["waits"]
-    assert "No runs match" in read(web.get(of_acme.link("Completed 1"))).text
+    assert "No runs match" in read(web.get(of_acme.link("Completed 0"))).text
 
 
 def test_paging_keeps_the_filter_and_shows_each_run_once_while_new_ones_start(system, web):

@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from perdure import Continue, Retry, Run, Workflow
+from perdure import Continue, Retry, Workflow
+from perdure.actors.run.log import RunLog
 from tests.end_to_end.durable.support import reaches
 from tests.runtime.ui.support import AWKWARD, ONCE, approvals, read, refuse, workflow
 from tests.support import eventually
@@ -154,18 +155,25 @@ def test_the_list_and_the_page_say_what_a_step_or_its_items_wait_for(system, web
         assert re.match(f"each has 2 items .*{of_items}", show(web, run).texts(".callout p")[-1])
 
 
-def test_the_history_of_a_large_run_is_read_only_on_request(system, web, monkeypatch):
-    monkeypatch.setattr("perdure._ui.run_page.LARGE_RUN", 10)
-    built = workflow(items=lambda ctx: list(range(10)))
+def test_a_large_run_is_read_a_page_at_a_time_and_never_replayed_by_the_engine(
+    system, web, monkeypatch
+):
+    built = workflow(items=lambda ctx: list(range(3000)))
     built.map(lambda ctx, item: 1 / item, name="each", over="items", retry=ONCE, executor="threads")
     run = system.start(built)
     run.wait()
-    with monkeypatch.context() as patch:
-        patch.delattr(Run, "history")
-        page = show(web, run)
-    assert page.texts(".box .state")[1] == "9 of 10 items"
+    history = run.history()
+    monkeypatch.setattr("perdure._ui.run_page.PATIENCE", 0)
+    monkeypatch.delattr(RunLog, "replay")
+    assert "This run is large" in show(web, run).text
+    eventually(lambda: "This run is large" not in show(web, run).text)
+    page = show(web, run, step="each")
+    assert page.texts(".box .state")[1] == "2,999 of 3,000 items"
     assert "division by zero" in page.texts(".callout p")[0]
-    assert len(read(web.get(page.link("Load its timeline and values"))).rows()) == 2
+    assert page.rows()[0][:2] == ["item 0", "failed"]
+    last = show(web, run, view="history", page=9999).rows()[-1]
+    assert (last[0], last[2]) == (f"{len(history):,}", "Run closed")
+    assert read(web.get("")).rows()[0][0] == run.id
 
 
 def test_a_wide_graph_folds_all_but_its_most_urgent_steps(system, web):
