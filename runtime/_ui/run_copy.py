@@ -24,7 +24,7 @@ from perdure.actors.run.machine.state import RunState
 from perdure.storage.errors import CorruptStore
 from perdure.storage.schema.events import NodeEvent, RunEvent, RunStarted
 
-PAGE_BYTES = 2**17
+PAGE_BYTES, SHORT_BYTES = 2**17, 2**15
 
 Subject = int | str  # of an event: a node, an activity's label, or else the kind of a run's event
 
@@ -48,19 +48,19 @@ class RunCopy:
     def __len__(self) -> int:
         return len(self._events)
 
-    def catch_up(self, deadline: float, size: int = PAGE_BYTES) -> bool:
+    def catch_up(self, deadline: float) -> bool:
         """Read at least a page, and on until `deadline`. True if that was the whole log."""
         while True:
-            page: queries.LogPage = self._port.perform(
-                queries.ReadLog(self._run, self._records, size)
-            )
-            try:
-                self._fold(page)
-            except BaseException:
-                self._start_again()
-                raise
+            self._take(page := self._read(PAGE_BYTES))
             if page.is_last or time.monotonic() > deadline:
                 return page.is_last
+
+    def catch_up_if_near(self) -> bool:
+        """Read the rest of the log if that is short, and say whether it was."""
+        page = self._read(SHORT_BYTES)
+        if is_near := page.is_last and sum(map(len, page.records)) <= SHORT_BYTES:
+            self._take(page)
+        return is_near
 
     def info(self) -> RunInfo:
         """What `run.info()` gives."""
@@ -105,6 +105,17 @@ class RunCopy:
         first, stop = items
         nodes = enumerate(self._nodes, 1)
         return [number for number, node in nodes if first <= node < stop or node == subject]
+
+    def _read(self, size: int) -> queries.LogPage:
+        page: queries.LogPage = self._port.perform(queries.ReadLog(self._run, self._records, size))
+        return page
+
+    def _take(self, page: queries.LogPage) -> None:
+        try:
+            self._fold(page)
+        except BaseException:
+            self._start_again()
+            raise
 
     def _start_again(self) -> None:
         self._records = 0

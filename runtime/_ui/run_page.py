@@ -178,7 +178,7 @@ def explained(site: Site, handle: Run[Any], info: RunInfo, deadline: float) -> R
     if time.monotonic() < deadline and copy.lock.acquire(blocking=False):
         try:
             with contextlib.suppress(CorruptStore):
-                return copy.info() if copy.catch_up(0.0, 2**15) else info
+                return copy.info() if copy.catch_up_if_near() else info
         except EarlierRelease:
             return handle.info() if info.status == "waiting" else info
         finally:
