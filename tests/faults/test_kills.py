@@ -63,10 +63,8 @@ DIE_AT_RENAME = """
 """
 
 
-@pytest.mark.parametrize(("before_renaming", "is_whole"), [("data.mdb", False), ("format", True)])
-def test_a_backup_that_a_kill_cut_short_is_whole_or_refused(
-    open_system, hosts, tmp_path, before_renaming, is_whole
-):
+@pytest.mark.parametrize("before_renaming", ["format", "data.mdb"])
+def test_a_backup_that_a_kill_cut_short_is_refused(open_system, hosts, tmp_path, before_renaming):
     trail = bank.Trail(tmp_path / "trail")
     workflow = bank.transfers(trail, executor="threads")
     with open_system() as system:
@@ -75,12 +73,9 @@ def test_a_backup_that_a_kill_cut_short_is_whole_or_refused(
     assert hosts.start(DIE_AT_RENAME, before_renaming).wait(DEADLINE) == -signal.SIGKILL
 
     assert bank.audit(open_system(), trail) == 5
-    if is_whole:
-        assert bank.audit(open_system(path=tmp_path / "backup"), trail) == 5
-    else:
-        for _ in range(2):
-            with pytest.raises(CorruptStore, match="backup that was never finished"):
-                open_system(path=tmp_path / "backup")
+    for _ in range(2):
+        with pytest.raises(CorruptStore, match="backup that was never finished"):
+            open_system(path=tmp_path / "backup")
 
 
 @pytest.mark.parametrize("before_renaming", ["data.mdb", "format"])

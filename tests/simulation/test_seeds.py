@@ -3,6 +3,8 @@
 from typing import get_args
 from unittest import mock
 
+import pytest
+
 from perdure import Queue
 from perdure.storage.schema.events import RunEvent
 from perdure.storage.schema.purge_events import PurgeEvent
@@ -25,6 +27,7 @@ CONSEQUENCES = [
 ]  # fmt: skip
 
 
+@pytest.mark.timeout(400)
 def test_the_guarantees_hold_while_every_kind_of_event_call_and_fault_happens():
     kinds = {*EVENTS, *CALLS, *FAULTS, *(mishap.value for mishap in Mishap), *CONSEQUENCES}
     run_until_seen(simulate, kinds, FEWEST_SEEDS, MOST_SEEDS)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from perdure import RunNotFound
+from perdure import Queue, RunNotFound
 from perdure.storage.store import Store
 from perdure.storage.table import u64
 from tests.end_to_end.core.tools import HOUR, ask, echo, fail, let_others_run, result, single
@@ -89,7 +89,9 @@ def test_under_steady_load_the_stores_size_levels_off(open_system, directory):
         ctx.emit(ctx.input)
         return ctx.once("memo", lambda: ctx.input)
 
-    system, wf, sizes = open_system(retention=0.01), single(chatty), []
+    # The file keeps the size of its busiest moment, so the load must be as steady as it says.
+    wf = single(chatty, queue=Queue("steady", concurrency=2))
+    system, sizes = open_system(retention=0.01), []
     for _ in range(20):
         system.start_many(wf, ["x" * 5_000] * 30)
         eventually(lambda: not list(system.runs()))

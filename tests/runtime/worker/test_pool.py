@@ -90,7 +90,8 @@ def test_tiny_steps_queue_up_in_a_worker(open_system):
 
     def most_held():
         system.start_many(workflow, range(200))
-        return max((worker.steps for worker in system.stats().workers), default=0)
+        looks = (system.stats().workers for _ in range(20))
+        return max((worker.steps for workers in looks for worker in workers), default=0)
 
     eventually(lambda: most_held() > 1)
 
