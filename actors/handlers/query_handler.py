@@ -122,7 +122,9 @@ class QueryHandler:
                 return run_views.history(state, log, query.after, query.limit)
             case queries.ReadCheckpoint():
                 steps = inheritance.for_checkpoint(state, fetch)
-                return queries.Checkpoint(record.workflow, fetch(state.life.start.input), steps)
+                return queries.Checkpoint(
+                    record.workflow, fetch(state.lifecycle.start.input), steps
+                )
             case queries.ReadLastInput():
                 return state.nodes[step_of(state, query.step)].last_input
         raise BadArgument(f"{type(query).__name__} is not a call that this release knows")

@@ -59,7 +59,7 @@ class Starter:
         for run_id, encoded in inputs.items():
             if run_id not in numbers:
                 run = NewRun(run_id, graph, encoded, start.account, space, start.priority)
-                run.trace, run.carried, run.tags = start.trace, start.carried, start.tags
+                run.trace, run.inherited, run.tags = start.trace, start.inherited, start.tags
                 run.serial_key, run.delay = start.serial_key, start.delay
                 numbers[run_id] = runs.create(run).number
         return commands.Started([numbers[run_id] for run_id in start.ids], {})

@@ -81,7 +81,7 @@ class Migration:
         """
         table, key = self._store.migration, UNPAIRED + start.nonce
         waiting = table.get(key)
-        is_first, unpaired, has_retry = start.carried is None, [], False
+        is_first, unpaired, has_retry = start.inherited is None, [], False
         for retry in filter(None, map(self._read, waiting or ())):
             if is_first or (record.closed_at is not None and record.closed_at <= retry.created_at):
                 self._runs.amend(replace(retry, retry_of=record.id))

@@ -27,7 +27,7 @@ class FunctionSpec(Struct, frozen=True, array_like=True):
 
     executor: str
     is_async: bool
-    pace: str
+    duration_key: str
     queue: QueueSpec | None = None
     replayed: bool = False  # it is a workflow function
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from perdure.actors.protocol.calls import Call, RunRef
 from perdure.actors.protocol.code import Code
-from perdure.storage.schema.events import Carried
+from perdure.storage.schema.events import Inherited
 from perdure.storage.schema.graph import PackedGraph
 from perdure.storage.schema.purge_events import OrderRecord
 from perdure.storage.schema.records import Hooks, RunRecord, ScheduleRecord
@@ -46,7 +46,7 @@ class Start(Call[Started]):
     priority: int = 0
     serial_key: str | None = None
     delay: float | None = None
-    carried: dict[str, Carried] | None = None
+    inherited: dict[str, Inherited] | None = None
     trace: dict[str, str] | None = None
     tags: dict[str, str] | None = None
     busy: str = "queue"  # "join" and "replace" are for one run, with a serial key

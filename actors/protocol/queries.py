@@ -11,7 +11,7 @@ from perdure.actors.protocol.views import (
     ScheduleInfo,
     Stats,
 )
-from perdure.storage.schema.events import Carried, RunStatus, Verdict
+from perdure.storage.schema.events import Inherited, RunStatus, Verdict
 from perdure.storage.schema.graph import PackedGraph
 from perdure.storage.schema.records import Emission, RunRecord
 from perdure.storage.schema.values import Value
@@ -32,7 +32,7 @@ class Checkpoint(Struct, array_like=True):
 
     workflow: str
     input: bytes
-    steps: dict[str, Carried]
+    steps: dict[str, Inherited]
 
 
 class FindRun(Query[RunRecord]):

@@ -25,7 +25,7 @@ class Task(Message):
     token: int
     workflow: str
     function: str  # a key of the workflow's code
-    pace: str  # tasks that share it run the same code, so may take as long
+    duration_key: str  # tasks that share it run the same code, so may take as long
     shares_loop: bool
     confirm: bool  # its start must commit before it runs
     step: str

@@ -50,14 +50,14 @@ class RunActor(Actor):
         run.now = run.services.clock.now()
         state.journals.answered.clear()  # none of them is news
         crashed = crashes or run.record.quarantined
-        if (run.record.active or state.life.blocked is not None) and not crashed:
+        if (run.record.active or state.lifecycle.blocked is not None) and not crashed:
             offers.recover_orders(run)
         executions = run.services.tracker.owned_by(run.ref)
         lost = [i for i in state.graph.ready if state.nodes[i].running and i not in executions]
         for index in lost:
             loss = INTERRUPTED if crashed else HOST_DIED
             run.emit_all(activities.on_loss(state, index, loss, run.now))
-        if crashes >= MAX_CRASHES and state.life.closed_at is None:
+        if crashes >= MAX_CRASHES and state.lifecycle.closed_at is None:
             run.block(None, "its actor keeps crashing; see the host's log")
         if run.record.quarantined:  # it has missed every message since
             self._refresh()
@@ -70,7 +70,7 @@ class RunActor(Actor):
             return None
         run.now = run.services.clock.now()
         result: object = None
-        life, before = run.state.life, run.record
+        lifecycle, before = run.state.lifecycle, run.record
         match message:
             case Reported():
                 if reports.receive(run, message.execution, message.report):
@@ -82,13 +82,13 @@ class RunActor(Actor):
             case commands.Cancel():
                 result = self._cancel(message)
             case commands.Pause():
-                if life.verdict is None and not life.paused:
+                if lifecycle.verdict is None and not lifecycle.paused:
                     run.emit(events.RunPaused(run.now))
             case commands.Resume():
-                if life.paused:
+                if lifecycle.paused:
                     run.emit(events.RunResumed(run.now))
-                if life.blocked is not None and life.arguments_of is not None:
-                    run.emit(events.RunUnblocked(run.now, life.arguments_of))
+                if lifecycle.blocked is not None and lifecycle.arguments_of is not None:
+                    run.emit(events.RunUnblocked(run.now, lifecycle.arguments_of))
                 run.emit_all(on_resume(run.state, run.now))
                 repairs.review_failed_undo(run, by_person=True)
                 self._refresh()
@@ -101,7 +101,7 @@ class RunActor(Actor):
                 self._refresh()
             case ChildEnded():
                 self._collect_child(message.id)
-            case Replaced() if life.began_at is None and life.verdict is None:
+            case Replaced() if lifecycle.began_at is None and lifecycle.verdict is None:
                 verdict = Verdict(RunStatus.CANCELLED, reason=f"run {message.by!r} replaced it")
                 run.emit(events.RunDecided(run.now, verdict))
             case Amended():
@@ -109,7 +109,7 @@ class RunActor(Actor):
         self._advance()
         if message is WAKE and before is run.record and before.wake_at is not None:
             run.peers.update(before, before)  # put back a timer that fired as the clock went back
-        is_open = life.closed_at is None
+        is_open = lifecycle.closed_at is None
         if run.log.until_snapshot <= 0 and is_open:
             run.log.take_snapshot(run.state)
         run.peers.touch(before.number, _upkeep(run.state) if is_open else 0.0)
@@ -117,7 +117,7 @@ class RunActor(Actor):
 
     def _wake(self) -> None:
         run, state = self._run, self._run.state
-        if state.life.wake_at is not None and state.life.wake_at <= run.now:
+        if state.lifecycle.wake_at is not None and state.lifecycle.wake_at <= run.now:
             gated_for, gated = run.services.accounts.gate_time(run.record.account)
             run.emit_all(decide.on_deadline(state, gated_for, gated, run.now))
         run.emit_all(waits.on_time(state, run.now))
@@ -125,10 +125,10 @@ class RunActor(Actor):
     def _refresh(self) -> None:
         run, state = self._run, self._run.state
         repairs.review_failed_undo(run, by_person=False)
-        if state.life.blocked is not None and not state.life.needs_person:
+        if state.lifecycle.blocked is not None and not state.lifecycle.needs_person:
             find_code = run.services.task_builder.find_code
             reasons = (find_code(state, state.nodes[index]) for index in state.graph.ready)
-            if state.life.blocked not in reasons:
+            if state.lifecycle.blocked not in reasons:
                 run.emit(events.RunUnblocked(run.now))
         for child in list(state.children):
             self._collect_child(child)
@@ -139,20 +139,20 @@ class RunActor(Actor):
         sent, key = run.services.store.sent, run.key + send.id.encode()
         if sent.get(key):
             return
-        if state.life.verdict is not None:
+        if state.lifecycle.verdict is not None:
             raise RunEnded(f"run {run.record.id!r} is {state.status}, so it takes no input")
         listener = waits.listener_for(state, send.name, send.step)
         sent.put(key, True)
         run.emit_all(waits.on_input(send.name, run.stow(send.value), listener, run.now))
 
     def _cancel(self, cancel: commands.Cancel) -> bool:
-        run, life = self._run, self._run.state.life
-        if life.verdict is None:
+        run, lifecycle = self._run, self._run.state.lifecycle
+        if lifecycle.verdict is None:
             verdict = Verdict(RunStatus.CANCELLED, reason=cancel.reason)
             run.emit(events.RunDecided(run.now, verdict, cancel.call_id))
-        if cancel.kill and not life.cleaning_up:
+        if cancel.kill and not lifecycle.cleaning_up:
             run.stop_work(kill=True)
-        return life.decided_by == cancel.call_id
+        return lifecycle.decided_by == cancel.call_id
 
     def _collect_child(self, child: str) -> None:
         """Record a called child's outcome in its caller's journal, if it has one."""
@@ -176,7 +176,7 @@ class RunActor(Actor):
         """Do all that follows from the state, whatever the message was."""
         run, state, services = self._run, self._run.state, self._run.services
         now, ref, owned_by = run.now, run.ref, services.tracker.owned_by
-        if state.life.may_begin(now) and self._has_its_turn():
+        if state.lifecycle.may_begin(now) and self._has_its_turn():
             run.emit(events.RunBegan(now))
         while True:
             if state.graph.gathered:
@@ -186,10 +186,10 @@ class RunActor(Actor):
             if state.graph.unsettled and state.first_failure is None:
                 break  # as it mostly is, the lifecycle is where it was
             executing = bool(owned_by(ref) or (state.undos and self._awaits_activities()))
-            if (event := decide.next_in_life(state, executing=executing, now=now)) is None:
+            if (event := decide.next_in_lifecycle(state, executing=executing, now=now)) is None:
                 break
             run.emit(event)
-        if state.exhausted or state.life.failed_undo:
+        if state.exhausted or state.lifecycle.failed_undo:
             repairs.hold(run)
         if state.journals.answered and run.followers:
             durable_calls.send_answers(run)
@@ -208,7 +208,7 @@ class RunActor(Actor):
     def _alert(self) -> None:
         run, services = self._run, self._run.services
         run.needs_alert, handler = False, alerts.handler_for(services, run.record)
-        if handler is not None and not run.state.life.start.is_alert:
+        if handler is not None and not run.state.lifecycle.start.is_alert:
             log = RunLog(services.store, run.record.number).events()
             infos = views.info(run.record, run.state, log=log), views.bare_info(run.record)
             alerts.start(services, run.peers, handler, run.record, *infos)
@@ -216,7 +216,7 @@ class RunActor(Actor):
     def _awaits_activities(self) -> bool:
         """Whether clean-up would undo an activity that is still running, as a child."""
         state = self._run.state
-        if state.life.verdict is None or state.life.cleaning_up or not state.needs_undo:
+        if state.lifecycle.verdict is None or state.lifecycle.cleaning_up or not state.needs_undo:
             return False
         children = (self._run.peers.find(owed.child) for owed in state.undos.values() if owed.child)
         return any(child is not None and child.closed_at is None for child in children)

@@ -115,7 +115,7 @@ def _must_stop(run: RunInstance, site: Site | None) -> bool:
     """A function is one long execution, so a pause, a gate or closing stop it between calls."""
     if site is None or not site.replayed:
         return False
-    return run.state.life.held or not run.services.tracker.takes_new_work(run.record.account)
+    return run.state.lifecycle.held or not run.services.tracker.takes_new_work(run.record.account)
 
 
 def _running(run: RunInstance, index: int, key: str) -> Attempts | None:
@@ -209,7 +209,7 @@ def _site_of(run: RunInstance, index: int, call: tasks.CallChild | tasks.KeepAns
 
 def _register_undo(run: RunInstance, index: int, key: str, undo: UndoCall, label: str) -> None:
     """Clean-up is not itself undone."""
-    if run.state.life.verdict is None and f"{index}/{key}" not in run.state.undos:
+    if run.state.lifecycle.verdict is None and f"{index}/{key}" not in run.state.undos:
         arguments = run.stow(cast(bytes, undo.arguments))
         undo = replace(undo, spec=replace(undo.spec, name=label), arguments=arguments)
         run.emit(events.UndoRegistered(run.now, index, key, undo))

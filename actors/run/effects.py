@@ -33,7 +33,7 @@ def commit_effects(run: RunInstance, effects: tasks.Effects) -> tasks.Lost | tas
 
 def add_tags(run: RunInstance, tags: dict[str, str]) -> None:
     """Raises if the run would have too many. Those that it has already are not recorded again."""
-    present = run.state.life.tags or {}
+    present = run.state.lifecycle.tags or {}
     TooManyTags.check(present | tags)
     if changed := {name: value for name, value in tags.items() if present.get(name) != value}:
         run.emit(RunTagged(run.now, changed))
@@ -53,7 +53,7 @@ def spawn(run: RunInstance, child: tasks.Spawn, graph: bytes) -> None:
 
 
 def child_of(run: RunInstance, spawn: tasks.Spawn, graph: bytes) -> NewRun:
-    record, start = run.record, run.state.life.start
+    record, start = run.record, run.state.lifecycle.start
     child = NewRun(spawn.id, graph, spawn.input, record.account, record.space)
     child.priority = start.priority if spawn.priority is None else spawn.priority
     child.trace, child.serial_key, child.delay = start.trace, spawn.serial_key, spawn.delay

@@ -147,7 +147,7 @@ class RunInstance:
         """Whether it is the run's failure, of which no caller is told, or its clean-up's first."""
         if isinstance(event, events.RunDecided):
             return event.verdict.status is RunStatus.FAILED and self.record.caller is None
-        if not (isinstance(event, events.StepFailed) and self.state.life.cleaning_up):
+        if not (isinstance(event, events.StepFailed) and self.state.lifecycle.cleaning_up):
             return False
         newest_first = reversed(self.state.nodes)
         cleanup = takewhile(lambda node: node.role is not Role.STEP, newest_first)

@@ -84,7 +84,7 @@ class RunLog:
         snapshot = self._store.snapshots.get(self._key) if use_snapshot else None
         if snapshot is not None and snapshot.version == SNAPSHOT_VERSION:
             frozen = msgspec.msgpack.decode(snapshot.state, type=Frozen)
-            state = RunState.thaw(catalog.plan(frozen.life.start.graph), frozen)
+            state = RunState.thaw(catalog.plan(frozen.lifecycle.start.graph), frozen)
             self._records = snapshot.records
             self._note_snapshot(snapshot)
         suspended_at = None

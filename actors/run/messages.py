@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from perdure.actors.protocol.errors import RunConflict
-from perdure.storage.schema.events import Carried, FailedUndo
+from perdure.storage.schema.events import FailedUndo, Inherited
 from perdure.storage.schema.records import RunRecord
 
 
@@ -39,7 +39,7 @@ class NewRun(Struct, gc=False):
     trace: dict[str, str] | None = None
     serial_key: str | None = None
     delay: float | None = None
-    carried: dict[str, Carried] | None = None  # from a checkpoint, or the run that it retries
+    inherited: dict[str, Inherited] | None = None  # from a checkpoint, or the run that it retries
     caller: int | None = None  # the run that awaits it
     nonce: bytes | None = None  # a retry keeps its original's, and with it the idempotency keys
     scheduled_at: float | None = None

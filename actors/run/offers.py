@@ -15,7 +15,7 @@ Places = tuple[BacklogPlace, ...]
 def recover_orders(run: RunInstance) -> None:
     """Nodes that were ready at the last close, or while blocked, go before those readied since."""
     if run.state.graph.ready and run.services.runs_steps:
-        since = max(run.log.readied_at, run.state.life.began_at or 0.0)
+        since = max(run.log.readied_at, run.state.lifecycle.began_at or 0.0)
         order = run.services.task_builder.order_since(since, is_from_before=run.record.active)
         run.orders = dict.fromkeys(run.state.graph.ready, order)
 
@@ -26,7 +26,7 @@ def follow_state(run: RunInstance) -> Places:
     places: Places = ()
     for index in state.journals.answered:
         _leave_queue(run, index)
-    if (may_dispatch := state.life.may_dispatch) and not services.runs_steps:
+    if (may_dispatch := state.lifecycle.may_dispatch) and not services.runs_steps:
         ready = state.graph.ready.keys() - state.journals.answered
         places = tuple(place for place in run.record.backlog if ready >= set(place.nodes))
     elif may_dispatch and (state.graph.newly_ready or not run.is_offering):
@@ -35,7 +35,7 @@ def follow_state(run: RunInstance) -> Places:
     run.forerunner = None
     if not run.is_offering:
         return places
-    if state.life.may_dispatch:  # unless offering has blocked it
+    if state.lifecycle.may_dispatch:  # unless offering has blocked it
         if not (services.tracker.is_crowded and services.tracker.must_all_wait(run.ref)):
             return ()
         places = _places_of(run)
@@ -66,7 +66,7 @@ def _offer(run: RunInstance, candidates: Iterable[int]) -> None:
         if isinstance(function, str):
             run.block(index, function)
             return
-        if state.life.start.carried and not repairs.inherit(run, index):
+        if state.lifecycle.start.inherited and not repairs.inherit(run, index):
             continue
         order = run.orders.pop(index, 0) if run.orders else 0
         execution = builder.build(run.ref, run.record, state, index, function, order)

@@ -96,7 +96,7 @@ class RunRegistry:
             services.accounts.gate_time(run.account)[0],
             now + (run.delay or 0.0) if queued else None,
             run.scheduled_at,
-            None if run.carried is None else place(run.carried, plan, partial(store.stow, key)),
+            None if run.inherited is None else place(run.inherited, plan, partial(store.stow, key)),
             run.trace,
             run.tags,
             retry_of,

@@ -21,18 +21,18 @@ FIRST_FORMAT_REFUSAL = (
 
 def hold(run: RunInstance) -> None:
     """Keep the run blocked for as long as something in it needs a person."""
-    life, needed = run.state.life, repairs.hold_of(run.state)
-    was_held = life.blocked is not None and life.needs_person
-    if was_held and (needed is None or needed.reason != life.blocked):
+    lifecycle, needed = run.state.lifecycle, repairs.hold_of(run.state)
+    was_held = lifecycle.blocked is not None and lifecycle.needs_person
+    if was_held and (needed is None or needed.reason != lifecycle.blocked):
         run.emit(events.RunUnblocked(run.now))
-    if needed is not None and life.blocked is None:
+    if needed is not None and lifecycle.blocked is None:
         run.block(needed.node, needed.reason, needs_person=True)
         run.needs_alert &= not was_held
 
 
 def review_failed_undo(run: RunInstance, *, by_person: bool) -> None:
     """Let a retry go on if that clean-up has been settled; or, once it cannot be, if asked to."""
-    if (failed := run.state.life.failed_undo) is not None:
+    if (failed := run.state.lifecycle.failed_undo) is not None:
         is_settled = run.services.retries.is_settled(failed)
         if is_settled or (is_settled is None and by_person):
             run.emit(events.RunUnblocked(run.now, settles_undo=True))
@@ -75,7 +75,7 @@ def complete_step(run: RunInstance, command: commands.CompleteStep) -> bytes | N
         if call[0] == index and key in (None, call[1]):
             run.cancel_child(child, f"its call in run {run.record.id!r} was completed by hand")
     run.emit(events.StepSettled(run.now, index, run.stow(command.value), key))
-    if state.life.closed_at is not None:
+    if state.lifecycle.closed_at is not None:
         for retry in run.services.retries.descendants(run.record):
             if retry.closed_at is None:
                 run.peers.tell(retry.number, Refresh())

@@ -83,7 +83,7 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
     match outcome:
         case tasks.Returned():
             in_flight: tuple[int, ...] = ()
-            if outcome.ending is tasks.Ending.SUCCEED and state.life.verdict is None:
+            if outcome.ending is tasks.Ending.SUCCEED and state.lifecycle.verdict is None:
                 run.services.tracker.withdraw(run.ref)
                 in_flight = tuple(run.services.tracker.owned_by(run.ref))
             value = run.stow(outcome.value)
@@ -99,17 +99,19 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
                 if execution.reserved_in is None:  # it may have run only to name that queue
                     run.orders[index] = execution.order
             run.emit_all(waits.on_suspend(state, index, outcome, now))
-        case tasks.Split() if state.life.chosen is None:
+        case tasks.Split() if state.lifecycle.chosen is None:
             run.emit(events.MapExpanded(now, index, [run.stow(item) for item in outcome.items]))
         case tasks.Split():
             run.emit(events.StepSkipped(now, index, "another step returned Succeed"))
         case tasks.Missing():
             run.emit(events.StepLost(now, index, outcome.reason, counted=False))
-            if state.life.blocked is None and state.nodes[index].phase is Phase.READY:
+            if state.lifecycle.blocked is None and state.nodes[index].phase is Phase.READY:
                 run.block(
                     index, outcome.reason, outcome.traceback, only_arguments=outcome.only_arguments
                 )
-        case tasks.Lost(counted=False) if not (state.nodes[index].running or state.life.chosen):
+        case tasks.Lost(counted=False) if not (
+            state.nodes[index].running or state.lifecycle.chosen
+        ):
             state.graph.newly_ready.append(index)  # it never began, so there is nothing to record
         case tasks.Lost():
             run.emit_all(activities.on_loss(state, index, outcome, now))
@@ -133,7 +135,7 @@ def _look_up(run: RunInstance, index: int, lookup: tasks.Lookup) -> object:
                 return False
             return state.nodes[step].result
         case tasks.ReadTags():
-            return run.state.life.tags
+            return run.state.lifecycle.tags
         case tasks.ReadEarlierCalls():
             return partial_work.earlier_calls(run.state, run.state.nodes[index])
         case tasks.ReadChildStart():

@@ -27,7 +27,7 @@ class Retries:
         if not isinstance(start := next(log, None), RunStarted):
             raise CorruptStore("the run's log has lost its beginning; restore a backup")
         past = Past.of(self._catalog.plan(start.graph), start, log)
-        fetch, life = partial(self._store.fetch, u64(old.number)), past.state.life
+        fetch, lifecycle = partial(self._store.fetch, u64(old.number)), past.state.lifecycle
         step = repairs.failed_undo(past.state)
         return NewRun(
             run_id,
@@ -38,13 +38,15 @@ class Retries:
             priority=start.priority,
             trace=start.trace,
             serial_key=old.serial_key,
-            carried=inheritance.for_retry(past, from_step, next(self._salts), fetch),
+            inherited=inheritance.for_retry(past, from_step, next(self._salts), fetch),
             nonce=start.nonce,
             scheduled_at=start.scheduled_at,
-            tags=life.tags,
+            tags=lifecycle.tags,
             retry_of=old,
             is_alert=start.is_alert,
-            failed_undo=life.failed_undo if step is None else FailedUndo(old.number, old.id, step),
+            failed_undo=lifecycle.failed_undo
+            if step is None
+            else FailedUndo(old.number, old.id, step),
         )
 
     def descendants(self, record: RunRecord) -> list[RunRecord]:

@@ -125,7 +125,7 @@ class TaskBuilder(CodeFinder):
     ) -> Execution:
         """`order` is the one that the node had already, if it had one."""
         recovered = 0 < order < self._admission.first_order  # so it may have begun already
-        node, start, steps = state.nodes[index], state.life.start, state.plan.steps
+        node, start, steps = state.nodes[index], state.lifecycle.start, state.plan.steps
         spec = state.graph.spec(node)
         # A start that a crash could erase would hide a crash loop, or a step that needs its undo.
         confirm = recovered or node.losses > 0 or spec.undoable
@@ -133,7 +133,7 @@ class TaskBuilder(CodeFinder):
             0,
             record.workflow,
             function_of(state, node),
-            function.pace,
+            function.duration_key,
             function.is_async and not node.alone,
             confirm,
             spec.name,
@@ -152,7 +152,7 @@ class TaskBuilder(CodeFinder):
             node.argument,
             None,
             _salt(record, state, node),
-            state.life.verdict,
+            state.lifecycle.verdict,
             start.scheduled_at,
             start.trace,
             function.is_async,
@@ -168,7 +168,7 @@ class TaskBuilder(CodeFinder):
         elif node.undo is not None:
             task.workflow, task.argument = node.undo.workflow or task.workflow, node.undo.arguments
         if spec.over is not None and node.map is None:
-            task.split, task.pace = steps[spec.over].name, ""
+            task.split, task.duration_key = steps[spec.over].name, ""
             task.is_async = task.shares_loop = False
         execution = Execution(
             (function.executor, task.shares_loop), record.account, start.priority, order,
@@ -209,7 +209,7 @@ class TaskBuilder(CodeFinder):
 
 
 def _salt(record: RunRecord, state: RunState, node: Node) -> int:
-    if state.life.start.carried is None:
+    if state.lifecycle.start.inherited is None:
         return 0
     # A retry inherits the nonce, but its on_finish is a new one.
-    return record.number if node.role is Role.FINISH else state.carried(node.step).salt
+    return record.number if node.role is Role.FINISH else state.inherited(node.step).salt

@@ -93,9 +93,9 @@ def info(
         steps |= calls.steps(state)
     return replace(
         bare_info(record),
-        is_paused=state.life.paused,
-        started_at=moment(state.life.began_at),
-        ended_at=moment(state.life.decided_at),
+        is_paused=state.lifecycle.paused,
+        started_at=moment(state.lifecycle.began_at),
+        ended_at=moment(state.lifecycle.decided_at),
         steps=steps,
         cleanup=cleanup,
         unread=state.unread,

@@ -81,7 +81,7 @@ class DeployCheck:
             yield outcome.reason
         job = self._program(record.workflow).functions[state.plan.steps[0].name]
         if isinstance(job, ActivityDefinition):
-            job.arguments_in(decode(fetch(state.life.start.input)))
+            job.arguments_in(decode(fetch(state.lifecycle.start.input)))
 
     def _replay(self, record: RunRecord, state: RunState) -> tasks.Outcome:
         """Run a workflow function as far as its journal goes."""
@@ -100,7 +100,7 @@ class DeployCheck:
                         pass  # nothing is recorded, so the call waits and other branches go on
                 execution.session.notify(reply)
 
-        node, start, step = state.nodes[0], state.life.start, state.plan.steps[0].name
+        node, start, step = state.nodes[0], state.lifecycle.start, state.plan.steps[0].name
         if (work := partial_work.to_inherit(state, node)) is not None:  # a retry that is held up
             for event in partial_work.on_inherit(0, work, start.at):
                 state.apply(event)
@@ -108,7 +108,7 @@ class DeployCheck:
             0, record.workflow, step, "", False, True, step, record.id, record.account, start.nonce,
             start.input, attempt=node.attempt, round=node.round, state=node.state,
             journal=dict(node.journal or {}), scheduled_at=start.scheduled_at,
-            salt=state.carried(0).salt, run_number=record.number,
+            salt=state.inherited(0).salt, run_number=record.number,
             accepted_until=node.accepted_until, has_earlier_calls=node.has_inherited,
         )  # fmt: skip
         execution = Execution(task, "check", answer)
@@ -127,7 +127,7 @@ def _yet_to_run(state: RunState) -> Iterator[Node]:
         is_idle_undo = node.role is Role.UNDO and not steps[node.step].undoable
         if node.phase < FIRST_SETTLED and node.map is None and not is_idle_undo:
             yield node
-    if not state.life.cleaning_up:
+    if not state.lifecycle.cleaning_up:
         yield from (Node(i, 0, Role.UNDO) for i, step in enumerate(steps) if step.undoable)
         yield from (Node(o.step, 0, Role.CALL_UNDO, undo=o.undo) for o in state.undos.values())
         if state.plan.graph.on_finish is not None:
@@ -136,7 +136,7 @@ def _yet_to_run(state: RunState) -> Iterator[Node]:
 
 def _values(state: RunState) -> Iterator[Value]:
     """Those that a run's steps may yet read."""
-    found = [state.life.start.input, *(owed.result for owed in state.undos.values())]
+    found = [state.lifecycle.start.input, *(owed.result for owed in state.undos.values())]
     found += [value for kept in state.inbox.values() for _, value in kept]
     for node in state.nodes:
         found += node.result, node.state, node.argument

@@ -75,7 +75,10 @@ def _check_run(
         yield "its log has a gap"
     elif not record.quarantined and state.status is not record.status:
         yield f"it is recorded as {record.status}, but its log leaves it {state.status}"
-    elif not record.quarantined and attribute_index.complete(store, record).tags != state.life.tags:
+    elif (
+        not record.quarantined
+        and attribute_index.complete(store, record).tags != state.lifecycle.tags
+    ):
         yield "its tags are not those in its log"
     elif has_snapshot:
         resumed = RunLog(store, record.number).replay(catalog)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from perdure._base.values import looks_encoded
 from perdure.actors.protocol.errors import InvalidCheckpoint
 from perdure.actors.protocol.queries import Checkpoint
-from perdure.storage.schema.events import Carried, KeptUndo
+from perdure.storage.schema.events import Inherited, KeptUndo
 
 
 class Document(Struct, omit_defaults=True):
@@ -58,7 +58,7 @@ def read(text: str, workflow: str) -> Checkpoint:
     if not all(isinstance(v, bytes) and looks_encoded(v) for v in values if v is not None):
         raise InvalidCheckpoint("a value in the checkpoint was edited or cut; use it unchanged")
     steps = {
-        name: Carried(
+        name: Inherited(
             result,
             result is None,
             arguments=[*document.items.get(name, ())],

@@ -82,8 +82,8 @@ class BulkOptions(TypedDict, total=False):
 class _SystemCalls:
     """The calls that a `Client` and its `aio` share, each written once as a generator."""
 
-    def __init__(self, link: Transport, registry: Registry, hooks: Hooks) -> None:
-        self._port = link
+    def __init__(self, transport: Transport, registry: Registry, hooks: Hooks) -> None:
+        self._port = transport
         self._registry = registry
         self._hooks = hooks
 
@@ -126,7 +126,7 @@ class _SystemCalls:
         start.workflow, start.graph = yield from self._registry.ensure(target.workflow)
         if checkpoint is not None:
             saved = checkpoints.read(check.typed("checkpoint", checkpoint, str), start.workflow)
-            start.carried = saved.steps
+            start.inherited = saved.steps
             if target.input is None:
                 start.inputs = [saved.input]
         return (yield from self._launch(start))[0]
@@ -381,12 +381,12 @@ class AsyncClient(_SystemCalls):
         start = awaitable(_SystemCalls._start)
         start_many = awaitable(_SystemCalls._start_many)
 
-    def __init__(self, link: Transport, registry: Registry, hooks: Hooks) -> None:
-        super().__init__(link, registry, hooks)
-        self.kv = AsyncKv(link)
-        self.fences = AsyncCompletionFences(link)
-        self.gates = AsyncGates(link)
-        self.purges = AsyncPurgeQueue(link, hooks)
+    def __init__(self, transport: Transport, registry: Registry, hooks: Hooks) -> None:
+        super().__init__(transport, registry, hooks)
+        self.kv = AsyncKv(transport)
+        self.fences = AsyncCompletionFences(transport)
+        self.gates = AsyncGates(transport)
+        self.purges = AsyncPurgeQueue(transport, hooks)
 
     async def close(self, timeout: Duration = 10) -> None:
         import asyncio
@@ -461,13 +461,13 @@ class Client(_SystemCalls):
         start = blocking(_SystemCalls._start)
         start_many = blocking(_SystemCalls._start_many)
 
-    def __init__(self, link: Transport, registry: Registry, hooks: Hooks) -> None:
-        super().__init__(link, registry, hooks)
-        self.kv = Kv(link)
-        self.fences = CompletionFences(link)
-        self.gates = Gates(link)
-        self.purges = PurgeQueue(link, hooks)
-        self.aio = AsyncClient(link, registry, hooks)
+    def __init__(self, transport: Transport, registry: Registry, hooks: Hooks) -> None:
+        super().__init__(transport, registry, hooks)
+        self.kv = Kv(transport)
+        self.fences = CompletionFences(transport)
+        self.gates = Gates(transport)
+        self.purges = PurgeQueue(transport, hooks)
+        self.aio = AsyncClient(transport, registry, hooks)
 
     @property
     def buffered_update_count(self) -> int:

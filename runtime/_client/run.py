@@ -29,8 +29,10 @@ from perdure.storage.schema.values import Value
 class _RunCalls(Generic[Out]):
     """The calls that a `Run` and its `aio` share, each written once as a generator."""
 
-    def __init__(self, link: Transport, ref: calls.RunRef, names: StepNames | None = None) -> None:
-        self._port = link
+    def __init__(
+        self, transport: Transport, ref: calls.RunRef, names: StepNames | None = None
+    ) -> None:
+        self._port = transport
         self._ref = ref
         self._names = names
 

@@ -13,10 +13,10 @@ class DurationEstimator:
     """A moving average of the seconds that tasks take, for each function that they run."""
 
     def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}  # by `Task.pace`
+        self.seconds: dict[str, float] = {}  # by `Task.duration_key`
 
     def record(self, task: Task, seconds: float) -> None:
-        known, key = self.seconds, task.pace
+        known, key = self.seconds, task.duration_key
         if key in known:
             known[key] += WEIGHT_OF_LATEST * (seconds - known[key])
             return
@@ -25,4 +25,4 @@ class DurationEstimator:
         known[key] = seconds
 
     def forget(self, task: Task) -> None:
-        self.seconds.pop(task.pace, None)
+        self.seconds.pop(task.duration_key, None)

@@ -51,7 +51,7 @@ class WorkerPool(ABC, Generic[W]):
             if self._reloads.any_since_last_check():
                 for stale in self._workers:
                     stale.renew()
-        seconds = self._durations.seconds.get(task.pace, UNKNOWN)
+        seconds = self._durations.seconds.get(task.duration_key, UNKNOWN)
         depth = 1 if task.shares_loop else self._depth(seconds)
         worker = self._choose_parked(task) if task.resumes else None
         if worker is None and task.shares_loop:

@@ -1,4 +1,4 @@
-"""The life of one durable call: finding its entry, waiting for its answer, and being cancelled.
+"""One durable call: finding its entry, waiting for its answer, and being cancelled.
 
 Calls are written once, as generators (see `ops`). The `Journal` is the port that performs their
 requests, blocking or on an event loop.

@@ -46,9 +46,9 @@ def _with_those_awaited(store: Store, number: int) -> Iterator[RunRecord]:
 
 def _need(store: Store, record: RunRecord) -> str:
     state = _state_of(store, record)
-    if state.life.blocked is not None:
-        return f"is blocked: {state.life.blocked}"
-    if state.life.paused:
+    if state.lifecycle.blocked is not None:
+        return f"is blocked: {state.lifecycle.blocked}"
+    if state.lifecycle.paused:
         return "is paused; resume it first"
     return f"waits for input {' and '.join(map(repr, state.graph.listeners))}; send it first"
 

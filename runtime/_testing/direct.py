@@ -145,7 +145,7 @@ def context(
         token=0,
         workflow="test",
         function="step",
-        pace="",
+        duration_key="",
         shares_loop=False,
         confirm=False,
         step="step",

@@ -43,13 +43,13 @@ class SimulatedHost:
     lock = -1  # no descriptor: it has no directory to lock, nor a process to pass one to
 
     def __init__(self, clock: SkippingClock, options: Options) -> None:
-        self.bell = threading.Event()  # set whenever the engine is given something to do
+        self.wakeup = threading.Event()  # set whenever the engine is given something to do
         self._plain = InlineExecutor(self, self._report_and_answer)
         self._async = ThreadExecutor()
         executors: dict[str, Executor] = {PLAIN: self._plain, ASYNC: self._async}
         backend = MemoryBackend()
         self.committed = Store(backend)
-        self.engine = Engine(backend, clock, executors, options, self.bell.set)
+        self.engine = Engine(backend, clock, executors, options, self.wakeup.set)
         self._async.open(self)
         self._turning = threading.RLock()
         self._last_end = time.monotonic()
@@ -57,7 +57,7 @@ class SimulatedHost:
     def turn(self) -> float:
         """Do all that the engine can do now. The result is how long until a timer is due."""
         with self._turning:
-            self.bell.clear()
+            self.wakeup.clear()
             if not self.has_async_steps:
                 self._last_end = time.monotonic()
             while self.engine.ended is None:

@@ -17,7 +17,7 @@ from perdure._host.setup import Setup, optional_hook
 from perdure._step.program import AroundStep
 from perdure._testing.clock import SkippingClock
 from perdure._testing.host import LocalPacker
-from perdure._testing.transport import SimulatedLink
+from perdure._testing.transport import SimulatedTransport
 from perdure.actors.protocol.options import Options
 
 
@@ -45,8 +45,8 @@ class SimulatedSystem(Client):
         setup = Setup(packer, workflows, purge_runner, gate_release, on_failure)
         options = replace(options, on_failure=setup.on_failure)
         self._clock = SkippingClock(round(time.time()) if now is None else now.timestamp())
-        self._link = SimulatedLink(self._clock, options, setup.registrations)
-        super().__init__(self._link, setup.registry, setup.hooks)
+        self._transport = SimulatedTransport(self._clock, options, setup.registrations)
+        super().__init__(self._transport, setup.registry, setup.hooks)
 
     @property
     def now(self) -> datetime:
@@ -55,4 +55,4 @@ class SimulatedSystem(Client):
 
     def advance(self, duration: Duration) -> None:
         """Let `duration` pass. Each timer fires at its own time, and what it wakes runs."""
-        self._link.advance(check.duration("duration", duration))
+        self._transport.advance(check.duration("duration", duration))

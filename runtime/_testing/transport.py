@@ -1,4 +1,4 @@
-"""The link on which a call itself turns the engine, runs the steps and moves the clock.
+"""The transport on which a call itself turns the engine, runs the steps and moves the clock.
 
 A call that changes something is only applied. A read first lets the steps run that are ready.
 A wait goes on from there, and whenever nothing is ready it skips to the next timer.
@@ -35,7 +35,7 @@ STEPS_PER_SECOND = 10_000
 MOST_IDLE_SKIPS, MOST_SKIPS = 500, 100_000
 
 
-class SimulatedLink(Transport):
+class SimulatedTransport(Transport):
     """Carries a test's calls to an engine, which it turns on the test's own thread."""
 
     longest_wait = math.inf
@@ -87,7 +87,7 @@ class SimulatedLink(Transport):
     def _block(self, pauses: Pauses) -> None:
         for pause in pauses:
             if pause:
-                self._host.bell.wait(pause)
+                self._host.wakeup.wait(pause)
 
     def _perform(self, call: calls.Call[Any], reply: "Future[Any]", grace: float) -> Pauses:
         if isinstance(call, queries.Query) and current_task.get() is None:

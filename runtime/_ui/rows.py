@@ -100,11 +100,13 @@ class Rows:
 
     def values(self) -> dict[str, Preview | None]:
         """The run's input and its result."""
-        life = self._copy.state.life
+        lifecycle = self._copy.state.lifecycle
         decided = next(self._copy.newest_first(of_run("run_decided")), None)
         return {
-            "Input": self._preview(life.start.input, 2000, 1),
-            "Result": self._preview(life.verdict.result if life.verdict else None, 2000, decided),
+            "Input": self._preview(lifecycle.start.input, 2000, 1),
+            "Result": self._preview(
+                lifecycle.verdict.result if lifecycle.verdict else None, 2000, decided
+            ),
         }
 
     def stuck_items(self) -> dict[tuple[str, str, str], Stuck]:

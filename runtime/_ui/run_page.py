@@ -119,7 +119,7 @@ def _details(
     request: Request, info: RunInfo, copy: RunCopy, rows: Rows, step: StepInfo | None
 ) -> dict[str, Any]:
     """The template's variables that come from the log."""
-    life, item, chosen = copy.state.life, None, None
+    lifecycle, item, chosen = copy.state.lifecycle, None, None
     if step is not None and "item" in request.query_params:
         if (item := rows.find_item(step.name, number_in(request, "item"))) is None:
             raise HTTPException(404, "This step has no such item")
@@ -136,10 +136,10 @@ def _details(
     return table | {
         "chosen": chosen,
         "item": chosen and chosen.item,
-        "is_blocked": life.blocked is not None,
-        "is_cleaning_up": life.cleaning_up,
+        "is_blocked": lifecycle.blocked is not None,
+        "is_cleaning_up": lifecycle.cleaning_up,
         "stuck_items": rows.stuck_items(),
-        "queued_until": moment(life.start.queued_until),
+        "queued_until": moment(lifecycle.start.queued_until),
         "values": {title: value for title, value in values.items() if value is not None},
         "lacks_previews": rows.lacks_previews,
     }

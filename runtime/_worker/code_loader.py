@@ -60,7 +60,7 @@ def restore_class(cls: Any, state: tuple[Any, ...]) -> None:
         vars(cls[name]).update(attributes)
 
 
-class Library:
+class CodeLoader:
     """`fetch` gives the pickle of a name in the host's `__main__`, or None.
 
     Code brings the host's values of the globals that it uses. They replace those that came

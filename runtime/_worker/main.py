@@ -24,7 +24,7 @@ from perdure._step.program import Program
 from perdure._step.runner import Execution
 from perdure._step.session import Session
 from perdure._worker import logs, wire
-from perdure._worker.code_loader import Library
+from perdure._worker.code_loader import CodeLoader
 from perdure._worker.host_channel import HostChannel
 from perdure.actors.protocol import tasks
 
@@ -42,7 +42,7 @@ class Worker:
             target=_exit_on_error, args=[self._listen], name="perdure-notices", daemon=True
         )
         self._channel = HostChannel(pipes.reports, self._listener)
-        self._code_loader = Library(self._fetch)
+        self._code_loader = CodeLoader(self._fetch)
         self._sessions: dict[int, Session] = {}
         self._parking = Parking()
         self._ticket = b""

@@ -265,11 +265,13 @@ def _spec(workflow: str, key: str, function: Function) -> FunctionSpec:
     call = _function_of(function.call)
     is_async = any(map(inspect.iscoroutinefunction, (call, type(call).__call__)))
     code = getattr(call, "__code__", None)
-    pace = f"{workflow}/{key if code is None else f'{code.co_qualname}:{code.co_firstlineno}'}"
+    duration_key = (
+        f"{workflow}/{key if code is None else f'{code.co_qualname}:{code.co_firstlineno}'}"
+    )
     return FunctionSpec(
         function.executor,
         is_async,
-        pace,
+        duration_key,
         function.queue,
         isinstance(function.call, WorkflowDefinition),
     )

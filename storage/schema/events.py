@@ -158,7 +158,7 @@ class KeptUndo(Struct, frozen=True, array_like=True):
     result: Value | None
 
 
-class Carried(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Inherited(Struct, frozen=True, array_like=True, omit_defaults=True):
     """What a step brings along from a checkpoint or from the run that is being retried."""
 
     result: Value | None = None  # None: the step runs again
@@ -194,7 +194,7 @@ class RunStarted(Event, tag=1):
     gated_for: float = 0.0  # how long the account had stood gated; see DeadlineMoved
     queued_until: float | None = None  # set for a delay or a serial key
     scheduled_at: float | None = None
-    carried: dict[int, Carried] | None = None
+    inherited: dict[int, Inherited] | None = None
     trace: dict[str, str] | None = None
     tags: dict[str, str] | None = None
     retry_of: str | None = None

@@ -7,17 +7,17 @@ import msgspec
 import pytest
 
 from perdure import Continue, Workflow
-from perdure.actors.run.machine.lifecycle import Life
+from perdure.actors.run.machine.lifecycle import Lifecycle
 from perdure.actors.run.machine.node import Node, Phase, Role
 from perdure.actors.run.machine.state import SNAPSHOT_VERSION, Frozen, OwedUndo
 from perdure.storage.backends.memory import MemoryBackend
 from perdure.storage.schema.events import (
     Attempts,
     AttemptState,
-    Carried,
     EarlierCall,
     Entry,
     FailedUndo,
+    Inherited,
     KeptUndo,
     PartialWork,
     RunEvent,
@@ -50,8 +50,8 @@ TABLES = """
 
 # A run event's class gives `Event.kind` its name, so those names are pinned too.
 RUN_EVENTS = {
-    1: """RunStarted at graph input nonce priority gated_for queued_until scheduled_at carried trace
-        tags retry_of""",
+    1: """RunStarted at graph input nonce priority gated_for queued_until scheduled_at inherited
+        trace tags retry_of""",
     2: "RunBegan at",
     3: "RunPaused at",
     4: "RunResumed at",
@@ -98,7 +98,7 @@ PURGE_EVENTS = {
 RECORDS = {
     ErrorInfo: "type message traceback",
     Verdict: "status result reason step error",
-    Carried: "result skipped items salt arguments",
+    Inherited: "result skipped items salt arguments",
     Wait: "key input until",
     Entry: "value child verdict site open attempts until error cancelled input born order",
     RetryPolicy: "attempts delay factor max_delay jitter crashes",
@@ -123,9 +123,9 @@ RECORDS = {
     UndoCall: "spec arguments is_async queue workflow",
 }
 SNAPSHOT_2 = {
-    Frozen: "life nodes inbox children first_failure changes labels undos exhausted by_hand",
+    Frozen: "lifecycle nodes inbox children first_failure changes labels undos exhausted by_hand",
     OwedUndo: "step undo result child has_begun",
-    Life: """start timeout gated_for began_at paused blocked deadline held_since chosen
+    Lifecycle: """start timeout gated_for began_at paused blocked deadline held_since chosen
         ended_early_by verdict decided_at decided_by cleaning_up closed_at arguments_of""",
     Node: """step unmet role phase items map item argument running executions attempt losses alone
         round state journal last_input wait wait_order wake_at result error reason worker progress

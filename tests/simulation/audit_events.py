@@ -13,7 +13,7 @@ from tests.simulation.violation import require
 def check_run_event(audit, trail, event):
     require(trail.closed_at is None, "G5", "{} is closed, but got {}", trail, event)
     match event:
-        case events.RunStarted() if event.scheduled_at is not None and event.carried is None:
+        case events.RunStarted() if event.scheduled_at is not None and event.inherited is None:
             tick = trail.record.id, trail.record.space
             require(tick not in audit.ticks, "schedule", "the tick {} started two runs", tick)
             require(event.at >= event.scheduled_at, "schedule", "{} started early", trail)
@@ -114,9 +114,11 @@ def check_node_event(audit, trail, name, event):
         case events.UndoRegistered():
             require(not node.is_answered(event.key), "G2", "{} owes an undo too late", trail)
         case events.StepInherited():
-            is_first = trail.start.carried is not None and not (node.running or node.has_inherited)
+            is_first = trail.start.inherited is not None and not (
+                node.running or node.has_inherited
+            )
             require(is_first, "retry", "{!r} of {} inherits out of turn", name, trail)
-        case events.StepWaiting() if trail.start.carried and not node.jobs:
+        case events.StepWaiting() if trail.start.inherited and not node.jobs:
             require(event.wait.until, "G6", "{!r} of {} waits to inherit for ever", name, trail)
         case events.StepSettled():
             asked = name[0], decode(audit.stored.value(trail.number, event.value))

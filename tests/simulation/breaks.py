@@ -154,8 +154,8 @@ def the_late_result_of_a_killed_step_counts(sound, tracker, execution, ended):
 
 @breaks("G5", RunActor, "_cancel")
 def a_cancel_decides_a_run_that_is_already_decided(sound, actor, cancel):
-    if (life := actor._run.state.life).closed_at is None:
-        life.verdict = None
+    if (lifecycle := actor._run.state.lifecycle).closed_at is None:
+        lifecycle.verdict = None
     return sound(actor, cancel)
 
 

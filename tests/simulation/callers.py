@@ -283,11 +283,11 @@ class Callers:
             self._trail_of(await self._system.trigger_schedule(schedule_id))
 
     async def register(self, workflow):
-        await self._world.link.perform_async(self._world.deployment.registrations[workflow])
+        await self._world.transport.perform_async(self._world.deployment.registrations[workflow])
 
     async def crash_actor(self, name):
         with contextlib.suppress(RunNotFound):
-            await self._world.link.perform_async(probe.crash_call(name))
+            await self._world.transport.perform_async(probe.crash_call(name))
 
     async def use_fences(self):
         fences, key = self._system.fences, f"own {next(self._serials)}"
@@ -307,7 +307,7 @@ class Callers:
     @contextlib.contextmanager
     def _run(self, trail):
         try:
-            yield probe.handle(self._world.link, trail.record)
+            yield probe.handle(self._world.transport, trail.record)
         except RunNotFound:
             require(trail.gone, "G1", "{} was not found", trail)
 
@@ -333,9 +333,9 @@ class Callers:
 
 def _check_carried(old, new, from_step):
     """A retry keeps only what was done, and neither undone nor rewound."""
-    for position, carried in new.start.carried.items():
+    for position, inherited in new.start.inherited.items():
         name = new.graph.steps[position].name
-        if carried.skipped or carried.result is not None:
+        if inherited.skipped or inherited.result is not None:
             undone = old.nodes[probe.UNDO + name, None].settled == "completed"
             stands = old.nodes[name, None].settled in DONE and not undone and name != from_step
             require(stands, "retry", "{} keeps {!r} of {}", new, name, old)

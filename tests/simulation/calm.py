@@ -7,21 +7,21 @@ MOST_TICKS = 5_000
 
 def finish(world, callers):
     world.next_mishap = world.hook_fails = lambda: None
-    world.next_bug, world.link.loss_rate = None, 0.0
+    world.next_bug, world.transport.loss_rate = None, 0.0
     world.crashes_due.clear()
     for job in world.workers.jobs.values():
         job.frozen = False
     if world.host.passive:
         world.restart()
     for name in world.missing:
-        world.link.begin(callers.register(name))
+        world.transport.begin(callers.register(name))
     helping = set()
     for _ in range(MOST_TICKS):
         if not world.host.has_work and not world.workers.jobs:
             for need in [need for need in _needs(world, callers) if need not in helping]:
                 helping.add(need)
-                world.link.begin(_help(helping, need))
-            if world.is_still and not world.link.busy:
+                world.transport.begin(_help(helping, need))
+            if world.is_still and not world.transport.busy:
                 break
         world.tick()
     else:

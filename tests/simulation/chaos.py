@@ -73,12 +73,12 @@ class Storm:
         world.tick()  # a start by name needs its workflow's graph on disk
         world.next_mishap = lambda: self._mishaps.pop() if self._mishaps else None
         world.hook_fails = lambda: chance.random() < 0.15
-        world.link.loss_rate = chance.choice([0, 0.15])
-        world.link.begin(self.start())
+        world.transport.loss_rate = chance.choice([0, 0.15])
+        world.transport.begin(self.start())
         for _ in range(chance.randint(*self.ticks)):
             while chance.random() < call_rate:
                 if (caller := self._draw(calls)()) is not None:
-                    world.link.begin(caller)
+                    world.transport.begin(caller)
             if faults and chance.random() < fault_rate:
                 self._draw(faults)()
             for stray in [job for job in world.workers.strays if chance.random() < 0.3]:
@@ -254,7 +254,9 @@ class Storm:
 
     def crash_actor(self):
         runs = [f"run/{trail.record.id}" for trail in self._world.audit.by_id.values()]
-        self._world.link.begin(self._callers.crash_actor(self._any(["fences", "purges", *runs])))
+        self._world.transport.begin(
+            self._callers.crash_actor(self._any(["fences", "purges", *runs]))
+        )
 
     def crash_loop(self):
         """Ten crashes in a row block a run, and more keep it from being rebuilt at all."""
@@ -273,7 +275,7 @@ class Storm:
         self._world.disk.looks_until_room = self._any([0, 1, 5])
         self._world.tick()
         if (caller := self._any([self.cancel, self.delete, self.purge])()) is not None:
-            self._world.link.begin(caller)
+            self._world.transport.begin(caller)
 
     def lose_worker(self):
         if job := self._any(self._world.workers.jobs.values()):
@@ -291,7 +293,7 @@ class Storm:
     def register(self):
         if not self._world.host.passive:
             name = self._any(self._world.missing or self._workflows)
-            self._world.link.begin(self._callers.register(name))
+            self._world.transport.begin(self._callers.register(name))
 
     def jump_clock(self):
         self._world.clock.jump(self._any([-90, -3, 3, 130]))

@@ -292,7 +292,7 @@ class Follower:
 def _essence(state):
     graph = state.graph
     listeners = {name: list(nodes) for name, nodes in graph.listeners.items()}
-    derived = set(graph.ready), listeners, graph.unsettled, graph.asleep, graph.next_alarm()
+    derived = set(graph.ready), listeners, graph.unsettled, graph.asleep, graph.next_timer()
     journals = state.journals
     awaited = [journals.awaited(index) for index in range(len(state.nodes))]
     names = {name for calls in awaited for _, e in calls if e.site for name in e.site.inputs}
@@ -301,7 +301,7 @@ def _essence(state):
     listed, state.exhausted = state.exhausted, {}
     frozen, state.exhausted = state.freeze(), listed
     exhausted = {each for each in listed if repairs._exhausted_by(state, *each)}
-    return frozen, exhausted, derived, awaited, waits, journals.next_alarm()
+    return frozen, exhausted, derived, awaited, waits, journals.next_timer()
 
 
 class InjectedBug(Exception):

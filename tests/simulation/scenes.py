@@ -258,7 +258,7 @@ class Crashes(Scene):
 
     async def play(self):
         callers, run = self.callers, await self.start("crashes")
-        await anext(probe.handle(self.world.link, run.record).stream())
+        await anext(probe.handle(self.world.transport, run.record).stream())
         await callers.crash_actor("run/crashes")
         await callers.crash_actor("fences")
         await self.ends(run, "completed")
@@ -281,7 +281,7 @@ class CrashLoops(Scene):
     async def play(self):
         cancelled, quarantined = await self.start("loops", " 1"), await self.start("loops", " 2")
         for run in (cancelled, quarantined):
-            await anext(probe.handle(self.world.link, run.record).stream())
+            await anext(probe.handle(self.world.transport, run.record).stream())
         await self.callers.cancel(cancelled)
         for run, crashes in ((cancelled, 9), (quarantined, 11)):
             self.world.crashes_due[run.number] = crashes

@@ -56,8 +56,8 @@ class Performance:
         world.note("play", self._plan)
         self._tick_until(lambda: world.opened and not world.disk.failing)
         for scene in self._scenes:
-            world.link.begin(self._play(scene(world, callers)))
-        self._tick_until(lambda: world.is_still and not world.link.busy)
+            world.transport.begin(self._play(scene(world, callers)))
+        self._tick_until(lambda: world.is_still and not world.transport.busy)
         require(not self._playing, "G6", "{} never ended", self._playing)
         require(all(write < self.writes for write in self._plan), "sweep", "a mishap never came")
         finish(world, callers)

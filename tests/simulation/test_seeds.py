@@ -49,11 +49,11 @@ def test_a_rate_holds_though_an_actor_crashed_while_reading_it_back():
 
     with world.running():
         callers = Callers(world)
-        world.link.begin(callers.start("rated", "first"))
+        world.transport.begin(callers.start("rated", "first"))
         while not world.tally["RunClosed"]:
             world.tick(longest_skip=0.01)
         world.restart()
-        world.link.begin(callers.start("rated", "second"))
+        world.transport.begin(callers.start("rated", "second"))
         with mock.patch.object(Table, "scan", fallible_scan):
             finish(world, callers)
     assert (world.tally["actor crashed"], world.tally["RunClosed"]) == (1, 2)

@@ -168,14 +168,14 @@ class Trail:
     def _begin(self, start):
         self._tag(start.tags or {})
         self.start, self.began = start, start.queued_until is None
-        for position, carried in (start.carried or {}).items():
+        for position, inherited in (start.inherited or {}).items():
             name = self.graph.steps[position].name
-            if carried.skipped or carried.result is not None:
+            if inherited.skipped or inherited.result is not None:
                 node = self.nodes[name, None]
-                node.settled, node.result = DONE[carried.skipped], carried.result
-            for item in carried.items:
+                node.settled, node.result = DONE[inherited.skipped], inherited.result
+            for item in inherited.items:
                 self.nodes[name, item].settled = "completed"
-        kept = [undo for carried in (start.carried or {}).values() for undo in carried.undos]
+        kept = [undo for inherited in (start.inherited or {}).values() for undo in inherited.undos]
         for undo in (each.undo for each in sorted(kept, key=lambda each: each.place)):
             self.call_undos[CALL_UNDO + undo.spec.name] = undo
             self.owed_undos.append(CALL_UNDO + undo.spec.name)

@@ -8,8 +8,8 @@ from collections import Counter
 from perdure import ActorCrashed, StorageError
 from tests.simulation import probe
 from tests.simulation.audit import Audit
-from tests.simulation.link import PatientLink
 from tests.simulation.machine import Clock, Disk, HostDied
+from tests.simulation.transport import PatientLink
 from tests.simulation.violation import Violation, require
 from tests.simulation.workers import Pool, Workers
 
@@ -35,8 +35,8 @@ class World:
         self._pools = Pool(self.workers, room), Pool(self.workers, 2)
         hook = self._hook if has_hooks else None
         self.deployment = probe.Deployment(workflows, hook, hook)
-        self.link = PatientLink(self)
-        self.system = self.deployment.client(self.link)
+        self.transport = PatientLink(self)
+        self.system = self.deployment.client(self.transport)
         self.host, self.missing = None, ()
         self._due, self.opened, self._recovered = 0.0, False, False
 
@@ -49,7 +49,7 @@ class World:
                 yield self
             finally:
                 self.workers.discard_all()
-                self.link.close()
+                self.transport.close()
                 self.host.die()
 
     def note(self, kind, *details):
@@ -89,7 +89,7 @@ class World:
             self.audit.dispatches.host_died()
         self.host.die()
         self.workers.orphan_all()
-        self.link.host_died()
+        self.transport.host_died()
         self.open(**how)
 
     def wake(self):
@@ -105,7 +105,7 @@ class World:
         if self.host.has_work or self._due <= self.clock.elapsed:
             self._turn()
         if not (self.disk.failing or self.disk.reserve_spent):
-            self.link.send_again()
+            self.transport.send_again()
         if self.host.has_work or any(job.can_move for job in workers.jobs.values()):
             self.clock.elapsed += chance.random() * 0.002
             return

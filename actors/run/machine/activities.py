@@ -63,7 +63,7 @@ def on_raise(
     if raised.retry_after is not None:
         delay = raised.retry_after
     elif raised.retryable and attempt < policy.attempts:
-        seed = state.life.start.nonce + f"{index}/{key}/{attempt}".encode()
+        seed = state.lifecycle.start.nonce + f"{index}/{key}/{attempt}".encode()
         delay, attempt = backoff(policy, attempt, zlib.crc32(seed) / 2**32), attempt + 1
     elif blocked := _blocked(state, index, key, attempts, raised.error, now):
         return blocked
@@ -103,7 +103,7 @@ def _blocked(
     state: RunState, index: int, key: str, attempts: Attempts, error: ErrorInfo, now: float
 ) -> events.EntryChanged | None:
     """The event by which a call that has spent its attempts waits for a person, if it does."""
-    if not attempts.policy.blocks or state.life.verdict is not None:
+    if not attempts.policy.blocks or state.lifecycle.verdict is not None:
         return None
     attempts = replace(attempts, state=AttemptState.EXHAUSTED, error=error)
     return events.EntryChanged(now, index, key, Entry(open=True, attempts=attempts))

@@ -36,12 +36,12 @@ def on_return(
         yield events.StepFailed(now, index, ErrorInfo("Fail", returned.reason))
     else:
         yield events.StepCompleted(now, index, value)
-        if state.life.verdict is not None:
+        if state.lifecycle.verdict is not None:
             return  # clean-up cannot decide the run again
         if ending is tasks.Ending.CANCEL:
             verdict = Verdict(RunStatus.CANCELLED, reason=returned.reason)
             yield events.RunDecided(now, verdict, by=index)
-        elif ending is tasks.Ending.SUCCEED and state.life.chosen is None:
+        elif ending is tasks.Ending.SUCCEED and state.lifecycle.chosen is None:
             yield events.ResultChosen(now, value, in_flight, index)
 
 
@@ -52,7 +52,7 @@ def on_raise(state: RunState, index: int, raised: tasks.Raised, now: float) -> R
         return events.StepRetrying(now, index, raised.error, now + raised.retry_after, False)
     if not raised.retryable or node.attempt >= policy.attempts:
         return _give_up(state, index, raised, now)
-    seed = state.life.start.nonce + f"{index}/{node.round}/{node.attempt}".encode()
+    seed = state.lifecycle.start.nonce + f"{index}/{node.round}/{node.attempt}".encode()
     until = now + backoff(policy, node.attempt, zlib.crc32(seed) / 2**32)
     return events.StepRetrying(now, index, raised.error, until, True)
 
@@ -81,14 +81,16 @@ def on_loss(state: RunState, index: int, lost: tasks.Lost, now: float) -> Events
 
 def on_deadline(state: RunState, gated_for: float, gated: bool, now: float) -> Events:
     """Time behind a gate is given back only now, so that closing a gate touches no run."""
-    life = state.life
-    if life.wake_at is not None and (gated or gated_for > life.gated_for):
+    lifecycle = state.lifecycle
+    if lifecycle.wake_at is not None and (gated or gated_for > lifecycle.gated_for):
         # While the gate stays closed, look again ever more rarely, since each look is an event.
-        rest = max(1.0, (gated_for - life.start.gated_for) / 100)
-        by = max(gated_for - life.gated_for, now - life.wake_at + rest if gated else 0.0)
-        yield events.DeadlineMoved(now, by, life.gated_for + by)
-    if life.wake_at is not None and life.wake_at <= now:
-        error = ErrorInfo("WorkflowTimeout", f"the run outlasted its timeout of {life.timeout:g} s")
+        rest = max(1.0, (gated_for - lifecycle.start.gated_for) / 100)
+        by = max(gated_for - lifecycle.gated_for, now - lifecycle.wake_at + rest if gated else 0.0)
+        yield events.DeadlineMoved(now, by, lifecycle.gated_for + by)
+    if lifecycle.wake_at is not None and lifecycle.wake_at <= now:
+        error = ErrorInfo(
+            "WorkflowTimeout", f"the run outlasted its timeout of {lifecycle.timeout:g} s"
+        )
         yield events.RunDecided(now, Verdict(RunStatus.FAILED, reason=str(error), error=error))
 
 
@@ -118,16 +120,16 @@ def on_gathered(
     return events.StepCompleted(now, index, stow(values.encode_list(encoded)))
 
 
-def next_in_life(state: RunState, *, executing: bool, now: float) -> RunEvent | None:
-    """The next step of the life cycle that follows from the state alone."""
-    life, graph = state.life, state.graph
-    if life.verdict is None:
+def next_in_lifecycle(state: RunState, *, executing: bool, now: float) -> RunEvent | None:
+    """The next step of the lifecycle that follows from the state alone."""
+    lifecycle, graph = state.lifecycle, state.graph
+    if lifecycle.verdict is None:
         if graph.unsettled and not (state.first_failure is not None and state.plan.graph.fail_fast):
             return None
         return events.RunDecided(now, _verdict(state))
-    if executing or graph.unsettled or life.closed_at is not None:
+    if executing or graph.unsettled or lifecycle.closed_at is not None:
         return None
-    if has_cleanup(state) and not life.cleaning_up:
+    if has_cleanup(state) and not lifecycle.cleaning_up:
         return events.CleanupBegan(now)
     return events.RunClosed(now)
 
@@ -154,5 +156,5 @@ def _verdict(state: RunState) -> Verdict:
         where = f"step {step!r}" if failed.item is None else f"item {failed.item} of step {step!r}"
         reason = values.storable(f"{where} failed: {failed.error}")
         return Verdict(RunStatus.FAILED, None, reason, step, failed.error, failed.exception)
-    result = state.life.chosen or state.nodes[state.plan.graph.result].result
+    result = state.lifecycle.chosen or state.nodes[state.plan.graph.result].result
     return Verdict(RunStatus.COMPLETED, result or values.NONE)

@@ -12,27 +12,27 @@ from perdure.actors.run.machine import partial_work
 from perdure.actors.run.machine.node import Node, Phase, Role
 from perdure.actors.run.machine.partial_work import Past
 from perdure.actors.run.machine.plan import Plan
-from perdure.actors.run.machine.state import NOTHING_CARRIED, RunState
-from perdure.storage.schema.events import NO_ITEM, Carried, KeptUndo, PartialWork
+from perdure.actors.run.machine.state import NOTHING_INHERITED, RunState
+from perdure.storage.schema.events import NO_ITEM, Inherited, KeptUndo, PartialWork
 from perdure.storage.schema.values import NONE, Value
 
 Fetch = Callable[[Value], bytes]
 DONE = (Phase.COMPLETED, Phase.SKIPPED)
 
 
-def for_checkpoint(state: RunState, fetch: Fetch) -> dict[str, Carried]:
+def for_checkpoint(state: RunState, fetch: Fetch) -> dict[str, Inherited]:
     """The steps that are done, and were not undone nor rest on one that was."""
     with_undone_calls = {node.step for node in state.nodes if node.undo is not None}
     gone = state.plan.with_descendants(_undone(state) | with_undone_calls | _decider(state))
-    undos, carried = _undos_by_step(state), {}
+    undos, inherited = _undos_by_step(state), {}
     for step, (spec, node) in enumerate(zip(state.plan.steps, state.nodes, strict=False)):
         if node.phase in DONE and step not in gone:
             brought = _with_undos(state, _as_done(state, node, fetch), undos[step])
-            carried[spec.name] = _with_calls(brought, fetch)
-    return carried
+            inherited[spec.name] = _with_calls(brought, fetch)
+    return inherited
 
 
-def for_retry(past: Past, from_step: str | None, salt: int, fetch: Fetch) -> dict[str, Carried]:
+def for_retry(past: Past, from_step: str | None, salt: int, fetch: Fetch) -> dict[str, Inherited]:
     """`salt` goes to the steps and calls whose work is to be done anew, and not merely finished."""
     state, plan = past.state, past.state.plan
     steps = state.nodes[: len(plan.steps)]
@@ -44,29 +44,29 @@ def for_retry(past: Past, from_step: str | None, salt: int, fetch: Fetch) -> dic
         anew |= plan.with_descendants({plan.position[from_step]})
     again = plan.with_descendants(unfinished | anew | {state.nodes[i].step for i in calls_anew})
     anew |= {step for step in again - unfinished if not again.isdisjoint(plan.steps[step].after)}
-    undos, carried = _undos_by_step(state), {}
+    undos, inherited = _undos_by_step(state), {}
     for step, (spec, node) in enumerate(zip(plan.steps, steps, strict=True)):
-        before = state.carried(step)
+        before = state.inherited(step)
         if step not in again:
             brought = replace(_as_done(state, node, fetch), salt=before.salt)
         elif step in anew or (spec.over is not None and not again.isdisjoint(spec.after)):
             # A map may get other items in the same places.
             inputs = partial_work.inputs_of(past, past.entries(step))
             partial = {NO_ITEM: PartialWork(inputs=inputs)} if inputs else {}
-            brought = Carried(salt=salt, partial=partial)
+            brought = Inherited(salt=salt, partial=partial)
         else:
             brought = _as_unfinished(past, step, calls_anew, salt, fetch)
         if step not in anew and not state.needs_undo:
             brought = _with_undos(state, brought, undos[step])
-        if brought != NOTHING_CARRIED:
-            carried[spec.name] = _with_calls(brought, fetch)
-    return carried
+        if brought != NOTHING_INHERITED:
+            inherited[spec.name] = _with_calls(brought, fetch)
+    return inherited
 
 
 def place(
-    carried: dict[str, Carried], plan: Plan, stow: Callable[[bytes], Value]
-) -> dict[int, Carried]:
-    """Fit what was carried to a new run's graph, which may have lost some of those steps."""
+    inherited: dict[str, Inherited], plan: Plan, stow: Callable[[bytes], Value]
+) -> dict[int, Inherited]:
+    """Fit what was inherited to a new run's graph, which may have lost some of those steps."""
     store = cast(Callable[[Value], Value], stow)  # between two runs, every value is whole
     return {
         plan.position[name]: replace(
@@ -75,12 +75,12 @@ def place(
             items={item: store(value) for item, value in brought.items.items()},
             arguments=[store(value) for value in brought.arguments],
         )
-        for name, brought in carried.items()
+        for name, brought in inherited.items()
         if name in plan.position
     }
 
 
-def _with_calls(brought: Carried, convert: Callable[[Value], Value]) -> Carried:
+def _with_calls(brought: Inherited, convert: Callable[[Value], Value]) -> Inherited:
     """The same, with the values of its rounds and its calls converted."""
     return replace(
         brought,
@@ -126,9 +126,9 @@ def _find_call(past: Past, label: str) -> tuple[int, str]:
 
 def _as_unfinished(
     past: Past, step: int, calls_anew: dict[int, set[str]], salt: int, fetch: Fetch
-) -> Carried:
+) -> Inherited:
     state, node = past.state, past.state.nodes[step]
-    before, done = state.carried(step), _done_items(state, node, fetch)
+    before, done = state.inherited(step), _done_items(state, node, fetch)
     partial = dict(before.partial)
     for index in range(*node.items) if node.items else [step]:
         item = NO_ITEM if (place := state.nodes[index].item) is None else place
@@ -139,7 +139,7 @@ def _as_unfinished(
             partial.pop(item, None)
         elif work is not None:
             partial[item] = work
-    return Carried(items=done, salt=before.salt, partial=partial)
+    return Inherited(items=done, salt=before.salt, partial=partial)
 
 
 def _undos_by_step(state: RunState) -> defaultdict[int, list[tuple[int, str]]]:
@@ -151,7 +151,7 @@ def _undos_by_step(state: RunState) -> defaultdict[int, list[tuple[int, str]]]:
     return found
 
 
-def _with_undos(state: RunState, brought: Carried, undos: list[tuple[int, str]]) -> Carried:
+def _with_undos(state: RunState, brought: Inherited, undos: list[tuple[int, str]]) -> Inherited:
     """Add the undos of the calls that stand, and that the new run will not ask for again."""
     kept, whole = [], brought.partial.get(NO_ITEM)
     for place, name in undos:
@@ -165,11 +165,13 @@ def _with_undos(state: RunState, brought: Carried, undos: list[tuple[int, str]])
     return replace(brought, undos=kept)
 
 
-def _as_done(state: RunState, node: Node, fetch: Fetch) -> Carried:
+def _as_done(state: RunState, node: Node, fetch: Fetch) -> Inherited:
     if node.result is None:
-        return Carried(skipped=True)
+        return Inherited(skipped=True)
     to_undo = state.graph.items_of(node) if state.graph.spec(node).undoable else []
-    return Carried(fetch(node.result), arguments=[fetch(item.argument or NONE) for item in to_undo])
+    return Inherited(
+        fetch(node.result), arguments=[fetch(item.argument or NONE) for item in to_undo]
+    )
 
 
 def _is_whole(state: RunState, node: Node) -> bool:
@@ -183,7 +185,7 @@ def _undone(state: RunState) -> set[int]:
 
 def _decider(state: RunState) -> set[int]:
     """The step that returned `Succeed` or `Cancel`. Skipping it would run what it had ruled out."""
-    index = state.life.ended_early_by
+    index = state.lifecycle.ended_early_by
     return set() if index is None else {state.nodes[index].step}
 
 
@@ -192,6 +194,8 @@ def _done_items(state: RunState, node: Node, fetch: Fetch) -> dict[int, Value]:
     done = {
         place: item.result or NONE
         for place, item in enumerate(state.graph.items_of(node))
-        if item.phase in DONE and first + place != state.life.ended_early_by
+        if item.phase in DONE and first + place != state.lifecycle.ended_early_by
     }
-    return {place: fetch(value) for place, value in (state.carried(node.step).items | done).items()}
+    return {
+        place: fetch(value) for place, value in (state.inherited(node.step).items | done).items()
+    }

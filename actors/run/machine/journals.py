@@ -23,7 +23,7 @@ class Journals:
     entries that are gone. Those are pruned as they are met.
     """
 
-    __slots__ = ("_alarms", "_listeners", "_nodes", "_open", "answered", "changes")
+    __slots__ = ("_listeners", "_nodes", "_open", "_timers", "answered", "changes")
 
     def __init__(self, nodes: list[Node], changes: int = 0) -> None:
         self._nodes = nodes
@@ -31,7 +31,7 @@ class Journals:
         self.answered: dict[int, None] = {}  # nodes with new answers, until their actor clears it
         self._open: dict[int, dict[str, None]] = {}
         self._listeners: dict[str, dict[tuple[int, str], None]] = {}  # longest waiting first
-        self._alarms: list[tuple[float, int, str]] = []
+        self._timers: list[tuple[float, int, str]] = []
         if changes:
             entries = [
                 (entry.order, index, key, entry)
@@ -97,15 +97,15 @@ class Journals:
         """The node and key of each wait for input under `name`, the longest waiting first."""
         return (wait for wait in self._listeners.get(name, ()) if self.entry(*wait) is not None)
 
-    def next_alarm(self) -> tuple[float, int, str] | None:
+    def next_timer(self) -> tuple[float, int, str] | None:
         """The time, node and key of the first entry that time alone will change."""
-        alarms = self._alarms
-        while alarms:
-            at, index, key = alarms[0]
+        timers = self._timers
+        while timers:
+            at, index, key = timers[0]
             entry = self.entry(index, key)
             if entry is not None and entry.until == at and _is_awaited(entry):
-                return alarms[0]
-            heapq.heappop(alarms)
+                return timers[0]
+            heapq.heappop(timers)
         return None
 
     def _index(self, index: int, key: str, entry: Entry) -> None:
@@ -113,7 +113,7 @@ class Journals:
         for name in entry.site.inputs if entry.site else ():
             self._listeners.setdefault(name, {})[index, key] = None
         if entry.until is not None:
-            heapq.heappush(self._alarms, (entry.until, index, key))
+            heapq.heappush(self._timers, (entry.until, index, key))
 
     def _unindex(self, index: int, key: str, entry: Entry) -> None:
         if _is_awaited(entry):

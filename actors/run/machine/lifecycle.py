@@ -1,4 +1,4 @@
-"""The state machine of a run's life cycle. It is pure.
+"""The state machine of a run's lifecycle. It is pure.
 
     queued -> begun -> decided -> cleaning up -> closed
 
@@ -13,7 +13,7 @@ from perdure.storage.schema.events import FailedUndo, Verdict
 from perdure.storage.schema.values import Value
 
 
-class Life(Struct, array_like=True, gc=False):
+class Lifecycle(Struct, array_like=True, gc=False):
     """Where a run stands as a whole, whatever its steps are doing."""
 
     start: events.RunStarted
@@ -37,12 +37,12 @@ class Life(Struct, array_like=True, gc=False):
     failed_undo: FailedUndo | None = None  # until that is settled
 
     @classmethod
-    def begin(cls, start: events.RunStarted, timeout: float | None) -> "Life":
-        life = cls(start, timeout, start.gated_for, tags=start.tags)
-        life.failed_undo = start.failed_undo
+    def begin(cls, start: events.RunStarted, timeout: float | None) -> "Lifecycle":
+        lifecycle = cls(start, timeout, start.gated_for, tags=start.tags)
+        lifecycle.failed_undo = start.failed_undo
         if start.queued_until is None:
-            life._begin(start.at)
-        return life
+            lifecycle._begin(start.at)
+        return lifecycle
 
     @property
     def held(self) -> bool:
@@ -56,7 +56,7 @@ class Life(Struct, array_like=True, gc=False):
 
     @property
     def wake_at(self) -> float | None:
-        """When time alone next changes the life cycle."""
+        """When time alone next changes the lifecycle."""
         return None if self.verdict is not None or self.held_since is not None else self.deadline
 
     def may_begin(self, now: float) -> bool:

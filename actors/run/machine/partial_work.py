@@ -99,7 +99,7 @@ def inputs_of(past: Past, entries: dict[str, Entry]) -> list[tuple[str, Value]]:
     replayed = [entry for entry in entries.values() if entry.site and entry.site.replayed]
     found = [(*entry.input, entry.value) for entry in replayed if entry.input]
     # A function is node 0, and the inputs that it inherits have the first numbers.
-    if (before := past.state.carried(0).partial.get(NO_ITEM)) is not None and before.inputs:
+    if (before := past.state.inherited(0).partial.get(NO_ITEM)) is not None and before.inputs:
         for name, kept in past.state.inbox.items():
             found += [(name, at, value) for at, value in kept if at <= len(before.inputs)]
     found.sort(key=lambda input: input[1])

@@ -29,7 +29,7 @@ class Readiness:
         self.gathered: dict[int, None] = {}  # maps whose items have all settled
         self.listeners: dict[str, dict[int, None]] = {}  # by input name, longest waiting first
         self.asleep = 0  # nodes that wait for a timer or a child, and not for input
-        self._alarms: list[tuple[float, int]] = []
+        self._timers: list[tuple[float, int]] = []
         self._last_wait = 0
         self._first_undo = self._finish = -1
         self._call_undos: dict[int, list[int]] = {}  # by the step that made the calls
@@ -72,11 +72,11 @@ class Readiness:
     def undo_of(self, step: int) -> Node | None:
         return None if self._first_undo < 0 else self.nodes[self._first_undo + step]
 
-    def next_alarm(self) -> tuple[float, int] | None:
-        alarms = self._alarms
-        while alarms and self.nodes[alarms[0][1]].wake_at != alarms[0][0]:
-            heapq.heappop(alarms)
-        return alarms[0] if alarms else None
+    def next_timer(self) -> tuple[float, int] | None:
+        timers = self._timers
+        while timers and self.nodes[timers[0][1]].wake_at != timers[0][0]:
+            heapq.heappop(timers)
+        return timers[0] if timers else None
 
     def move(self, index: int, phase: Phase, at: float) -> None:
         """Put a node in a phase. If that settles it, pass the news on to what depends on it."""
@@ -173,7 +173,7 @@ class Readiness:
             else:
                 self.asleep += 1
             if node.wake_at is not None:
-                heapq.heappush(self._alarms, (node.wake_at, index))
+                heapq.heappush(self._timers, (node.wake_at, index))
         elif node.phase is Phase.EXPANDED and node.unmet == 0 and node.role is Role.STEP:
             self.gathered[index] = None
 

@@ -25,7 +25,7 @@ class Hold(NamedTuple):
 
 def hold_of(state: RunState) -> Hold | None:
     """The first step or call that waits for a person. Those that no longer do are forgotten."""
-    if (failed := state.life.failed_undo) is not None and state.life.verdict is None:
+    if (failed := state.lifecycle.failed_undo) is not None and state.lifecycle.verdict is None:
         reason = (
             f"{failed.step!r} of run {failed.id!r} failed, so nobody knows whether that work "
             "stands; undo it yourself, and settle that run's failed clean-up with complete_step"
@@ -92,7 +92,7 @@ def find_unsettled(state: RunState, label: str, item: int | None) -> tuple[int, 
         raise BadArgument(f"step {label!r} is a map; say which of its items with `item`")
     if node.phase >= FIRST_SETTLED and (node.role is Role.STEP or node.phase is not Phase.FAILED):
         raise RunConflict(f"{what} has ended already, so it cannot be completed by hand")
-    if node.role is Role.STEP and (node.phase is Phase.PENDING or state.life.began_at is None):
+    if node.role is Role.STEP and (node.phase is Phase.PENDING or state.lifecycle.began_at is None):
         raise RunConflict(f"{what} has not been reached yet")
     return index, None
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from perdure.actors.protocol.journal_keys import calls_in, parts_of
 from perdure.actors.run.machine import node as node_machine
 from perdure.actors.run.machine.journals import Journals
-from perdure.actors.run.machine.lifecycle import Life
+from perdure.actors.run.machine.lifecycle import Lifecycle
 from perdure.actors.run.machine.node import Node, Phase, Role
 from perdure.actors.run.machine.plan import Plan
 from perdure.actors.run.machine.readiness import Readiness
@@ -18,8 +18,8 @@ from perdure.storage.schema import events
 from perdure.storage.schema.events import (
     NO_ITEM,
     AttemptState,
-    Carried,
     Entry,
+    Inherited,
     PartialWork,
     RunStatus,
     Site,
@@ -27,10 +27,10 @@ from perdure.storage.schema.events import (
 )
 from perdure.storage.schema.values import Value
 
-# Raise this when the layout of Frozen, Life or Node changes; older snapshots are then ignored.
+# Raise this when the layout of Frozen, Lifecycle or Node changes; older snapshots are then ignored.
 SNAPSHOT_VERSION = 2
 
-NOTHING_CARRIED = Carried()
+NOTHING_INHERITED = Inherited()
 
 
 def settlement_key(label: str, item: int | None) -> str:
@@ -50,7 +50,7 @@ class OwedUndo(Struct, array_like=True):
 class Frozen(Struct, array_like=True):
     """What a snapshot holds. The rest of a run's state is derived from it."""
 
-    life: Life
+    lifecycle: Lifecycle
     nodes: list[Node]
     inbox: dict[str, list[tuple[int, Value]]]
     children: dict[str, tuple[int, str]]
@@ -67,11 +67,11 @@ class RunState:
 
     __slots__ = (
         "by_hand", "children", "exhausted", "first_failure", "graph", "inbox", "journals", "labels",
-        "life", "nodes", "plan", "undos",
+        "lifecycle", "nodes", "plan", "undos",
     )  # fmt: skip
 
-    def __init__(self, life: Life, graph: Readiness, changes: int = 0) -> None:
-        self.life = life
+    def __init__(self, lifecycle: Lifecycle, graph: Readiness, changes: int = 0) -> None:
+        self.lifecycle = lifecycle
         self.graph = graph
         self.plan = graph.plan
         self.nodes = graph.nodes
@@ -88,24 +88,26 @@ class RunState:
 
     @classmethod
     def begin(cls, plan: Plan, start: events.RunStarted) -> "RunState":
-        carried = start.carried or {}
+        inherited = start.inherited or {}
         settled = {
             step: Phase.SKIPPED if brought.skipped else Phase.COMPLETED
-            for step, brought in carried.items()
+            for step, brought in inherited.items()
             if brought.skipped or brought.result is not None
         }
-        state = cls(Life.begin(start, plan.graph.timeout), Readiness.begin(plan, settled, start.at))
+        state = cls(
+            Lifecycle.begin(start, plan.graph.timeout), Readiness.begin(plan, settled, start.at)
+        )
         for step in settled:
-            state.nodes[step].result = carried[step].result
-            if carried[step].arguments:
-                state.graph.keep_items(step, carried[step].arguments, start.at)
-        if carried:
-            state._inherit_calls(carried)
+            state.nodes[step].result = inherited[step].result
+            if inherited[step].arguments:
+                state.graph.keep_items(step, inherited[step].arguments, start.at)
+        if inherited:
+            state._inherit_calls(inherited)
         return state
 
     @classmethod
     def thaw(cls, plan: Plan, frozen: Frozen) -> "RunState":
-        state = cls(frozen.life, Readiness.restore(plan, frozen.nodes), frozen.changes)
+        state = cls(frozen.lifecycle, Readiness.restore(plan, frozen.nodes), frozen.changes)
         state.labels, state.undos = frozen.labels, frozen.undos
         state.exhausted, state.by_hand = dict.fromkeys(frozen.exhausted), frozen.by_hand
         state.inbox = {name: deque(values) for name, values in frozen.inbox.items()}
@@ -115,7 +117,7 @@ class RunState:
     def freeze(self) -> bytes:
         inbox = {name: list(values) for name, values in self.inbox.items()}
         frozen = Frozen(
-            self.life,
+            self.lifecycle,
             self.nodes,
             inbox,
             self.children,
@@ -128,8 +130,8 @@ class RunState:
         )
         return msgspec.msgpack.encode(frozen)
 
-    def carried(self, step: int) -> Carried:
-        return (self.life.start.carried or {}).get(step, NOTHING_CARRIED)
+    def inherited(self, step: int) -> Inherited:
+        return (self.lifecycle.start.inherited or {}).get(step, NOTHING_INHERITED)
 
     @property
     def unread(self) -> dict[str, int]:
@@ -139,18 +141,18 @@ class RunState:
     def partial_work(self, node: Node) -> PartialWork | None:
         """What a step or an item had done in the run that this one retries."""
         item = NO_ITEM if node.item is None else node.item
-        return self.carried(node.step).partial.get(item) if node.role is Role.STEP else None
+        return self.inherited(node.step).partial.get(item) if node.role is Role.STEP else None
 
     @property
     def status(self) -> RunStatus:
-        life = self.life
-        if life.verdict is not None:
-            return life.verdict.status
-        if life.blocked is not None:
+        lifecycle = self.lifecycle
+        if lifecycle.verdict is not None:
+            return lifecycle.verdict.status
+        if lifecycle.blocked is not None:
             return RunStatus.BLOCKED
-        if life.paused:
+        if lifecycle.paused:
             return RunStatus.PAUSED
-        if life.began_at is None:
+        if lifecycle.began_at is None:
             return RunStatus.QUEUED
         return RunStatus.RUNNING if self.graph.ready else RunStatus.WAITING
 
@@ -158,7 +160,7 @@ class RunState:
         if isinstance(event, events.NodeEvent):
             self._apply_to_node(event)
             return
-        self.life.apply(event)
+        self.lifecycle.apply(event)
         match event:
             case events.RunDecided() if self.graph.unsettled:
                 self.graph.settle_rest(Phase.CANCELLED, event.at)
@@ -178,14 +180,14 @@ class RunState:
     def needs_undo(self) -> bool:
         return (self.plan.has_undo or bool(self.undos)) and self.status is not RunStatus.COMPLETED
 
-    def _inherit_calls(self, carried: dict[int, Carried]) -> None:
+    def _inherit_calls(self, inherited: dict[int, Inherited]) -> None:
         """Take over the undos, labels and inputs that must be there before any step runs."""
-        undos = [(kept, step) for step, brought in carried.items() for kept in brought.undos]
+        undos = [(kept, step) for step, brought in inherited.items() for kept in brought.undos]
         for kept, step in sorted(undos, key=lambda pair: pair[0].place):
             owed = OwedUndo(step, kept.undo, kept.result, has_begun=True)
             self.undos[f"{step}/{kept.key or kept.place}"] = owed
             self._count_label(*calls_in(kept.undo.spec.name))
-        for work in (work for brought in carried.values() for work in brought.partial.values()):
+        for work in (work for brought in inherited.values() for work in brought.partial.values()):
             for name, value in work.inputs:
                 self._keep_input(name, value)
 
@@ -228,7 +230,7 @@ class RunState:
             case events.StepSettled():
                 phase = self._settle_by_hand(node, event)
             case events.MapExpanded():
-                done = self.carried(node.step).items
+                done = self.inherited(node.step).items
                 self.graph.expand(event.node, event.items, done, event.at)
                 return
             case _:
@@ -237,7 +239,9 @@ class RunState:
             return
         if phase is Phase.FAILED and self.first_failure is None and self.fails_the_run(node):
             self.first_failure = event.node
-        elif phase < node_machine.FIRST_SETTLED and self.life.chosen and node.role is Role.STEP:
+        elif (
+            phase < node_machine.FIRST_SETTLED and self.lifecycle.chosen and node.role is Role.STEP
+        ):
             phase = Phase.PASSED_OVER  # after Succeed, only an execution in flight may finish
         self.graph.move(event.node, phase, event.at)
 

@@ -16,17 +16,17 @@ def summarise(
     backlog: tuple[BacklogPlace, ...] = (),
 ) -> RunRecord:
     """The run's record as it should be; `old` itself if nothing differs."""
-    life, graph, verdict = state.life, state.graph, state.life.verdict
-    closed = life.closed_at is not None
+    lifecycle, graph, verdict = state.lifecycle, state.graph, state.lifecycle.verdict
+    closed = lifecycle.closed_at is not None
     only_input_helps = bool(graph.listeners) and not graph.ready and not graph.asleep
-    stalled = not closed and not executing and (life.held or only_input_helps)
+    stalled = not closed and not executing and (lifecycle.held or only_input_helps)
     # Blocked clean-up hides behind the verdict's status, so it stays active in order to be found.
-    finishing = verdict is not None and not closed and (not life.cleaning_up or life.held)
-    active = executing or finishing or (life.may_dispatch and bool(graph.ready))
+    finishing = verdict is not None and not closed and (not lifecycle.cleaning_up or lifecycle.held)
+    active = executing or finishing or (lifecycle.may_dispatch and bool(graph.ready))
     if backlog:  # which loads it in its turn, unless some of its ready nodes have no place there
         active = sum(len(place.nodes) for place in backlog) < len(graph.ready)
     final = verdict if verdict is not None and (closed or not has_cleanup(state)) else None
-    reason = life.blocked or (verdict.reason if verdict else None)
+    reason = lifecycle.blocked or (verdict.reason if verdict else None)
     status, wake_at = state.status, _wake_at(state, now)
     if (
         status is old.status
@@ -35,8 +35,8 @@ def summarise(
         and wake_at == old.wake_at
         and reason == old.reason
         and final == old.verdict
-        and life.closed_at == old.closed_at
-        and life.tags == old.tags
+        and lifecycle.closed_at == old.closed_at
+        and lifecycle.tags == old.tags
         and backlog == old.backlog
         and not old.quarantined
     ):
@@ -49,20 +49,20 @@ def summarise(
         reason=reason,
         wake_at=wake_at,
         verdict=final,
-        closed_at=life.closed_at,
+        closed_at=lifecycle.closed_at,
         quarantined=False,
-        tags=life.tags,
+        tags=lifecycle.tags,
         backlog=backlog,
     )
 
 
 def _wake_at(state: RunState, now: float) -> float | None:
-    life = state.life
-    if life.began_at is None and life.verdict is None:
-        until = life.start.queued_until
+    lifecycle = state.lifecycle
+    if lifecycle.began_at is None and lifecycle.verdict is None:
+        until = lifecycle.start.queued_until
         return until if until is not None and until > now else None
-    at = life.wake_at
-    for alarm in (state.graph.next_alarm(), state.journals.changes and state.journals.next_alarm()):
-        if alarm and (at is None or alarm[0] < at):
-            at = alarm[0]
+    at = lifecycle.wake_at
+    for timer in (state.graph.next_timer(), state.journals.changes and state.journals.next_timer()):
+        if timer and (at is None or timer[0] < at):
+            at = timer[0]
     return at

@@ -90,7 +90,7 @@ def on_input(name: str, value: Value, listener: tuple[int, str] | None, now: flo
 
 def on_time(state: RunState, now: float) -> Events:
     """End the sleeps, timeouts and backoffs that are due."""
-    while (due := state.journals.next_alarm()) is not None and due[0] <= now:
+    while (due := state.journals.next_timer()) is not None and due[0] <= now:
         _, index, key = due
         entry = state.journals.entry(index, key)
         if entry is None or entry.attempts is None:
@@ -98,8 +98,8 @@ def on_time(state: RunState, now: float) -> Events:
         else:
             attempts = replace(entry.attempts, state=AttemptState.DUE)
             yield events.EntryChanged(now, index, key, Entry(open=True, attempts=attempts))
-    while (alarm := state.graph.next_alarm()) is not None and alarm[0] <= now:
-        yield events.StepWoke(now, alarm[1])
+    while (timer := state.graph.next_timer()) is not None and timer[0] <= now:
+        yield events.StepWoke(now, timer[1])
 
 
 def stored(entry: Entry) -> Entry:

@@ -55,9 +55,11 @@ class Pool:
     def report(self, report):
         self.ended.add(report.token)
 
-    def submit(self, token, *, shares_loop=False, pace="slow", resumes=0):
+    def submit(self, token, *, shares_loop=False, duration_key="slow", resumes=0):
         """The name of the worker that it went to."""
-        task = tasks.Task(token, "w", "f", pace, shares_loop, False, "s", "r", None, b"", b"")
+        task = tasks.Task(
+            token, "w", "f", duration_key, shares_loop, False, "s", "r", None, b"", b""
+        )
         task.resumes, before = resumes, self.executor.workers()
         self.executor.submit(task)
         self.executor.flush()  # as the engine does at the end of each turn
@@ -119,15 +121,15 @@ def test_a_task_does_not_wait_behind_a_slow_one_for_its_function(pool):
     [
         ({"shares_loop": True}, True, "b"),
         ({"shares_loop": True}, False, "a"),
-        ({"pace": "tiny"}, False, "b"),
-        ({"pace": "tiny"}, True, "a"),
+        ({"duration_key": "tiny"}, False, "b"),
+        ({"duration_key": "tiny"}, True, "a"),
     ],
 )
 def test_a_task_joins_async_or_tiny_tasks_of_its_own_kind(pool, ahead, shares_loop, chosen):
-    assert pool.submit(3, pace="tiny") == "a"
+    assert pool.submit(3, duration_key="tiny") == "a"
     assert pool.submit(4, **ahead) == "b"
     pool.end("a", 3, DONE, seconds=1e-6)
-    if "pace" in ahead:  # it was given before it was known to be tiny
+    if "duration_key" in ahead:  # it was given before it was known to be tiny
         assert pool.submit(5) == "a"
         pool.end("b", 4, DONE)
         assert pool.submit(6, **ahead) == "b"

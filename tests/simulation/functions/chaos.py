@@ -66,7 +66,7 @@ class Storm(chaos.Storm):
     def roll_back(self):
         """Leave the last good release in place. A deploy that is under way goes on to that."""
         if self._world.release.is_bad and (caller := self.deploy_again()) is not None:
-            self._world.link.begin(caller)
+            self._world.transport.begin(caller)
 
     async def start(self):
         if self._started == MOST_PROGRAMS:
@@ -121,7 +121,7 @@ class Storm(chaos.Storm):
             self._is_outdated, calls = False, self._world.deployment.registrations
             for name in sorted(calls, key=lambda name: not name.startswith("remote")):
                 if not self._is_outdated:
-                    await self._world.link.perform_async(calls[name])
+                    await self._world.transport.perform_async(calls[name])
         self._is_deploying = False
 
     def kill_host(self):

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 from perdure.actors.protocol.tasks import Ending, Lost, Raised, Returned
 from perdure.actors.run.machine.decide import (
     backoff,
-    next_in_life,
+    next_in_lifecycle,
     on_deadline,
     on_gathered,
     on_loss,
@@ -192,4 +192,4 @@ def test_a_map_whose_results_are_too_large_together_fails():
 
 @table(NEXT)
 def test_what_follows_from_the_state_alone(plan, log, executing, expected):
-    assert next_in_life(fold(plan, log), executing=executing, now=NOW) == expected
+    assert next_in_lifecycle(fold(plan, log), executing=executing, now=NOW) == expected

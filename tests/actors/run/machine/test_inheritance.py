@@ -1,7 +1,7 @@
 from perdure.actors.run.machine.inheritance import for_checkpoint, for_retry, place
 from perdure.actors.run.machine.partial_work import Past
 from perdure.storage.schema import events as e
-from perdure.storage.schema.events import Carried
+from perdure.storage.schema.events import Inherited
 from tests.actors.run.machine.tools import (
     CANCELLED,
     CHAIN,
@@ -23,14 +23,14 @@ from tests.actors.run.machine.tools import (
 from tests.actors.tables import table
 
 SALT = 7
-KEPT, ANEW = Carried(b"value"), Carried(salt=SALT)
+KEPT, ANEW = Inherited(b"value"), Inherited(salt=SALT)
 UNDONE = [began(0), done(0), *CLEANING_UP, began(2), done(2)]
 ONE_ITEM_FAILED = [*EXPANDED, done(2, b"first"), failed(3)]
 
 # fmt: off
 CHECKPOINTS = {
     "holds results and skips": (
-        CHAIN, [done(0), skipped(1), failed(2)], {"a": KEPT, "b": Carried(skipped=True)}),
+        CHAIN, [done(0), skipped(1), failed(2)], {"a": KEPT, "b": Inherited(skipped=True)}),
     "leaves out what was undone": (SAGA, UNDONE, {}),
     "keeps a step whose undo has not begun": (SAGA, UNDONE[:-2], {"a": KEPT}),
     "leaves out the step that ended the run early": (
@@ -38,7 +38,7 @@ CHECKPOINTS = {
     "leaves out an unfinished map": (MAP, [*EXPANDED, done(2)], {"a": KEPT}),
     "keeps a map's items for their undo": (
         UNDOABLE_MAP, [*EXPANDED, done(2), done(3), done(1)],
-        {"a": KEPT, "each": Carried(b"value", arguments=[b"x", b"y"])}),
+        {"a": KEPT, "each": Inherited(b"value", arguments=[b"x", b"y"])}),
 }
 
 # A step that is left out runs again under its old idempotency key. One that is ANEW gets a new key.
@@ -50,19 +50,21 @@ RETRIES = {
     "runs the step that ended the run early": (
         CHAIN, [done(0), done(1), decided(CANCELLED, by=1)], None, {"a": KEPT}),
     "keeps the salts of an earlier retry": (
-        PAIR, [start(carried={0: Carried(salt=3), 1: Carried(salt=3)}), done(0), failed(1)], None,
-        {"a": Carried(b"value", salt=3), "b": Carried(salt=3)}),
+        PAIR, [start(inherited={0: Inherited(salt=3), 1: Inherited(salt=3)}), done(0), failed(1)],
+        None,
+        {"a": Inherited(b"value", salt=3), "b": Inherited(salt=3)}),
     "keeps a map's completed items": (
         MAP, [*ONE_ITEM_FAILED, failed(1)], None,
-        {"a": KEPT, "each": Carried(items={0: b"first"})}),
+        {"a": KEPT, "each": Inherited(items={0: b"first"})}),
     "runs the items whose errors were collected": (
         COLLECTING, [*ONE_ITEM_FAILED, done(1)], None,
-        {"a": KEPT, "each": Carried(items={0: b"first"})}),
+        {"a": KEPT, "each": Inherited(items={0: b"first"})}),
     "keeps no item if the list is made again": (
         MAP, [*ONE_ITEM_FAILED, failed(1)], 0, {"a": ANEW, "each": ANEW}),
-    "keeps carried items that it never reached": (
-        MAP, [start(carried={1: Carried(items={1: b"old"})}), done(0), e.RunDecided(1, CANCELLED)],
-        None, {"a": KEPT, "each": Carried(items={1: b"old"})}),
+    "keeps inherited items that it never reached": (
+        MAP, [start(inherited={1: Inherited(items={1: b"old"})}), done(0),
+              e.RunDecided(1, CANCELLED)],
+        None, {"a": KEPT, "each": Inherited(items={1: b"old"})}),
 }
 # fmt: on
 
@@ -82,5 +84,5 @@ def test_a_retry(plan, log, rewind, expected):
 
 
 def test_what_is_carried_is_stored_anew_and_a_step_that_is_gone_is_dropped():
-    carried = {"gone": KEPT, "b": Carried(b"r", items={0: b"i"}, salt=3, arguments=[b"a"])}
-    assert place(carried, PAIR, bytes.upper) == {1: Carried(b"R", False, {0: b"I"}, 3, [b"A"])}
+    inherited = {"gone": KEPT, "b": Inherited(b"r", items={0: b"i"}, salt=3, arguments=[b"a"])}
+    assert place(inherited, PAIR, bytes.upper) == {1: Inherited(b"R", False, {0: b"I"}, 3, [b"A"])}

@@ -33,7 +33,7 @@ ENTRIES = {
         "key", e.Entry(child="c", verdict=COMPLETED, cancelled=True), Phase.WAITING),
 }
 
-# The keys that node 0 awaits, the waits for input under "x", and the next alarm.
+# The keys that node 0 awaits, the waits for input under "x", and the next timer.
 INDEXES = {
     "open calls wait side by side": (
         [opens("a", "x", until=7), opens("b", until=5), opens("c", "y", "x")],
@@ -88,12 +88,12 @@ def test_an_answer_keeps_the_site_of_its_call():
 
 
 @table(INDEXES)
-def test_open_calls_are_found_the_same_folded_and_from_a_snapshot(log, awaited, listeners, alarm):
+def test_open_calls_are_found_the_same_folded_and_from_a_snapshot(log, awaited, listeners, timer):
     state = fold(PAIR, log)
     thawed = RunState.thaw(PAIR, msgspec.msgpack.decode(state.freeze(), type=Frozen))
     for journals in (state.journals, thawed.journals):
         assert [key for key, _ in journals.awaited(0)] == awaited
-        assert (list(journals.listeners("x")), journals.next_alarm()) == (listeners, alarm)
+        assert (list(journals.listeners("x")), journals.next_timer()) == (listeners, timer)
 
 
 @table(CHANGES)

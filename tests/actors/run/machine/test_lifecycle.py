@@ -1,4 +1,4 @@
-from perdure.actors.run.machine.lifecycle import Life
+from perdure.actors.run.machine.lifecycle import Lifecycle
 from perdure.storage.schema import events as e
 from tests.actors.run.machine.tools import CANCELLED, decided, start
 from tests.actors.tables import assert_has, table
@@ -48,10 +48,10 @@ BEGINNINGS = {
 
 
 def life_after(log, queued_until):
-    life = Life.begin(start(queued_until=queued_until), 10)
+    lifecycle = Lifecycle.begin(start(queued_until=queued_until), 10)
     for event in log:
-        life.apply(event)
-    return life
+        lifecycle.apply(event)
+    return lifecycle
 
 
 @table(LOGS)

@@ -37,7 +37,7 @@ def log_of(story, *, replayed):
 
 
 def work_of(story, failed_by=None, undone="", *, replayed=True, before=None):
-    first = start(carried=before and {0: e.Carried(partial={e.NO_ITEM: before})})
+    first = start(inherited=before and {0: e.Inherited(partial={e.NO_ITEM: before})})
     log = [*(on_inherit(0, before, 1) if before else ()), *log_of(story, replayed=replayed)]
     log.append(e.StepFailed(1, 0, ERROR, call=failed_by and key(failed_by)))
     return of_node(Past.of(ONE, first, log), 0, [*map(key, undone.split())], SALT)
@@ -122,7 +122,7 @@ def test_where_it_goes_on(story, undone, expected):
 
 
 def test_input_that_a_retry_never_took_is_passed_on_without_its_own_unread_input():
-    first = start(carried={0: e.Carried(partial={e.NO_ITEM: work_of("a wait", None, "a")})})
+    first = start(inherited={0: e.Inherited(partial={e.NO_ITEM: work_of("a wait", None, "a")})})
     log = [e.InputSent(1, "go", b"unread"), *log_of("a!", replayed=True)]
     assert of_node(Past.of(ONE, first, log), 0, [], SALT).inputs == [("go", b"input")]
 

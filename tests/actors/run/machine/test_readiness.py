@@ -42,15 +42,16 @@ PHASES = {
     "a settled node stays as it is": (PAIR, [done(0), e.StepWoke(1, 0)], "completed ready"),
     "a verdict cancels what has not settled": (
         CHAIN, [done(0), decided(CANCELLED)], "completed cancelled cancelled"),
-    "a carried step does not run": (
-        CHAIN, [start(carried={0: e.Carried(b"v")})], "completed ready pending"),
-    "a carried step still waits for its turn": (
-        CHAIN, [start(carried={1: e.Carried(skipped=True)})], "ready pending pending"),
+    "a inherited step does not run": (
+        CHAIN, [start(inherited={0: e.Inherited(b"v")})], "completed ready pending"),
+    "a inherited step still waits for its turn": (
+        CHAIN, [start(inherited={1: e.Inherited(skipped=True)})], "ready pending pending"),
     "and settles when that comes": (
-        CHAIN, [start(carried={1: e.Carried(skipped=True)}), done(0)], "completed skipped ready"),
+        CHAIN, [start(inherited={1: e.Inherited(skipped=True)}), done(0)],
+        "completed skipped ready"),
     "a map's items are nodes": (MAP, EXPANDED, "completed expanded ready ready"),
-    "a carried item does not run": (
-        MAP, [start(carried={1: e.Carried(items={0: b"v"})}), *EXPANDED],
+    "a inherited item does not run": (
+        MAP, [start(inherited={1: e.Inherited(items={0: b"v"})}), *EXPANDED],
         "completed expanded completed ready"),
     "undo begins with the last step": (SAGA, BOTH_RAN, "completed failed pending ready"),
     "undo goes on past an undo that fails": (
@@ -100,7 +101,7 @@ def test_the_indexes_are_the_same_live_and_restored(plan, log, expected):
             "ready": set(readiness.ready),
             "listeners": {name: list(nodes) for name, nodes in readiness.listeners.items()},
             "asleep": readiness.asleep,
-            "timer": readiness.next_alarm(),
+            "timer": readiness.next_timer(),
             "gathered": list(readiness.gathered),
             "unsettled": readiness.unsettled,
         }
