@@ -323,9 +323,12 @@ class TaskTracker:
             execution.lease_timer.cancel()
         if execution.limits:
             self._admission.release(execution.limits, began=execution.began_at is not None)
-        for key in list(execution.calls or ()):
+        for key in list(execution.calls) if execution.calls else ():
             self.end_call(execution, key)
         outcome = ended.outcome
+        if type(outcome) is tasks.Returned and execution.killed_as is None:
+            self._fences.tell(Reported(execution, ended))
+            return
         if isinstance(outcome, tasks.Suspended) and outcome.parked:
             self.parked.add(execution, outcome.seen)
         if isinstance(outcome, tasks.Recalled) and execution.wanted and not execution.killed_as:

@@ -32,7 +32,7 @@ from perdure.storage.errors import CorruptStore
 from perdure.storage.schema.events import StepCompleted, StepSettled
 from perdure.storage.schema.records import RunRecord, ScheduleRecord
 from perdure.storage.schema.values import Value
-from perdure.storage.store import Store
+from perdure.storage.store import Counter, Store
 from perdure.storage.table import last_number, u64
 
 EMISSIONS_PER_PAGE = 256
@@ -190,7 +190,7 @@ class QueryHandler:
     def _read_ahead(self, number: int) -> None:
         """A caller who collects results in order is spared a turn of the dispatcher for each."""
         in_order, self._last_awaited = number == self._last_awaited + 1, number
-        if in_order:
+        if in_order and number != self._store.counters.get(Counter.RUN.value):  # the newest
             closed = []
             with contextlib.suppress(CorruptStore):  # that is for whoever asks for the damaged run
                 for _, record in self._store.runs.scan(after=u64(number), limit=RUNS_PER_PAGE):

@@ -3,7 +3,6 @@
 import contextlib
 import dis
 import sys
-import sysconfig
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache, partial
 from itertools import pairwise
@@ -125,4 +124,6 @@ def _is_users(definition: type | FunctionType, packages: set[str]) -> bool:
 
 @cache
 def _library_folders() -> tuple[str, ...]:
+    import sysconfig  # which a host of graphs alone does without
+
     return sysconfig.get_path("purelib"), sysconfig.get_path("platlib")

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perdure._os import forks
-from perdure._os.framing import NO_SIGPIPE, FrameParser, put_frame
+from perdure._os.framing import FrameParser, put_frame
+from perdure._os.sockets import NO_SIGPIPE
 from perdure.storage.backends.lmdb.directory import Directory, permission_advice
 from perdure.storage.descriptors import open_file
 from perdure.storage.errors import StorageError

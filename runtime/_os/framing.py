@@ -4,7 +4,6 @@ A frame is a fixed header and then a body. The header's last field is the body's
 protocol may put fields of its own before that.
 """
 
-import socket
 import sys
 from struct import Struct
 from typing import TypeAlias
@@ -14,7 +13,6 @@ from msgspec.msgpack import Encoder
 SIZE_ONLY = Struct("!Q")
 LARGEST_FRAME = 2**40 - 1  # so that stray text, read as a size, is refused rather than waited for
 READ_SIZE = 2**16
-NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # the host may not be ignoring that signal
 
 Frame: TypeAlias = tuple[tuple[int, ...], bytearray]  # the header's fields, and the body
 
@@ -38,12 +36,6 @@ def put_message(buffer: bytearray, message: object) -> None:
     """Add a frame whose body is the message, as msgpack."""
     buffer += SIZE_ONLY.pack(len(body := _encode(message)))
     buffer += body
-
-
-def receive_frame(blocking: socket.socket) -> bytes:
-    """The body of one frame. Not a byte beyond it is read."""
-    [size] = SIZE_ONLY.unpack(blocking.recv(SIZE_ONLY.size, socket.MSG_WAITALL))
-    return blocking.recv(size, socket.MSG_WAITALL)
 
 
 class FrameParser:

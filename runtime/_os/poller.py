@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from perdure._os import forks
-from perdure._os.framing import NO_SIGPIPE
+from perdure._os.sockets import NO_SIGPIPE
 
 Action: TypeAlias = Callable[[], object]
 Watch: TypeAlias = Callable[[int, int, Action], None]  # the signature of `Poller.watch`

@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from functools import cache
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 POLL_INTERVAL = 0.002
 TIME_FOR_ORPHANS = 1.0  # to die; one that runs as another user cannot be killed
@@ -109,9 +109,3 @@ def _unpatched_subprocess() -> Any:
     spec.loader.exec_module(module)
     module.os = SimpleNamespace(**vars(os) | vars(posix))
     return module
-
-
-def kill_own_group() -> NoReturn:
-    """End this process and all that it has started. For a child whose host has died."""
-    os.killpg(0, signal.SIGKILL)
-    raise SystemExit

@@ -13,7 +13,6 @@ from msgspec.msgpack import Decoder
 
 from perdure._os import forks
 from perdure._os.framing import (
-    NO_SIGPIPE,
     READ_SIZE,
     FrameParser,
     OversizedFrame,
@@ -21,6 +20,7 @@ from perdure._os.framing import (
     put_message,
 )
 from perdure._os.poller import Watch
+from perdure._os.sockets import NO_SIGPIPE
 
 M = TypeVar("M")
 

@@ -8,7 +8,7 @@ from perdure._base.errors import StepMisuse
 from perdure._base.pending import PendingRequests
 from perdure._base.replies import BlockingReply
 from perdure._os.framing import put_message
-from perdure._os.process_group import kill_own_group
+from perdure._os.own_group import kill_own_group
 from perdure._worker import wire
 from perdure.actors.protocol import tasks
 

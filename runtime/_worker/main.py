@@ -18,7 +18,7 @@ from perdure._base.replies import BlockingReply
 from perdure._os import forks
 from perdure._os.framing import READ_SIZE, FrameParser
 from perdure._os.lock_marks import mark_process
-from perdure._os.process_group import kill_own_group
+from perdure._os.own_group import kill_own_group
 from perdure._step.instances import Parking
 from perdure._step.program import Program
 from perdure._step.runner import Execution

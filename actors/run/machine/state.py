@@ -203,6 +203,8 @@ class RunState:
     def _apply_to_node(self, event: events.NodeEvent) -> None:
         node = self.nodes[event.node]
         match event:
+            case events.StepStarted() | events.StepCompleted():  # the commonest come first
+                phase = node_machine.apply(node, event)
             case events.EntryRecorded() | events.EntryChanged():
                 phase = self._record(event.node, event.key, event.entry)
             case events.InputReceived():

@@ -20,8 +20,9 @@ from threading import Thread
 from typing import Any
 
 from perdure._executors.ray.driver_process import REQUESTED, await_hang_up
-from perdure._os.framing import READ_SIZE, receive_frame
-from perdure._os.process_group import kill_own_group
+from perdure._os.framing import READ_SIZE
+from perdure._os.own_group import kill_own_group
+from perdure._os.sockets import receive_frame
 
 
 def main() -> None:

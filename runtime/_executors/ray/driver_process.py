@@ -10,8 +10,9 @@ import threading
 from collections.abc import Iterator
 
 from perdure._os import forks
-from perdure._os.framing import NO_SIGPIPE, READ_SIZE, put_frame
+from perdure._os.framing import READ_SIZE, put_frame
 from perdure._os.process_group import ProcessGroup
+from perdure._os.sockets import NO_SIGPIPE
 
 BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[1:]; from perdure._executors.ray.driver import main; main()"

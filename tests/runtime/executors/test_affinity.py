@@ -9,8 +9,9 @@ from msgspec.msgpack import Decoder
 from perdure import RemoteExecutor
 from perdure._executors.guard import GuardedExecutor
 from perdure._executors.remote import wire
-from perdure._os.framing import put_message, receive_frame
+from perdure._os.framing import put_message
 from perdure._os.poller import Poller
+from perdure._os.sockets import receive_frame
 from perdure.actors.core.clock import SystemClock, Timers
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.code import Code
