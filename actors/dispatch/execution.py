@@ -75,6 +75,7 @@ class Execution(Ready, kw_only=True):
     began_at: float | None = None
     worker: str = ""
     killed_as: Outcome | None = None  # what its end will count as, once it is being killed
+    follows: bool = False  # it has asked to be sent answers as they come
     may_have_gap: bool = False  # its owner crashed, and may have dropped one of its reports
     refused_to_stop: bool = False  # killing it took the whole event loop
     timeout_timer: Timer | None = None

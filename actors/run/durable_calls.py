@@ -1,7 +1,7 @@
 """What a run does with its steps' durable calls: it records each in the step's journal.
 
-An execution keeps a copy of its journal. Once it has made a request, it is sent every later change
-that lets it go on, in order, and only after that change has committed.
+An execution keeps a copy of its journal. It is sent the changes, in order and only once they have
+committed, with the answer to each request; and as they come, if it asks to follow them.
 """
 
 from typing import cast
@@ -41,7 +41,7 @@ def receive(
         case tasks.ReopenCall():
             run.emit_all(waits.on_reopen(run.state, index, request.key, run.now))
         case tasks.Follow():
-            run.followers[index] = request.after
+            run.followers[index], execution.follows = request.after, True
         case _:
             value = _record(run, index, request)
     has_news = run.state.nodes[index].last_answer > run.followers[index]
@@ -57,7 +57,7 @@ def send_answers(run: RunInstance) -> None:
     tracker = run.services.tracker
     for index in run.state.journals.answered:
         execution, seen = tracker.owned_by(run.ref).get(index), run.followers.get(index)
-        if execution and seen is not None and run.state.nodes[index].last_answer > seen:
+        if execution and execution.follows and run.state.nodes[index].last_answer > (seen or 0):
             tracker.answer(execution, _with_changes(run, execution, NO_REQUEST, None))
 
 

@@ -90,7 +90,7 @@ class Journal(Replica):
                 return self._end_or_yield(request)
             return self.session.perform(request)
         finally:
-            self._note_answer(request)
+            self._note_answer()
 
     async def perform_async(self, request: Any) -> Any:
         if request is WHICH_BRANCHES:
@@ -108,7 +108,7 @@ class Journal(Replica):
         finally:
             self.busy -= 1
             if outside is None:
-                self._note_answer(request)
+                self._note_answer()
             else:
                 with contextlib.suppress(ValueError):  # it is being closed, in another context
                     branch_scope.reset(outside)
@@ -130,7 +130,6 @@ class Journal(Replica):
         return cast(Branches, self.scope.branches)
 
     def tell(self, request: tasks.JournalRequest) -> None:
-        self.follows = True
         self.session.tell(request)
 
     def fetch(self, value: Value) -> Op[bytes]:
@@ -232,8 +231,7 @@ class Journal(Replica):
             raise StepMisuse("ctx.once was given an async function; use await ctx.aio.once")
         return result
 
-    def _note_answer(self, request: tasks.Question) -> None:
-        self.follows = self.follows or isinstance(request, tasks.JournalRequest)
+    def _note_answer(self) -> None:
         if self.session.changes:
             self.take_in_changes()
 

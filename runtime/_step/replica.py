@@ -98,7 +98,7 @@ class Replica:
 
     def _send_cancels(self) -> None:
         if not self.is_behind:
-            keys, self._cancels, self.follows = self._cancels, (), True
+            keys, self._cancels = self._cancels, ()
             for key in keys:
                 self.session.tell(tasks.CancelCall(key))
 
