@@ -19,10 +19,13 @@ class Relatives(NamedTuple):
 
     children: list[RunRecord]
     retries: list[RunRecord]
+    was_retried: bool  # which stays so once its retries have expired
 
 
 def relatives_of(client: Client, run: Run[Any]) -> Relatives:
-    return Relatives(_newest(client, query_for(parent=run)), retries_of(client, run))
+    record: RunRecord = client._port.perform(queries.ReadRecord(run._ref))
+    children, retries = _newest(client, query_for(parent=run)), retries_of(client, run)
+    return Relatives(children, retries, record.retried or bool(retries))
 
 
 def retries_of(client: Client, run: Run[Any]) -> list[RunRecord]:

@@ -30,6 +30,11 @@ class Select(Action):
         query = QueryParams(self.filters)
         if unknown := set(query) - {*FILTERS, "tag"}:  # ignoring it would choose too many
             raise ValueError(f"there is no filter {min(unknown)!r}")
+        for name, value in query.multi_items():
+            if not value:
+                raise ValueError(f"the filter {name!r} is empty; give it a value or leave it out")
+            if name != "tag" and len(query.getlist(name)) > 1:
+                raise ValueError(f"the filter {name!r} is given more than once")
         if not any((filters := filters_in(query)).values()):
             raise ValueError("give at least one filter")
         action = _action(self.action, kill=self.kill)

@@ -78,7 +78,29 @@ def test_a_repeated_trigger_or_retry_starts_one_run(system, web):
     assert (system.count(), len(system.schedules())) == (2, 1)
 
 
-@pytest.mark.parametrize("filters", ["", "status=", "stauts=failed&workflow=orders", "since=noon"])
+def test_a_run_says_that_it_was_retried_even_when_the_retry_is_gone(system, web):
+    run = system.start(workflow(pay=refuse), id="r")
+    run.wait()
+    assert "Retry" in read(web.get("run?id=r")).texts("button")
+    (retry := run.retry()).wait()
+    retry.delete()
+    page = read(web.get("run?id=r"))
+    assert "Retry again" in page.texts("button")
+    assert "does that work once more" in page.texts(".callout")[0]
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [
+        "",
+        "status=",
+        "stauts=failed&workflow=orders",
+        "since=noon",
+        "status=waiting&account=",
+        "status=waiting&tag=",
+        "status=waiting&account=acme&account=globex",
+    ],
+)
 def test_a_selection_needs_filters_that_are_understood(web, filters):
     assert web.post("api/select", json={"action": "cancel", "filters": filters}).status_code == 400
 
