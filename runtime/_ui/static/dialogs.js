@@ -14,8 +14,9 @@
     const tried = new Set();
     given.id = newId();
     return async () => {
+      const sending = send(); // throws at once for a value that is not JSON, which is no try
       tried.add(JSON.stringify([form.elements.name.value, form.elements.value.value.trim()]));
-      const answer = await send();
+      const answer = await sending;
       if (!answer.repeat) return answer;
       if (tried.size === 1) return { message: "Your earlier try had arrived, so it was sent once" };
       tried.clear();
