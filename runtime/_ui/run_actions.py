@@ -57,7 +57,7 @@ class Cancel(Action):
         cancelled = await run.aio.cancel(self.reason, kill=self.kill)
         message = "Cancelled" if cancelled else "The run had already ended"
         if self.kill and before.closed_at is None:
-            message += "; any steps in flight are being killed"
+            message += "; any steps in flight are being killed, but clean-up never is"
         return Outcome(message, {"cancelled": cancelled})
 
 

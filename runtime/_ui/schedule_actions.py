@@ -52,5 +52,9 @@ class TriggerSchedule(Action):
         if self.id is not None:
             call_id = blake2b(check.name("id", self.id).encode(), digest_size=12).digest()
         trigger = commands.TriggerSchedule(check.name("schedule", self.schedule), call_id)
+        known = {each.last_run for each in await site.client.aio.schedules()}
         record = await site.client._port.perform_async(trigger)
+        if record.id in known:
+            message = f"Nothing was started: an earlier try had started {record.id}"
+            return Outcome(message, {"run": record.id}, is_repeat=True)
         return Outcome(f"Started {record.id}", {"run": record.id})

@@ -27,6 +27,7 @@ const actions = (() => {
     }
     const answer = await response.json().catch(() => ({}));
     if (!response.ok) throw new Error(answer.error ?? `The server answered ${response.status}.`);
+    if (answer.message === undefined) throw new Error("Something else answered, such as a sign-in page. Load the page again.");
     return answer;
   }
 

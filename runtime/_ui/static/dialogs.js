@@ -61,7 +61,7 @@
     const { kill, reason } = form.elements;
     const title = action[0].toUpperCase() + action.slice(1);
     const refused = [];
-    let runs = [], done = 0, changed = 0, latest;
+    let runs = [], done = 0, changed = 0, blocked = 0, latest;
     submitter.className = `button ${action === "cancel" ? "danger" : "primary"}`;
     form.querySelector("h2").textContent = `${title} all that match?`;
     for (const part of form.querySelectorAll("[data-verb]")) part.hidden = part.dataset.verb !== action;
@@ -88,11 +88,13 @@
         const answer = await ask("apply", JSON.stringify({ ...options, runs: runs.slice(0, RUNS_PER_REQUEST) }));
         runs = runs.slice(RUNS_PER_REQUEST);
         done += Object.keys(answer.done).length;
+        blocked += Object.values(answer.done).filter(({ status }) => status === "blocked").length;
         changed += answer.changed;
         refused.push(...Object.entries(answer.refused));
       }
       const past = { pause: "Paused", resume: "Resumed", cancel: "Cancelled", retry: "Retried" }[action];
       const parts = [`${past} ${counted(done)}`];
+      if (blocked && action !== "pause") parts.push(`${blocked.toLocaleString("en")} of them blocked all the same`);
       if (changed) parts.push(`skipped ${counted(changed)} that had changed meanwhile`);
       if (refused.length) parts.push(`${counted(refused.length)} refused, such as ${refused[0].join(": ")}`);
       if (runs.length) parts.push(`stopped with ${counted(runs.length)} to go`);

@@ -72,6 +72,8 @@ def test_with_no_host_a_purge_is_carried_out_with_no_page_open(
 def test_a_repeated_trigger_or_retry_starts_one_run(system, web):
     system.schedule("yearly", workflow(pay=refuse), "0 3 1 1 *")
     [run] = {act(web, "trigger_schedule", schedule="yearly", id="x")["run"] for _ in range(2)}
+    again = web.post("api/trigger_schedule?explain", json={"schedule": "yearly", "id": "x"}).json()
+    assert again["repeat"] and again["message"].startswith("Nothing was started")
     system.run(run).wait()
     assert len({act(web, "retry", run=run, latest_retry="")["run"] for _ in range(2)}) == 1
     assert web.post("api/unschedule?check", json={"schedule": "yearly"}).json() == {}
