@@ -1,5 +1,7 @@
 """The commands that create runs: a start, and the retry of a closed run."""
 
+from msgspec.structs import replace
+
 from perdure.actors.accounts import Accounts
 from perdure.actors.handlers import busy
 from perdure.actors.handlers.lookups import require_closed, require_run
@@ -77,4 +79,9 @@ class Starter:
             raise NotMigrated.for_("telling which runs have had a retry")
         if retry.only_first and old.retried:
             raise AlreadyRetried(f"run {old.id!r} already has a retry")
-        return self._runs.create(self._retries.describe(old, retry.id, retry.from_step))
+        new = self._retries.describe(old, retry.id, retry.from_step)
+        if old.retried:  # this retry supersedes the others, whose work it does too
+            for other in self._retries.chain(old):
+                if not other.retried:
+                    self._runs.amend(replace(other, retried=True))
+        return self._runs.create(new)

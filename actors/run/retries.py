@@ -53,6 +53,15 @@ class Retries:
         """A run's retries and theirs, as far as they are still stored."""
         return self._with_retries([record])[1:]
 
+    def chain(self, record: RunRecord) -> list[RunRecord]:
+        """The oldest stored run that this one stems from by retries, and all its descendants."""
+        while record.retry_of is not None:
+            original = run_index.find_run(self._store, record.retry_of)
+            if original is None or original.number >= record.number:  # its id was used again
+                break
+            record = original
+        return self._with_retries([record])
+
     def latest(self, run_id: str) -> RunRecord | None:
         """The run with this id or, if a person has retried it, the newest of its retries.
 

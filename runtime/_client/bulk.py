@@ -124,15 +124,20 @@ async def select(
 ) -> Selection:
     """The runs that match any of `filters`. It changes nothing."""
     found: dict[RunRef, str | None] = {}
+    callers: dict[int, int | None] = {}  # by number
     for query in filters:
         while True:
             page: queries.RunPage = await client._port.perform_async(query)
             found |= {RunRef(run.number, run.id): action.objection(run) for run in page.records}
+            callers |= {run.number: run.caller for run in page.records}
             if page.before is None:
                 break
             query = replace(query, before=page.before)
     runs = [run for run, objection in found.items() if objection is None]
     runs.sort(key=attrgetter("number"), reverse=not action.oldest_first)
+    if isinstance(action, Cancel):  # a caller whose child went first would fail, or go on without
+        chosen = {run.number for run in runs}
+        runs.sort(key=lambda run: callers[run.number] in chosen)
     skipped = Counter(filter(None, found.values()))
     return Selection(action, runs, skipped, {query.status for query in filters})
 

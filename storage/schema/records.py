@@ -59,7 +59,7 @@ class RunRecord(Struct, frozen=True, array_like=True, gc=False):
     tags: dict[str, str] | None = None
     parent: str | None = None  # the id of the run that called or spawned it
     retry_of: str | None = None  # the id of the run that it retries
-    retried: bool = False  # it has had a retry, which may have expired since
+    retried: bool = False  # it has had a retry, or one superseded it; that may have expired since
     backlog: tuple[BacklogPlace, ...] = ()
 
 

@@ -154,6 +154,21 @@ def test_a_run_that_has_changed_since_it_was_counted_is_skipped(host, waiting):
     assert [run.id for run in host.runs(status="cancelled")] == ["c", "b"]
 
 
+def test_a_filtered_cancel_does_not_fail_a_parent_by_taking_its_child_first(host, monkeypatch):
+    monkeypatch.setattr(bulk, "RUNS_AT_ONCE", 1)
+    wf = Workflow("parent")
+    wf.step(lambda ctx: ctx.call(orders), name="call", **ONCE)
+    parent = host.start(wf)
+    eventually(lambda: host.count(status="waiting") == 2)
+
+    async def main():
+        async for _ in bulk.apply(host, await bulk.select(host, bulk.Cancel(), [query_for()])):
+            await asyncio.to_thread(eventually, lambda: parent.info().closed_at)
+
+    asyncio.run(main())
+    assert [run.status for run in host.runs()] == ["cancelled", "cancelled"]
+
+
 def test_a_filtered_retry_skips_called_children_and_runs_that_have_one(cli, host, family):
     host.close()
     first = cli("retry", "--status", "failed", "--yes", "--json")
@@ -210,6 +225,23 @@ def test_a_run_whose_retry_has_expired_is_not_retried_again(cli, open_system, ch
     signals.set("mended")
     assert cli("retry", "--status", "failed", "--yes", "--json").data
     eventually(lambda: host.count() == 1)
+    assert cli("retry", "--status", "failed", "--yes", "--json").rows == []
+    assert signals.values("charged") == ["once"]
+
+
+@pytest.mark.parametrize("by_hand", [[0, 0], [0, 1, 0], [0, 0, 1]])
+def test_a_filtered_retry_skips_a_retry_that_a_later_one_has_superseded(
+    cli, open_system, charges, signals, by_hand
+):
+    host = open_system(charges, retention={"completed": 0})
+    runs = [host.start(charges, "once")]
+    for position in by_hand[:-1]:
+        runs[-1].wait(DEADLINE)
+        runs.append(runs[position].retry())
+    runs[-1].wait(DEADLINE)
+    signals.set("mended")
+    runs[by_hand[-1]].retry()
+    eventually(lambda: host.count() == len(runs))  # it has completed, and expired
     assert cli("retry", "--status", "failed", "--yes", "--json").rows == []
     assert signals.values("charged") == ["once"]
 
