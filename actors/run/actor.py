@@ -19,7 +19,7 @@ from perdure.actors.run.services import Peers, RunServices
 from perdure.storage import run_index
 from perdure.storage.schema import events
 from perdure.storage.schema.events import Entry, RunStatus, Verdict
-from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.records import REPLACED, RunRecord
 from perdure.storage.schema.values import ErrorInfo
 
 HOST_DIED = Lost("its host died")
@@ -102,7 +102,7 @@ class RunActor(Actor):
             case ChildEnded():
                 self._collect_child(message.id)
             case Replaced() if lifecycle.began_at is None and lifecycle.verdict is None:
-                verdict = Verdict(RunStatus.CANCELLED, reason=f"run {message.by!r} replaced it")
+                verdict = Verdict(RunStatus.CANCELLED, reason=f"run {message.by!r} {REPLACED}")
                 run.emit(events.RunDecided(run.now, verdict))
             case Amended():
                 run.record = run.services.store.runs.require(run.key)

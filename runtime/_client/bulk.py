@@ -17,7 +17,7 @@ from perdure.actors.protocol import commands, queries
 from perdure.actors.protocol.calls import Call, RunRef
 from perdure.actors.protocol.errors import AlreadyRetried, NotMigrated, Refusal, RunNotFound
 from perdure.storage.schema.events import DECIDED, RunStatus
-from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.records import REPLACED, RunRecord
 
 if TYPE_CHECKING:  # the command line loads this for every command
     from perdure._client.client import Client
@@ -92,6 +92,8 @@ class Retry(Action, frozen=True):
             return "not closed"
         if run.retried:
             return "already retried"
+        if run.status is RunStatus.CANCELLED and (run.reason or "").endswith(REPLACED):
+            return "replaced by a newer run"
         if run.caller is not None:
             return "called by a parent"  # whose retry sees to it
         if run.retry_of is not None and run.status is RunStatus.COMPLETED:

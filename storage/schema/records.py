@@ -7,6 +7,7 @@ from perdure.storage.schema.values import Value
 
 SHARED_SPACE = 0  # where runs with no account live
 MAX_TAGS = 16  # of one run
+REPLACED = "replaced it"  # ends the reason of a run that `busy="replace"` has cancelled
 
 
 class Route(Struct, frozen=True, array_like=True, gc=False):

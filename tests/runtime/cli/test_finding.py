@@ -250,3 +250,10 @@ def test_a_refusal_of_one_match_does_not_stop_the_others(cli, host, family):
     ended = cli("retry", "--status", "failed", "--from-step", "fail", "--yes")
     assert ended.code == 2 and "parent: workflow 'parent' has no step 'fail'" in ended.err
     assert ended.out.startswith("spawned is retried as ")
+
+
+def test_a_filtered_retry_skips_a_run_that_a_newer_one_replaced(cli, host):
+    for _ in range(2):
+        host.start(orders, serial_key="k", busy="replace", delay=3600)
+    cli("retry", "--status", "cancelled", "--yes")
+    assert (host.count(), host.count(status="cancelled")) == (2, 1)
