@@ -97,7 +97,7 @@ class Retry(Action, frozen=True):
         if run.caller is not None:
             return "called by a parent"  # whose retry sees to it
         if run.retry_of is not None and run.status is RunStatus.COMPLETED:
-            return "a retry that completed"
+            return "completed as a retry"
         return None
 
     def command(self, run: RunRef) -> Call[object]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from perdure.actors.protocol.views import RunInfo, StepInfo, StepStatus
 
-INTERRUPTED = "its host stopped while it ran; it goes on when one starts"
+INTERRUPTED = "its host stopped while it ran; the unfinished work starts over once a host is up"
 WAITS_FOR_ACTIVITY = "waits for its activity"
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from itertools import groupby
 
+from perdure._client import display
 from perdure.actors.protocol.views import StepInfo
 
 MOST_ROWS = 6
@@ -17,6 +18,7 @@ URGENCY = (
     "retrying",
     "waiting",
     "running",
+    "interrupted",
     "pending",
     "cancelled",
     "skipped",
@@ -34,7 +36,12 @@ class Box:
 
     @property
     def counts(self) -> dict[str, int]:
-        return tally(step.status for step in self.steps)
+        return tally(map(status_of, self.steps))
+
+
+def status_of(step: StepInfo) -> str:
+    """The status that pages give a step of `display.as_shown`."""
+    return "interrupted" if step.reason == display.INTERRUPTED else step.status
 
 
 def tally(statuses: Iterable[str]) -> dict[str, int]:
@@ -45,7 +52,7 @@ def tally(statuses: Iterable[str]) -> dict[str, int]:
 
 def fold(steps: Mapping[str, StepInfo], selected: str | None) -> list[list[Box]]:
     """Columns of boxes, each to the right of its parents. The most urgent steps stay unfolded."""
-    ranks = {name: -1 if name == selected else RANK[step.status] for name, step in steps.items()}
+    ranks = {name: -1 if name == selected else RANK[status_of(s)] for name, s in steps.items()}
     levels = _levels(steps)
     shown = _levels_to_show(levels, ranks)
     columns: list[list[Box]] = []

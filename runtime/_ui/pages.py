@@ -36,6 +36,7 @@ def account(site: Site, request: Request, stats: Stats) -> Response:
     """What one account holds. The dialogs that lock and purge show it before they act."""
     name = request.query_params.get("name", "")
     held = inspection.holdings(site.client, name)
+    job = site.client.purges.status(name)
     return render(
         request,
         "account.html",
@@ -43,6 +44,7 @@ def account(site: Site, request: Request, stats: Stats) -> Response:
         name=name,
         holdings=held and inspection.in_words(held),
         is_empty=held is not None and inspection.is_empty(held),
+        purge=job and job.info(),
         holders=site.client.gates.holders(name),
         asks_for_name=site.principal is None,
     )

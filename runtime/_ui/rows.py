@@ -68,12 +68,13 @@ class Rows:
         node = self._copy.node_of(label)
         return label if node is None else node
 
-    def items(self, label: str) -> dict[StepStatus, list[int]]:
+    def items(self, label: str) -> dict[str, list[int]]:
         """The nodes of a map's items by their status as shown, the most urgent first."""
         node = self._copy.node_of(label)
-        found = {} if node is None else dict(self._copy.items_of(node))
+        items = {} if node is None else self._copy.items_of(node)
+        found = {str(status): nodes for status, nodes in items.items()}
         if not self._hosted and (interrupted := found.pop(StepStatus.RUNNING, None)):
-            found[StepStatus.PENDING] = interrupted + found.get(StepStatus.PENDING, [])
+            found["interrupted"] = interrupted
         return dict(sorted(found.items(), key=lambda group: RANK[group[0]]))
 
     def find_item(self, label: str, item: int) -> int | None:

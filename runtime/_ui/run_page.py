@@ -18,7 +18,7 @@ from perdure._client.records import Event
 from perdure._client.relatives import relatives_of
 from perdure._client.run import Run
 from perdure._ui.drawing import Drawing, draw
-from perdure._ui.folding import fold, tally
+from perdure._ui.folding import fold, status_of, tally
 from perdure._ui.paging import Page, number_in
 from perdure._ui.render import render
 from perdure._ui.rows import Row, Rows
@@ -89,7 +89,8 @@ def _overview(request: Request, info: RunInfo, copy: RunCopy | None) -> dict[str
         "run": info,
         "step": steps.get(name or ""),
         "view": "history" if request.query_params.get("view") == "history" else None,
-        "counts": tally(each.status for each in info.steps.values()),
+        "counts": tally(map(status_of, info.steps.values())),
+        "undone": _undone(info),
         "graph": _graph(info, copy, name),
         "failed": [each for each in steps.values() if each.status == "failed"],
         "waiting": [each for each in steps.values() if each.status in ("waiting", "retrying")],
@@ -98,10 +99,28 @@ def _overview(request: Request, info: RunInfo, copy: RunCopy | None) -> dict[str
         **dict.fromkeys(("reading", "unreadable", "queued_until", "page", "chosen", "item")),
         "is_blocked": info.status == "blocked",
         "is_cleaning_up": False,
+        "is_all_done": False,
         "lacks_previews": False,
         "stuck_items": {},
         "values": {},
     }
+
+
+def _undone(info: RunInfo) -> set[str]:
+    """The steps and calls that completed, and whose work has since been undone."""
+    return {
+        name
+        for name, step in info.steps.items()
+        if (undo := info.cleanup.get(f"undo:{name}")) and step.status == undo.status == "completed"
+    }
+
+
+def _is_all_done(info: RunInfo, copy: RunCopy) -> bool:
+    """Whether a retry would keep every result. It redoes a step that ended the run early."""
+    if info.status != "completed" or copy.state.lifecycle.ended_early_by is not None:
+        return False
+    steps = (info.steps[name] for name in copy.state.plan.position)
+    return not any(step.status == "failed" or display.failed_items(step) for step in steps)
 
 
 def _graph(info: RunInfo, copy: RunCopy | None, selected: str | None) -> Drawing | None:
@@ -138,6 +157,7 @@ def _details(
         "item": chosen and chosen.item,
         "is_blocked": lifecycle.blocked is not None,
         "is_cleaning_up": lifecycle.cleaning_up,
+        "is_all_done": _is_all_done(info, copy),
         "stuck_items": rows.stuck_items(),
         "queued_until": moment(lifecycle.start.queued_until),
         "values": {title: value for title, value in values.items() if value is not None},
@@ -151,7 +171,7 @@ def _timeline(request: Request, info: RunInfo, rows: Rows, chosen: Row | None) -
     page: Page[Any]
     if chosen is not None and chosen.step.items:
         items = rows.items(chosen.step.name)
-        counts = {str(status): len(nodes) for status, nodes in items.items()}
+        counts = {status: len(nodes) for status, nodes in items.items()}
         page = Page([*chain(*(n for status, n in items.items() if only in (None, status)))], number)
         shown = [rows.of_item(index) for index in page.rows]
     elif chosen is not None:
@@ -159,8 +179,8 @@ def _timeline(request: Request, info: RunInfo, rows: Rows, chosen: Row | None) -
     else:
         begun = (s for s in info.cleanup.values() if s.status not in ("pending", "skipped"))
         steps = [*info.steps.values(), *begun]
-        counts = tally(step.status for step in steps)
-        page = Page([step for step in steps if only in (None, step.status)], number)
+        counts = tally(map(status_of, steps))
+        page = Page([step for step in steps if only in (None, status_of(step))], number)
         shown = [rows.of_step(step) for step in page.rows]
     axis = Axis((row.track for row in shown), info.created_at, datetime.now(UTC))
     return {"page": page, "rows": shown, "only": only, "row_counts": counts, "axis": axis}

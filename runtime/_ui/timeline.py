@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from perdure.actors.protocol.views import EventView, StepInfo
+from perdure.actors.run.actor import HOST_DIED
 
 MOST_SPANS = 60
 
@@ -29,7 +30,10 @@ OPEN_STATUSES = ("running", "waiting", "retrying")
 
 @dataclass(slots=True)
 class Span:
-    """One bar of the timeline: an execution or a wait. `end` is None while it lasts."""
+    """One bar of the timeline: an execution or a wait. `end` is None while it lasts.
+
+    An `interrupted` execution died with its host, at an unknown time before `end`.
+    """
 
     kind: str
     start: datetime
@@ -52,7 +56,7 @@ class Track:
         status, ending = TRANSITIONS[event.kind]
         if ending == self.status == "running":
             return  # a step can take input without suspending
-        self.close(event.at, ending, number)
+        self.close(event.at, "interrupted" if _tells_of_dead_host(event) else ending, number)
         self.status, self.last, self.last_number = status, event, number
         self.executions += event.kind == "step_started"
         if status in OPEN_STATUSES and (event.kind != "step_continued" or "until" in event.details):
@@ -86,10 +90,20 @@ def track_of(
         elif step.status == "running":  # they are all reports of its progress
             track.spans.append(Span("running", step.started_at, None, number))
     if step.status == "pending":
-        track.close(None, "lost")  # if its host died, nobody knows when
+        if track.spans and (span := track.spans[-1]).kind == "running":
+            span.kind = "interrupted"  # and open until a host records the loss
+        else:
+            track.close(None, "lost")
     elif step.status not in OPEN_STATUSES:
         track.close(ended_at, step.status)
     return track
+
+
+def _tells_of_dead_host(event: EventView) -> bool:
+    """A step's last loss is recorded as its error, and the others as losses."""
+    if (error := event.details.get("error")) is not None:
+        return error["type"] == "StepLost" and str(error["message"]).endswith(HOST_DIED.reason)
+    return event.kind == "step_lost" and event.details.get("reason") == HOST_DIED.reason
 
 
 class Axis:

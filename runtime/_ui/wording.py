@@ -25,7 +25,7 @@ def duration(span: timedelta) -> str:
         return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
     if seconds < 59.95:
         return f"{seconds:.1f} s"
-    return " ".join(_in_units(round(seconds))[:2])
+    return " ".join(_in_units(round(seconds)))
 
 
 def relative(moment: datetime, now: datetime) -> str:
@@ -33,7 +33,7 @@ def relative(moment: datetime, now: datetime) -> str:
     parts = _in_units(int(abs((moment - now).total_seconds())))
     if not parts:
         return "now"
-    return f"in {' '.join(parts[:2])}" if moment > now else f"{parts[0]} ago"
+    return f"in {' '.join(parts)}" if moment > now else f"{parts[0]} ago"
 
 
 def clock(moment: datetime) -> str:
@@ -82,10 +82,12 @@ def _wait_of(step: StepInfo, now: datetime) -> str | None:
 
 
 def _in_units(seconds: int) -> list[str]:
-    """Days, hours, minutes and seconds, from the largest unit that is not zero."""
+    """The largest unit that is not zero, and the next one unless that is zero."""
     parts: list[str] = []
     for unit, size in UNITS:
         count, seconds = divmod(seconds, size)
-        if count or parts:
+        if parts:
+            return [*parts, f"{count} {unit}"] if count else parts
+        if count:
             parts.append(f"{count} {unit}")
     return parts

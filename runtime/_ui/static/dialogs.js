@@ -10,7 +10,23 @@
   // With an id, trying again after a lost answer has no second effect.
   extensions["trigger_schedule-dialog"] = (form, given) => void (given.id = newId());
 
+  // Removes an argument that is for the dialog, and not for the server.
+  function take(given, name) {
+    const value = given[name];
+    delete given[name];
+    return value;
+  }
+
+  extensions["retry-dialog"] = (form, given) => {
+    const again = take(given, "again"), allDone = take(given, "all_done");
+    const submitter = form.querySelector("footer :last-child");
+    submitter.textContent = again ? "Retry again" : allDone ? "Retry anyway" : "Retry";
+    submitter.className = `button ${again ? "danger" : "primary"}`;
+  };
+
   extensions["send-dialog"] = (form, given, send) => {
+    form.elements.name.value = take(given, "suggested") ?? form.elements.name.value;
+    form.elements.name.select(); // so that typing replaces a suggestion
     const tried = new Set();
     given.id = newId();
     return async () => {
@@ -25,30 +41,35 @@
     };
   };
 
-  // Shows what the account holds, and asks once more if that is nothing.
+  // Shows what the account holds, and if that is nothing, needs a box ticked, which Enter cannot do.
   extensions["lock-dialog"] = extensions["purge-dialog"] = (form, given, send) => {
     const { account } = form.elements;
     const shown = form.querySelector(".preview");
-    let warnedOf, timer;
+    const ifEmpty = form.querySelector(".if-empty"), goAhead = ifEmpty.querySelector("input");
+    let timer;
     async function look() {
       const name = account.value;
       const response = await fetch(`account?${new URLSearchParams({ name })}`).catch(() => null);
       const page = new DOMParser().parseFromString((await response?.text()) ?? "", "text/html");
       const holdings = page.getElementById("holdings");
       holdings?.removeAttribute("id");
-      if (name === account.value) shown.replaceChildren(holdings ?? "");
+      if (name === account.value) {
+        shown.replaceChildren(holdings ?? "");
+        ifEmpty.hidden = !holdings?.hasAttribute("data-empty");
+      }
       return holdings;
     }
     account.oninput = () => {
       shown.replaceChildren();
+      ifEmpty.hidden = true;
+      goAhead.checked = false;
       clearTimeout(timer);
       if (account.value) timer = setTimeout(look, 150);
     };
     account.oninput();
     return async () => {
-      if ((await look())?.hasAttribute("data-empty") && warnedOf !== account.value) {
-        warnedOf = account.value;
-        throw new Error("Nothing was done, since this account holds nothing. If the name is right, press again.");
+      if ((await look())?.hasAttribute("data-empty") && !goAhead.checked) {
+        throw new Error("Nothing was done, since this account holds nothing. If the name is right, tick the box to go ahead.");
       }
       return send();
     };

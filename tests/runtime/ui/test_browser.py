@@ -310,9 +310,22 @@ def test_doing_something_twice_does_it_once(system, web, page):
     assert system.count(retry_of=run) == 1
     press(page, "Retry again")
     expect(dialog).to_contain_text("retried already")
-    press(dialog, "Retry")
+    press(dialog, "Retry again")
     expect(toast).to_contain_text("Retried as")
     assert system.count(retry_of=run) == 2
+
+
+def test_dialogs_suggest_the_awaited_name_and_warn_of_a_retry_with_nothing_to_do(system, web, page):
+    system.start(approvals(), id="r").wait()
+    dialog, _ = visit(page, web, "run?id=r")
+    press(page, "Send input")
+    expect(dialog.get_by_label("Name")).to_have_value("approval")
+    dialog.get_by_label("Value").fill("1")
+    press(dialog, "Send")
+    press(page, "Retry")
+    expect(dialog.get_by_text("runs none of it again")).to_be_visible()
+    press(dialog, "Retry anyway")
+    expect(page.locator(".facts")).to_contain_text("Retry of")
 
 
 def test_a_step_that_outlasts_a_cancel_can_be_killed(open_system, mount, page, signals):
@@ -337,7 +350,14 @@ def test_an_account_is_shown_before_it_is_locked_or_purged(system, mount, page):
     press(page, "Lock an account")
     page.keyboard.type("acne\n")
     expect(dialog.get_by_role("alert")).to_contain_text("holds nothing")
+    with page.expect_response("**/account?name=acne"):
+        page.keyboard.press("Enter")
+    expect(dialog.get_by_role("alert")).to_contain_text("holds nothing")
     assert system.gates.held() == {}
+    dialog.get_by_label("Go ahead").check()
+    press(dialog, "Lock")
+    expect(toast).to_have_text("acne is locked")
+    system.gates.release("acne", "dashboard")
     for count, note in enumerate(["unpaid", "audit"], 1):
         page.keyboard.press("Escape")
         press(page, "Lock an account")
