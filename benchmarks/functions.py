@@ -63,7 +63,8 @@ def agent(turns: int) -> int:
 
 @workflow
 def waiting_function(value: int) -> int:
-    """Its journal is long enough for it to be parked."""
-    for _ in range(8):
+    """It comes back from its sleep with a journal that is long enough for it to be parked."""
+    for _ in range(7):
         current().emit(None)
+    current().sleep(0)
     return value + current().wait("go")

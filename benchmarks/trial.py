@@ -17,7 +17,7 @@ T = TypeVar("T")
 Metrics = dict[str, float]
 
 DEADLINE = 300  # seconds, after which a trial prints its threads' stacks and fails
-SECONDS_PER_ITEM = 0.002  # or, for a very large one, this many for each of its size
+SECONDS_PER_ITEM = 0.01  # or, for a very large one, this many for each of its size
 
 
 @dataclass(frozen=True)
