@@ -61,3 +61,20 @@ def hosts(tmp_path, nothing_leaks):
     hosts = Hosts(tmp_path)
     yield hosts
     hosts.end_all()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real server, shared by the tests of this process. One that stops it must start it again."""
+    from tests.postgres.servers import Postgres  # the short suites run without psycopg
+
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """The URL of an empty database, owned by an unprivileged role."""
+    url = postgres.create_database()
+    yield url
+    postgres.drop_database(url)
