@@ -20,13 +20,14 @@ from perdure._base.ops import Op
 from perdure._base.values import encode
 from perdure._define.functions import ActivityDefinition
 from perdure._step.activity_context import ActivityContext
+from perdure._step.around import await_inside, call_inside, manager_of
 from perdure._step.calls import raise_refusal
 from perdure._step.context import Context
 from perdure._step.current import current_context, inside_once
 from perdure._step.effects import Ledger
 from perdure._step.journal import DurableCall, Invoke, Journal
 from perdure._step.outcomes import outcome_of
-from perdure._step.program import Program
+from perdure._step.program import AroundStep, Program
 from perdure._step.tracing import activity_span
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.journal_keys import ACTIVITY
@@ -147,6 +148,8 @@ def _attempt(
     label = journal.label_for(activity.name, entry)
     attempt = entry.attempts.attempt if entry and entry.attempts else 1
     context = ActivityContext(caller, call.idempotency_key, label, attempt, ledger, call.key)
+    if caller._program is not None and (around := caller._program.around_step) is not None:
+        fn = partial(_call_around, around, context, fn, activity.is_async)
     outcome: tasks.Outcome = tasks.Killed()
     raised: type[BaseException] = BaseException
     with activity_span(journal.task, label, attempt, lambda: (outcome, raised)):
@@ -162,6 +165,12 @@ def _attempt(
     if isinstance(outcome, tasks.Missing):
         journal.session.interrupt(outcome)
     return outcome
+
+
+def _call_around(
+    around: AroundStep, context: ActivityContext, fn: Callable[[], Any], is_async: bool
+) -> Any:
+    return (await_inside if is_async else call_inside)(manager_of(around, context), fn)
 
 
 def _invoke(context: ActivityContext, fn: Callable[[], Any]) -> Op[Any]:

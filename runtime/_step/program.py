@@ -11,7 +11,10 @@ from perdure._define.graph import StepNames
 from perdure._step.ambient import WorkingDirectory
 
 # `around_step`, which is given a `Context`.
-AroundStep: TypeAlias = Callable[[Any], contextlib.AbstractContextManager[object]]
+AroundStep: TypeAlias = Callable[
+    [Any],
+    contextlib.AbstractContextManager[object] | contextlib.AbstractAsyncContextManager[object],
+]
 
 
 class Extras(NamedTuple):

@@ -1,17 +1,19 @@
 """Runs a task's function, and turns however that ends into an outcome. Every executor uses it."""
 
 import contextlib
+import inspect
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager
 from contextvars import copy_context
+from functools import partial
 from typing import Any, cast
 
 from perdure._base.errors import MissingCode
-from perdure._define.functions import ActivityDefinition, OwnUndo, WorkflowDefinition
+from perdure._define.functions import ActivityDefinition, Definition, OwnUndo, WorkflowDefinition
 from perdure._step.activities import run_call_undo
 from perdure._step.activity_context import ActivityContext
 from perdure._step.ambient import WorkingDirectory, detach_decimal_context
+from perdure._step.around import await_inside, call_inside, is_async_manager, manager_of
 from perdure._step.context import Context
 from perdure._step.current import branch_scope, current_context, current_task
 from perdure._step.instances import Instance, Parking, instance_for
@@ -62,9 +64,10 @@ class Execution:
             with self._running(program) as context:
                 if self._task.confirm:
                     await self.session.perform_async(tasks.ConfirmStart())
-                with self._around(program, context):
-                    result = self._call(program, context)
-                    self._finish(await result if hasattr(result, "cr_await") else result)
+                if (manager := self._around(program, context)) is None:
+                    await self._complete_async(program, context)
+                else:
+                    await await_inside(manager, partial(self._complete_async, program, context))
         return self._end()
 
     @property
@@ -81,8 +84,19 @@ class Execution:
         with self._running(program) as context:
             if self._task.confirm:
                 self.session.perform(tasks.ConfirmStart())
-            with self._around(program, context):
-                self._finish(run_to_end(self._call(program, context)))
+            if (manager := self._around(program, context)) is None:
+                self._complete(program, context)
+            elif is_async_manager(manager) and self._is_async(program, context):
+                run_to_end(await_inside(manager, partial(self._complete_async, program, context)))
+            else:
+                call_inside(manager, partial(self._complete, program, context))
+
+    def _complete(self, program: Program, context: Context) -> None:
+        self._finish(run_to_end(self._call(program, context)))
+
+    async def _complete_async(self, program: Program, context: Context) -> None:
+        result = self._call(program, context)
+        self._finish(await result if hasattr(result, "cr_await") else result)
 
     def _begin(self, load: Callable[[str], Program]) -> Program | None:
         """Loading comes first, since a timeout counts from the report that the step began."""
@@ -128,11 +142,21 @@ class Execution:
             return ActivityContext(context, context.idempotency_key)
         return context
 
-    def _around(self, program: Program, context: Context) -> AbstractContextManager[object]:
+    def _around(self, program: Program, context: Context) -> object:
         self._began = time.perf_counter()
         if program.around_step is None or self._task.split is not None:
-            return NOTHING_AROUND
-        return _unswallowing(program.around_step(context))
+            return None
+        return manager_of(program.around_step, context)
+
+    def _is_async(self, program: Program, context: Context) -> bool:
+        """An async function has no shared loop in a simulation, nor after it has frozen one."""
+        if self._task.function.startswith(CALL_UNDO):
+            function: Any = program.find_undo(*context._load(self._task.argument)[:3]).undo
+        else:
+            function = program.functions[self._task.function]
+        if isinstance(function, Definition | OwnUndo):
+            return function.is_async
+        return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
     def _call(self, program: Program, context: Context) -> Any:
         task = self._task
@@ -186,20 +210,3 @@ class Execution:
         if waits := self.session.waits:  # what counts is how long it would hold up another task
             seconds = (seconds - self.session.seconds_waited) / (waits + 1)
         return tasks.Ended(self._task.token, outcome, seconds)
-
-
-NOTHING_AROUND = contextlib.nullcontext()
-
-
-@contextlib.contextmanager
-def _unswallowing(manager: AbstractContextManager[object]) -> Iterator[None]:
-    """`around_step` sees a step's error, but cannot turn it into a success."""
-    failure = None
-    with manager:
-        try:
-            yield
-        except BaseException as error:
-            failure = error
-            raise
-    if failure is not None:
-        raise failure
