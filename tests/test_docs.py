@@ -86,6 +86,7 @@ def test_every_name_and_path_in_the_architecture_exists():
     names = {text for text in re.findall(r"`([^`]+)`", page) if re.fullmatch(r"[\w./]+", text)}
     known = {*definitions(), *(path.name for path in SOURCE)}
     known |= {"perdure", "perdure.__all__", "perdure.actors", "perdure.storage", "perdure.testing"}
+    known |= {"perdure.cli"}
     assert "Engine.turn" in names
     assert {name for name in names - known if not (ROOT / name).exists()} == set()
 

@@ -4,9 +4,11 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
+
+import click
 
 import perdure
 from perdure import PerdureError, Workflow
@@ -19,8 +21,10 @@ if TYPE_CHECKING:
     from perdure import ActorSystem
 
 
-def load(target: str) -> Any:
+def load(target: str | None) -> Any:
     """Import `MODULE:ATTRIBUTE`, looking in the current directory first."""
+    if target is None:
+        return None
     module, _, path = target.partition(":")
     is_dotted = all(name.isidentifier() for name in f"{module}.{path}".split("."))
     if not is_dotted or (module.endswith(".py") and os.path.isfile(module)):
@@ -40,12 +44,17 @@ def load(target: str) -> Any:
     return attribute
 
 
-def open_system(invocation: Invocation, target: str, attribute: Any) -> "ActorSystem":
+def open_system(invocation: Invocation, target: str | None, attribute: Any) -> "ActorSystem":
     """Open a system from a workflow, a list of them, or a function that returns one."""
+    if target is None:
+        if invocation.opener is None:
+            context = click.get_current_context()
+            raise click.UsageError("Missing argument 'MODULE:ATTRIBUTE'.", context)
+        return _open_with(invocation, [])
     workflows = [attribute] if _is_workflow(attribute) else attribute
     if isinstance(workflows, list | tuple) and workflows:
         if all(map(_is_workflow, workflows)):
-            return perdure.ActorSystem(invocation.path(), workflows)
+            return _open_with(invocation, workflows)
     elif callable(attribute):
         arguments = _arguments_for(attribute, invocation, target)
         system = call_users_code(f"{target} failed", attribute, *arguments)
@@ -54,6 +63,14 @@ def open_system(invocation: Invocation, target: str, attribute: Any) -> "ActorSy
         raise Problem(Exit.USAGE, f"{target} returned {type(system).__name__}, not an ActorSystem")
     kinds = "a Workflow, a list of them, or a function that returns an ActorSystem"
     raise Problem(Exit.USAGE, f"{target} must be {kinds}")
+
+
+def _open_with(invocation: Invocation, workflows: Sequence[Any]) -> "ActorSystem":
+    store, opener = invocation.path(), invocation.opener
+    if opener is None:
+        return perdure.ActorSystem(store, workflows)
+    system: ActorSystem = call_users_code("cannot open the system", opener, store, workflows)
+    return system
 
 
 def _is_workflow(value: object) -> bool:

@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 from click.shell_completion import CompletionItem
@@ -17,25 +17,32 @@ from perdure._cli.exits import Exit, Problem
 from perdure.storage.backends.lmdb.directory import Directory
 
 if TYPE_CHECKING:
-    from perdure import Client
+    from perdure import ActorSystem, Client
 
 DIRECTORY_VARIABLE = "PERDURE_DIR"
 
+# Opens a system, given the store and some workflows.
+Opener: TypeAlias = Callable[[Any, Sequence[Any]], "ActorSystem"]
+
 
 class Invocation:
-    """The values of `--dir` and `--json` in one use of the command line."""
+    """One use of the command line: its `--dir` and `--json`, and what `main` was given."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: str | None = None, opener: Opener | None = None) -> None:
+        self.default_store, self.opener = store, opener
         self.dir: str | None = None
         self.json = False
 
     @property
     def names_directory(self) -> bool:
-        return self.dir is not None or bool(os.environ.get(DIRECTORY_VARIABLE))
+        return self.dir is not None or bool(self._default())
+
+    def _default(self) -> str | None:
+        return self.default_store or os.environ.get(DIRECTORY_VARIABLE)
 
     def path(self) -> Path:
         """The directory that was named, whether or not it exists."""
-        named = os.environ.get(DIRECTORY_VARIABLE) if self.dir is None else self.dir
+        named = self._default() if self.dir is None else self.dir
         if not named:
             raise Problem(Exit.USAGE, f"name the store with --dir, or set {DIRECTORY_VARIABLE}")
         return Path(os.path.expanduser(named)).absolute()
@@ -44,7 +51,8 @@ class Invocation:
         """The directory that was named. It must already hold a store."""
         directory = Directory(self.path())
         if not directory.holds_store():
-            source = DIRECTORY_VARIABLE if self.dir is None else "--dir"
+            default = "the settings" if self.default_store else DIRECTORY_VARIABLE
+            source = default if self.dir is None else "--dir"
             raise Problem(Exit.NOT_FOUND, f"there is no store in {directory.path}; check {source}")
         return directory
 

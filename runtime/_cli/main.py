@@ -22,7 +22,7 @@ from perdure._cli import (
     watch,
 )
 from perdure._cli.exits import Exit, Problem, as_problem
-from perdure._cli.invocation import Group, Invocation
+from perdure._cli.invocation import Group, Invocation, Opener
 
 LONGEST_ERROR = 1000
 COMPLETION_VARIABLE = "_PERDURE_COMPLETE"
@@ -46,24 +46,35 @@ def perdure() -> None:
     """See and operate a store of durable workflows, whether or not a host is running."""
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit code."""
+def main(
+    arguments: Sequence[str] | None = None,
+    *,
+    name: str = "perdure",
+    store: str | None = None,
+    open_system: Opener | None = None,
+) -> int:
+    """Run one command, and return its exit code. `name` is what help calls the program.
+
+    `store` is the default of `--dir`. `serve` and `check` call `open_system(store, workflows)`
+    in place of `ActorSystem`, and then need no target.
+    """
+    invocation = Invocation(store, open_system)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _run(list(sys.argv[1:] if arguments is None else arguments))
+        return _run(list(sys.argv[1:] if arguments is None else arguments), name, invocation)
     except KeyboardInterrupt:
         return Exit.INTERRUPTED
     finally:
         _drop_unwritable_output()
 
 
-def _run(arguments: list[str]) -> int:
+def _run(arguments: list[str], name: str, invocation: Invocation) -> int:
     # Click's own `main` would print its errors over several lines, and exit with 1 for most.
     try:
         if instruction := os.environ.get(COMPLETION_VARIABLE):
             return _complete(instruction)
-        with perdure.make_context("perdure", arguments, obj=Invocation()) as context:
+        with perdure.make_context(name, arguments, obj=invocation) as context:
             return int(perdure.invoke(context) or Exit.OK)
     except click.exceptions.Exit as early:
         return early.exit_code

@@ -62,9 +62,9 @@ def verify(invocation: Invocation) -> None:
 
 
 @click.command(cls=Command)
-@click.argument("target", metavar="MODULE:ATTRIBUTE")
+@click.argument("target", metavar="MODULE:ATTRIBUTE", required=False)
 @pass_invocation
-def check(invocation: Invocation, target: str) -> Exit:
+def check(invocation: Invocation, target: str | None) -> Exit:
     """List the unfinished runs that this code would block. It takes what `serve` takes.
 
     It replays workflow functions on a copy of the store, and runs no step and no activity.

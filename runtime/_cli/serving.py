@@ -23,7 +23,7 @@ HEALTH_CHECK_INTERVAL = 1.0
 
 
 @click.command(cls=Command)
-@click.argument("target", metavar="MODULE:ATTRIBUTE")
+@click.argument("target", metavar="MODULE:ATTRIBUTE", required=False)
 @click.option(
     "--grace",
     default=10.0,
@@ -31,7 +31,7 @@ HEALTH_CHECK_INTERVAL = 1.0
     help="How long running steps get to finish after SIGTERM.  [default: 10]",
 )
 @pass_invocation
-def serve(invocation: Invocation, target: str, grace: float) -> None:
+def serve(invocation: Invocation, target: str | None, grace: float) -> None:
     """Be the host that runs a store's steps, until SIGTERM.
 
     The attribute is a workflow or an activity, a list of them, or a function that opens and
@@ -42,7 +42,8 @@ def serve(invocation: Invocation, target: str, grace: float) -> None:
     attribute = load(target)
     with on_sigterm(lambda: stops.put(None)), open_system(invocation, target, attribute) as system:
         _log_to_stderr()
-        invocation.report({"serving": target, "pid": os.getpid()}, f"serving {target}")
+        served = target or "the project"
+        invocation.report({"serving": target, "pid": os.getpid()}, f"serving {served}")
         _wait_for_stop(system, stops)
         output.note(f"stopping; running steps get {grace:g} s to finish")
         system.close(grace)
