@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 from perdure.actors.core.clock import Clock, Timers
 from perdure.actors.dispatch.execution import Execution, Lane, Limit, Placeholder, Ready
 from perdure.actors.dispatch.turns import Turns
-from perdure.actors.protocol.code import QueueSpec
+from perdure.actors.protocol.code import KEY_QUEUE, QueueSpec
 from perdure.storage.store import Store
 from perdure.storage.table import Table, u64
 
@@ -154,7 +154,8 @@ class Admission:
 
     def queue_limits(self, queue: QueueSpec, space: int) -> tuple[Limit, ...]:
         """The limits that `queue` sets for the account with this space."""
-        self.queues[queue.name] = queue
+        if not queue.name.startswith(KEY_QUEUE):  # those are countless, and all alike
+            self.queues[queue.name] = queue
         limits, owner = [], space if queue.by_account else None
         if queue.concurrency is not None:
             limits.append(self.limit("queue", queue.name, queue.concurrency, owner))

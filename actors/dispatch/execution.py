@@ -81,6 +81,7 @@ class Execution(Ready, kw_only=True):
     timeout_timer: Timer | None = None
     lease_timer: Timer | None = None
     calls: dict[str, RunningCall] | None = None  # by key
+    contested: str | None = None  # the queue of the last key that it conflicted on or waited for
 
 
 class Reported(Struct, gc=False):

@@ -19,6 +19,7 @@ from perdure.actors.dispatch.execution import (
     Revoke,
     RunningCall,
 )
+from perdure.actors.dispatch.key_queues import KeyQueues
 from perdure.actors.dispatch.parked import ParkedFunctions
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.executor import Executor
@@ -59,6 +60,7 @@ class TaskTracker:
         self._offers_uncommitted = 0
         self._starts = itertools.count()
         self.parked = ParkedFunctions(executors)
+        self.key_queues = KeyQueues(admission, timers)
         self.is_crowded = False  # as of the last offer
         self.is_closing = self._is_out_of_patience = False
 
@@ -308,6 +310,7 @@ class TaskTracker:
         execution.worker = storable(began.worker)
         if execution.limits:
             self._admission.note_start(execution.limits, u64(began.token))
+            self.key_queues.begin_reserved(execution)
         if execution.lease is not None:
             self._renew_lease(execution, execution.lease)
         if execution.timeout is not None:

@@ -11,7 +11,7 @@ from perdure.actors.core.supervisor import Supervisor
 from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.dispatch.tracker import TaskTracker
 from perdure.actors.protocol import views
-from perdure.actors.protocol.code import HOOKS
+from perdure.actors.protocol.code import HOOKS, KEY_QUEUE
 from perdure.actors.protocol.executor import Executor
 from perdure.actors.protocol.metrics import Breakdown, QueueFigures
 from perdure.actors.purge.services import PurgeMeter
@@ -113,6 +113,8 @@ class StatsReader(Struct, frozen=True):
 
 
 def _figures(queues: Queues, workflow: str, queue: str | None) -> QueueFigures:
+    if queue is not None and queue.startswith(KEY_QUEUE):
+        queue = None
     if (workflow, queue) not in queues:
         queues[workflow, queue] = QueueFigures(workflow, queue or "")
     return queues[workflow, queue]

@@ -10,6 +10,7 @@ UNDO = "\0undo:"
 CALL_UNDO = "\0undo call:"  # no workflow has this function: the task names the activity
 # The host's purge hooks are registered as the functions of this workflow.
 HOOKS, RUNNER, RELEASE = "\0purge", "purge_runner", "gate_release"
+KEY_QUEUE = "\0key:"  # begins the name of a queue in which steps take turns at a KV key
 
 
 class QueueSpec(Struct, frozen=True, array_like=True):
@@ -20,6 +21,10 @@ class QueueSpec(Struct, frozen=True, array_like=True):
     rate: int | None
     per: float
     by_account: bool = False
+
+
+def key_queue(name: str) -> QueueSpec:
+    return QueueSpec(name, 1, None, 0.0, by_account=True)
 
 
 class FunctionSpec(Struct, frozen=True, array_like=True):

@@ -1,5 +1,7 @@
 """The actor of one run: it feeds messages to the state machines and acts on what they decide."""
 
+from itertools import islice
+
 from perdure.actors.core.actor import WAKE, Actor, Mailbox, Wake
 from perdure.actors.core.supervisor import MAX_CRASHES
 from perdure.actors.dispatch.execution import INTERRUPTED, Reported
@@ -24,9 +26,10 @@ from perdure.storage.schema.values import ErrorInfo
 
 HOST_DIED = Lost("its host died")
 # Rebuilding a run after each of its short waits would be quadratic, so some idle runs stay loaded:
-# a few with many steps, or more with a long journal.
+# a few with many steps, or more with a long journal or much unread input.
 LARGE_RUN, LARGE_RUNS_KEPT = 100, 8
 LONG_JOURNAL, LONG_JOURNALS_KEPT = 16, 256
+LARGE_SNAPSHOT = 2**13  # in bytes; it shows a long journal in any step
 
 
 class RunActor(Actor):
@@ -112,7 +115,7 @@ class RunActor(Actor):
         is_open = lifecycle.closed_at is None
         if run.log.until_snapshot <= 0 and is_open:
             run.log.take_snapshot(run.state)
-        run.peers.touch(before.number, _upkeep(run.state) if is_open else 0.0)
+        run.peers.touch(before.number, _upkeep(run.state, run.log) if is_open else 0.0)
         return result
 
     def _wake(self) -> None:
@@ -226,9 +229,13 @@ class RunActor(Actor):
         return run_index.first_in_line(self._run.services.store, record) in (None, record.number)
 
 
-def _upkeep(state: RunState) -> float:
+def _upkeep(state: RunState, log: RunLog) -> float:
     """The share of the room for idle runs that this one takes; 0 if it is cheap to load again."""
     if len(state.nodes) >= LARGE_RUN:
         return 1 / LARGE_RUNS_KEPT
-    journal = state.nodes[0].journal
-    return 1 / LONG_JOURNALS_KEPT if journal and len(journal) >= LONG_JOURNAL else 0.0
+    if not state.journals.changes:  # it has had no input, and made no durable call
+        return 0.0
+    first_names = islice(state.inbox.values(), LONG_JOURNAL)
+    entries = len(state.nodes[0].journal or ()) + sum(map(len, first_names))
+    is_long = entries >= LONG_JOURNAL or log.snapshot_size >= LARGE_SNAPSHOT
+    return 1 / LONG_JOURNALS_KEPT if is_long else 0.0

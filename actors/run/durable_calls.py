@@ -12,7 +12,7 @@ from perdure.actors.dispatch.execution import Execution
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.errors import InvalidWorkflow, RunConflict, TooManyTags
 from perdure.actors.protocol.tasks import NO_REQUEST
-from perdure.actors.run import effects
+from perdure.actors.run import contention, effects
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.log import start_of
 from perdure.actors.run.machine import activities, waits
@@ -62,13 +62,19 @@ def send_answers(run: RunInstance) -> None:
 
 
 def settle_call(
-    run: RunInstance, index: int, key: str, outcome: tasks.Returned | tasks.Raised | tasks.Lost
+    run: RunInstance,
+    execution: Execution,
+    key: str,
+    outcome: tasks.Returned | tasks.Raised | tasks.Lost,
 ) -> None:
     """End an activity's attempt, unless it has ended already."""
+    index = execution.node
     if (attempts := _running(run, index, key)) is None:
         return
     if isinstance(outcome, tasks.Returned) and outcome.effects is not None:
-        outcome = effects.commit_effects(run, outcome.effects) or outcome
+        outcome = contention.commit_in_turn(run, execution, key, outcome.effects) or outcome
+    if execution.contested is not None:
+        run.services.tracker.key_queues.end_turns(execution, key)
     if isinstance(outcome, tasks.Returned):
         run.emit(events.EntryRecorded(run.now, index, key, Entry(run.stow(outcome.value))))
     elif isinstance(outcome, tasks.Lost):
@@ -93,6 +99,8 @@ def _begin(run: RunInstance, execution: Execution, begin: tasks.BeginActivity, a
     if entry is not None and (entry.is_answered or entry.is_exhausted):
         return False  # a person has settled it meanwhile, or has yet to
     may_run = not (asks and _must_stop(run, begin.site))
+    if may_run and execution.contested is not None:
+        may_run = contention.may_attempt(run, execution, begin)
     if may_run and tracker.is_live(execution):
         may_run = tracker.begin_call(execution, begin)
     if begin.undo is not None:
@@ -106,7 +114,7 @@ def _begin(run: RunInstance, execution: Execution, begin: tasks.BeginActivity, a
 
 def _end(run: RunInstance, execution: Execution, end: tasks.EndActivity) -> bool:
     run.services.tracker.end_call(execution, end.key)
-    settle_call(run, execution.node, end.key, end.outcome)
+    settle_call(run, execution, end.key, end.outcome)
     entry = run.state.journals.entry(execution.node, end.key)
     return _must_stop(run, None if entry is None else entry.site)
 

@@ -16,7 +16,7 @@ CONFLICT = tasks.Lost("another commit changed a key that it read and wrote", cou
 def commit_effects(run: RunInstance, effects: tasks.Effects) -> tasks.Lost | tasks.Raised | None:
     """Stage the effects of an outcome, or stage nothing and return what that becomes instead."""
     kv, space = run.services.store.kv, u64(run.record.space)
-    if any(tasks.kv_digest(kv.get(space + key)) != seen for key, seen in effects.reads.items()):
+    if effects.reads and changed_key(run, effects) is not None:
         return CONFLICT
     try:
         graphs = [graph_of(run, child) for child in effects.spawns]
@@ -29,6 +29,12 @@ def commit_effects(run: RunInstance, effects: tasks.Effects) -> tasks.Lost | tas
     for child, graph in zip(effects.spawns, graphs, strict=True):
         spawn(run, child, graph)
     return None
+
+
+def changed_key(run: RunInstance, effects: tasks.Effects) -> bytes | None:
+    """The first key that the step both read and wrote, and that has changed since."""
+    kv, space, reads = run.services.store.kv, u64(run.record.space), effects.reads
+    return next((key for key in reads if tasks.kv_digest(kv.get(space + key)) != reads[key]), None)
 
 
 def add_tags(run: RunInstance, tags: dict[str, str]) -> None:

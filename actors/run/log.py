@@ -46,7 +46,15 @@ def encoded_records(store: Store, number: int, start: int, size: int) -> tuple[l
 class RunLog:
     """One run's log. Each record holds the events that one commit added."""
 
-    __slots__ = ("_key", "_open_key", "_records", "_store", "readied_at", "until_snapshot")
+    __slots__ = (
+        "_key",
+        "_open_key",
+        "_records",
+        "_store",
+        "readied_at",
+        "snapshot_size",
+        "until_snapshot",
+    )
 
     def __init__(self, store: Store, number: int) -> None:
         self._store = store
@@ -54,6 +62,7 @@ class RunLog:
         self._records = 0
         self._open_key = b""
         self.until_snapshot = FEWEST_EVENTS_PER_SNAPSHOT  # in events
+        self.snapshot_size = 0  # of the latest, in bytes
         self.readied_at = 0.0  # when a node last became ready, in the events that `replay` read
 
     @property
@@ -113,5 +122,6 @@ class RunLog:
             yield from record
 
     def _note_snapshot(self, snapshot: Snapshot) -> None:
-        worth = len(snapshot.state) // SNAPSHOT_BYTES_PER_EVENT
+        self.snapshot_size = len(snapshot.state)
+        worth = self.snapshot_size // SNAPSHOT_BYTES_PER_EVENT
         self.until_snapshot = max(worth, FEWEST_EVENTS_PER_SNAPSHOT)

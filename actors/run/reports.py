@@ -5,12 +5,13 @@ from typing import cast
 from perdure.actors.accounts import kv_page
 from perdure.actors.dispatch.execution import INTERRUPTED, Execution
 from perdure.actors.protocol import tasks
-from perdure.actors.run import durable_calls, effects
+from perdure.actors.run import contention, durable_calls, effects
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.log import start_of
 from perdure.actors.run.machine import activities, decide, partial_work, waits
 from perdure.actors.run.machine.node import Phase, Role
 from perdure.storage.schema import events
+from perdure.storage.store import Store
 from perdure.storage.table import u64
 
 
@@ -36,10 +37,17 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
                 if tracker.is_crowded or run.services.backlog.is_in_use:
                     run.forerunner = execution if _is_progress(report.outcome) else None
                 _settle(run, execution, report.outcome)
-                return isinstance(report.outcome, tasks.Returned)
+            if execution.contested is not None:
+                contention.after_execution(run, execution)
+            return wanted and isinstance(report.outcome, tasks.Returned)
         case tasks.Asked(question=question) if isinstance(question, tasks.Lookup):
-            answer = _look_up(run, index, question)
-            tracker.notify(execution, tasks.Answer(report.token, report.request, answer))
+            # In its turn at a key, a step must see the last turn's write, once that has committed.
+            is_early = execution.contested is not None and bool(run.services.store.kv.staged)
+            answer = _look_up(
+                run, index, question, run.services.store if is_early else run.services.committed
+            )
+            send = tracker.answer if is_early else tracker.notify
+            send(execution, tasks.Answer(report.token, report.request, answer))
         case tasks.Asked(question=tasks.ConfirmStart()) if wanted:
             run.services.work.flush()
             tracker.answer(execution, tasks.Answer(report.token, report.request))
@@ -68,18 +76,18 @@ def _is_progress(outcome: tasks.Outcome) -> bool:
 def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> None:
     state, index, now = run.state, execution.node, run.now
     if isinstance(outcome, tasks.Returned) and outcome.effects is not None:
-        outcome = effects.commit_effects(run, outcome.effects) or outcome
+        outcome = contention.commit_in_turn(run, execution, None, outcome.effects) or outcome
     if isinstance(outcome, tasks.Yielded):
-        durable_calls.settle_call(run, index, outcome.key, outcome.outcome)
+        durable_calls.settle_call(run, execution, outcome.key, outcome.outcome)
         run.emit(events.StepWoke(now, index))
         return
     if isinstance(outcome, tasks.CallOverdue):
-        durable_calls.settle_call(run, index, outcome.key, outcome.outcome)
+        durable_calls.settle_call(run, execution, outcome.key, outcome.outcome)
         reason = "one of its activities ran out of time"
         outcome = tasks.Lost(reason, counted=False, alone=execution.refused_to_stop)
     elif state.nodes[index].journal and not isinstance(outcome, tasks.Lost):
         for key in activities.running(state, index):
-            durable_calls.settle_call(run, index, key, INTERRUPTED)
+            durable_calls.settle_call(run, execution, key, INTERRUPTED)
     match outcome:
         case tasks.Returned():
             in_flight: tuple[int, ...] = ()
@@ -117,15 +125,16 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
             run.emit_all(activities.on_loss(state, index, outcome, now))
 
 
-def _look_up(run: RunInstance, index: int, lookup: tasks.Lookup) -> object:
-    committed, space = run.services.committed, run.record.space
+def _look_up(run: RunInstance, index: int, lookup: tasks.Lookup, keys: Store) -> object:
+    """`keys` is the view of the store from which KV keys are read."""
+    space = run.record.space
     match lookup:
         case tasks.ReadBlob():
             return run.fetch(lookup.blob)
         case tasks.ReadKey():
-            return committed.kv.get(u64(space) + lookup.key)
+            return keys.kv.get(u64(space) + lookup.key)
         case tasks.ReadKeys():
-            return kv_page(committed, space, lookup.prefix, lookup.after)
+            return kv_page(keys, space, lookup.prefix, lookup.after)
         case tasks.ReadResult():  # False for a step that it may not read, None for no result
             state, node = run.state, run.state.nodes[index]
             step = state.plan.position.get(lookup.step)

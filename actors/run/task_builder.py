@@ -6,7 +6,15 @@ from perdure.actors.core.actor import ActorRef
 from perdure.actors.dispatch.admission import Admission
 from perdure.actors.dispatch.execution import Execution, Lane, Limit
 from perdure.actors.dispatch.parked import ParkedFunctions
-from perdure.actors.protocol.code import CALL_UNDO, ON_FINISH, UNDO, FunctionSpec, QueueSpec
+from perdure.actors.protocol.code import (
+    CALL_UNDO,
+    KEY_QUEUE,
+    ON_FINISH,
+    UNDO,
+    FunctionSpec,
+    QueueSpec,
+    key_queue,
+)
 from perdure.actors.protocol.tasks import Task
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine.decide import label
@@ -102,7 +110,9 @@ class TaskBuilder(CodeFinder):
         return (function.executor, function.is_async and not route.alone), sum(limits, ())
 
     def queue_named(self, name: str | None) -> QueueSpec | None:
-        return None if name is None else self._admission.queues.get(name)
+        if name is None:
+            return None
+        return key_queue(name) if name.startswith(KEY_QUEUE) else self._admission.queues.get(name)
 
     def queue_of(self, route: Route) -> str | None:
         """The name of the queue that a route's steps wait in."""
