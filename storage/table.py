@@ -1,8 +1,9 @@
 """A typed range of keys, whose writes are staged in memory until the store commits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
+from struct import Struct
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import msgspec
@@ -23,9 +24,8 @@ _DELETED: Any = None, None
 _PRESENT: Any = True, encode(True)
 
 
-def u64(number: int) -> bytes:
-    """A key part that sorts as the number does."""
-    return number.to_bytes(8)
+# A key part that sorts as the number does.
+u64: Callable[[int], bytes] = Struct("!Q").pack
 
 
 def instant(at: float) -> bytes:
@@ -87,8 +87,9 @@ class Table(Generic[V]):
     def put(self, key: bytes, value: V | None) -> None:
         """Stage a write for the next commit. None deletes the key."""
         entry = _DELETED if value is None else _PRESENT if value is True else (value, encode(value))
-        self._undo.append((self.staged, key, self.staged.get(key, UNSTAGED)))
-        self.staged[key] = entry
+        staged = self.staged
+        self._undo.append((staged, key, staged.get(key, UNSTAGED)))
+        staged[key] = entry
 
     def delete(self, key: bytes) -> None:
         self.put(key, None)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 import pykka
 from pykka._envelope import Envelope
 
-__all__ = ["WAKE", "Actor", "ActorRef", "ActorSpec", "Envelope", "Mailbox", "Outbox", "Wake"]
+__all__ = ["WAKE", "Actor", "ActorRef", "ActorSpec", "Mailbox", "Outbox", "Wake"]
 
-Outbox: TypeAlias = "list[tuple[ActorRef, Envelope[Any]]]"
+# Every actor's waiting messages, oldest first, each with its receiver and its reply.
+Outbox: TypeAlias = "deque[tuple[ActorRef, object, Any]]"
 
 
 class Wake:
@@ -33,38 +34,25 @@ class ActorRef:
 
     def tell(self, message: object, reply: Any = None) -> None:
         """Send a message. If a handler sends it and then raises, it is never delivered."""
-        self._outbox.append((self, Envelope(message, reply)))
+        self._outbox.append((self, message, reply))
 
 
 class Mailbox:
-    """An actor's waiting messages, and all else of it that outlives a crash.
+    """The inbox that pykka sees, and all of an actor that outlives a crash.
 
-    Only the supervisor and the actor itself have it.
+    Only the supervisor and the actor itself have it. Its messages wait in the one `Outbox`.
     """
 
-    __slots__ = ("_queue", "_turns", "actor", "crashes", "ref", "spec")
+    __slots__ = ("actor", "crashes", "ref", "spec")
 
-    def __init__(self, ref: ActorRef, turns: "deque[Mailbox]", spec: "ActorSpec") -> None:
+    def __init__(self, ref: ActorRef, spec: "ActorSpec") -> None:
         self.ref = ref
         self.spec = spec
         self.actor: Actor | None = None  # built when a message needs it
         self.crashes = 0  # since it last made progress
-        self._queue: deque[Envelope[Any]] = deque()
-        self._turns = turns
 
     def put(self, envelope: Envelope[Any], /) -> None:
-        self._queue.append(envelope)
-        self._turns.append(self)
-
-    def put_first(self, envelope: Envelope[Any]) -> None:
-        self._queue.appendleft(envelope)
-        self._turns.append(self)
-
-    def get(self) -> Envelope[Any]:
-        return self._queue.popleft()
-
-    def empty(self) -> bool:
-        return not self._queue
+        self.ref.tell(envelope.message, envelope.reply_to)
 
 
 class _SetUpOnUse:

@@ -1,12 +1,11 @@
 """Delivers messages to actors, and rebuilds an actor whose handler raises."""
 
-from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol, cast
+from typing import Protocol
 
 from perdure.actors.core import logs
-from perdure.actors.core.actor import WAKE, Actor, ActorRef, ActorSpec, Envelope, Mailbox
+from perdure.actors.core.actor import WAKE, Actor, ActorRef, ActorSpec, Mailbox
 from perdure.actors.core.clock import Timers
 from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.protocol import commands
@@ -35,7 +34,6 @@ class Supervisor:
         self._work = work
         self._timers = timers
         self._mailboxes: dict[ActorRef, Mailbox] = {}
-        self._turns: deque[Mailbox] = deque()  # one entry for each waiting message
         self._watchers: list[CrashWatcher] = []
         self.restarts = 0
 
@@ -47,7 +45,7 @@ class Supervisor:
     ) -> ActorRef:
         """An actor that is built at its first message; or now by `new`, if it has no past."""
         ref = ActorRef(name, self._work.outbox)
-        mailbox = self._mailboxes[ref] = Mailbox(ref, self._turns, spec)
+        mailbox = self._mailboxes[ref] = Mailbox(ref, spec)
         if new is not None:
             mailbox.actor = new(mailbox)
         return ref
@@ -66,39 +64,37 @@ class Supervisor:
                 watcher.actor_discarded(ref)
 
     def drain(self) -> None:
-        """Deliver until every mailbox is empty, so that a message commits with its cause."""
-        outbox, turns, attempt = self._work.outbox, self._turns, self._work.attempt
-        while outbox or turns:
-            for ref, envelope in outbox:
-                if (mailbox := self._mailboxes.get(ref)) is not None:
-                    mailbox.put(envelope)
-            outbox.clear()
-            if turns:
-                mailbox = turns.popleft()
-                envelope = mailbox.get()
-                if (error := attempt(self._deliver, mailbox, envelope)) is not None:
-                    self._handle_failure(mailbox, envelope, error)
+        """Deliver until no message is left, so that each commits with its cause."""
+        outbox = self._work.outbox
+        while outbox:
+            ref, message, reply = outbox.popleft()
+            if (mailbox := self._mailboxes.get(ref)) is not None:
+                error = self._work.attempt(self._deliver, mailbox, message, reply)
+                if error is not None:
+                    self._handle_failure(mailbox, message, reply, error)
 
-    def _deliver(self, mailbox: Mailbox, envelope: Envelope[Any]) -> None:
+    def _deliver(self, mailbox: Mailbox, message: object, reply: Reply | None) -> None:
         actor = mailbox.actor
         if actor is None:
             actor = mailbox.actor = mailbox.spec.build(mailbox)
             actor.on_start()
-            if envelope.message is not WAKE:
+            if message is not WAKE:
                 # What starting staged must stand even if this message is refused.
                 actor.on_receive(WAKE)
-                mailbox.put_first(envelope)
+                self._work.outbox.appendleft((mailbox.ref, message, reply))
                 return
-        if isinstance(envelope.message, commands.CrashActor):
+        if type(message) is commands.CrashActor:
             raise ActorCrashed("crash_actor was called")
-        result = actor.on_receive(envelope.message)
-        if envelope.reply_to is not None:
-            self._work.reply(cast(Reply, envelope.reply_to), result)
+        result = actor.on_receive(message)
+        if reply is not None:
+            self._work.reply(reply, result)
 
-    def _handle_failure(self, mailbox: Mailbox, envelope: Envelope[Any], error: Exception) -> None:
-        ref, message, is_call = mailbox.ref, envelope.message, envelope.reply_to is not None
-        if is_call:
-            self._work.reply(cast(Reply, envelope.reply_to), _answer_to_failure(message, error))
+    def _handle_failure(
+        self, mailbox: Mailbox, message: object, reply: Reply | None, error: Exception
+    ) -> None:
+        ref, is_call = mailbox.ref, reply is not None
+        if reply is not None:
+            self._work.reply(reply, _answer_to_failure(message, error))
         if isinstance(error, Refusal) and (is_call or mailbox.actor is None):
             return  # the call was turned down, or the message was for a run that is gone
         logs.error("actor %s crashed and is rebuilt from the log", ref.name, exc_info=error)
@@ -109,9 +105,9 @@ class Supervisor:
         if mailbox.crashes > MAX_CRASHES or isinstance(error, CorruptStore):
             self._give_up(mailbox, error)
         elif is_call or is_made_up_for:
-            mailbox.put_first(Envelope(WAKE))
+            self._work.outbox.appendleft((ref, WAKE, None))
         else:
-            mailbox.put_first(envelope)  # nobody is there to send it again
+            self._work.outbox.appendleft((ref, message, None))  # nobody is there to send it again
 
     def _give_up(self, mailbox: Mailbox, error: Exception) -> None:
         if mailbox.spec.give_up is not None:

@@ -4,6 +4,7 @@ Writes, messages between actors, replies and other actions are staged here toget
 can take back all that one message did, and nothing is acted on before it is durable.
 """
 
+from collections import deque
 from collections.abc import Callable
 
 from perdure.actors.core.actor import Outbox
@@ -34,7 +35,7 @@ class UnitOfWork:
         self._flush_threshold = flush_threshold
         self._kept = 0  # a mark in the store's staged writes
         self._must_flush = False
-        self.outbox: Outbox = []  # messages whose senders' handlers have returned, or are running
+        self.outbox: Outbox = deque()
         self.actions: list[Callable[[], object]] = []
         self.buffered_updates = 0  # staged writes that need no commit of their own
         self.is_awaited = False  # a caller or a step waits for the commit
@@ -44,13 +45,16 @@ class UnitOfWork:
 
     def attempt(self, action: Callable[..., None], *arguments: object) -> Exception | None:
         """Run `action`. If it raises, take back all that it staged, and return the error."""
-        marks = self._store.mark(), self.buffered_updates, len(self.actions), len(self.outbox)
+        writes, updates = self._store.mark(), self.buffered_updates
+        actions, messages = len(self.actions), len(self.outbox)
         try:
             action(*arguments)
         except Exception as error:
-            self._store.roll_back(marks[0])
-            self.buffered_updates = marks[1]
-            del self.actions[marks[2] :], self.outbox[marks[3] :]
+            self._store.roll_back(writes)
+            self.buffered_updates = updates
+            del self.actions[actions:]
+            while len(self.outbox) > messages:
+                self.outbox.pop()
             return error
         return None
 
@@ -71,7 +75,8 @@ class UnitOfWork:
     def buffer_update(self) -> None:
         """Say that the last write was a status update, which may wait for a later commit."""
         self.buffered_updates += 1
-        self._must_flush |= self.buffered_updates >= self._flush_threshold
+        if self.buffered_updates >= self._flush_threshold:
+            self._must_flush = True
 
     def flush(self) -> None:
         """Have the buffered status updates written without more delay."""

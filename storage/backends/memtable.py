@@ -3,6 +3,7 @@
 import heapq
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from operator import itemgetter
 from typing import TypeVar
 
@@ -16,12 +17,9 @@ class Memtable:
 
     def __init__(self) -> None:
         self.entries: dict[bytes, bytes | None] = {}
-        self._keys: list[bytes] = []
+        self._keys: list[bytes] = []  # as of the last scan
 
     def update(self, batch: Batch) -> None:
-        for key in batch:
-            if key not in self.entries:
-                insort(self._keys, key)
         self.entries.update(batch)
 
     def clear(self) -> None:
@@ -32,6 +30,8 @@ class Memtable:
     ) -> Iterator[tuple[bytes, bytes]]:
         """`older`, a scan from `start` to `stop`, with these writes applied to it."""
         keys, entries = self._keys, self.entries
+        for key in islice(reversed(entries), len(entries) - len(keys)):
+            insort(keys, key)
         places = range(bisect_left(keys, start), bisect_left(keys, stop))
         newer = ((keys[i], entries[keys[i]]) for i in (reversed(places) if reverse else places))
         return overlay(older, newer, reverse=reverse) if places else older

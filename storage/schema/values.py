@@ -38,6 +38,8 @@ class ErrorInfo(Struct, frozen=True, array_like=True):
 
 def storable(text: str) -> str:
     """Cut `text` to the stored limit, and escape what UTF-8 cannot hold."""
+    if text.isascii():
+        return text[:MAX_ERROR_TEXT]
     head = text[:MAX_ERROR_TEXT]  # so that a huge text is never copied whole
     return head.encode(errors="backslashreplace")[:MAX_ERROR_TEXT].decode(errors="ignore")
 

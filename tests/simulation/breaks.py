@@ -232,10 +232,10 @@ def the_crash_of_an_actor_kills_the_steps_of_every_run(sound, tracker, ref):
 
 
 @breaks("G8", Supervisor, "_handle_failure")
-def the_crash_of_an_actor_reaches_the_dispatcher(sound, supervisor, mailbox, envelope, error):
+def the_crash_of_an_actor_reaches_the_dispatcher(sound, supervisor, mailbox, message, reply, error):
     if not isinstance(error, Refusal):
         raise error
-    sound(supervisor, mailbox, envelope, error)
+    sound(supervisor, mailbox, message, reply, error)
 
 
 @breaks("G8", decide, "on_loss")

@@ -17,6 +17,8 @@ from perdure.storage.schema.values import MAX_VALUE_SIZE, ErrorInfo, Value
 
 Events = Iterator[RunEvent]
 
+DONE = tasks.Ending.DONE
+
 
 def on_return(
     state: RunState,
@@ -27,7 +29,9 @@ def on_return(
     now: float,
 ) -> Events:
     ending = returned.ending
-    if ending is tasks.Ending.CONTINUE:
+    if ending is DONE:
+        yield events.StepCompleted(now, index, value)
+    elif ending is tasks.Ending.CONTINUE:
         until = now + returned.delay if returned.delay else None
         yield events.StepContinued(now, index, value, until)
     elif ending is tasks.Ending.SKIP:

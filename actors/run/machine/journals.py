@@ -7,8 +7,8 @@ number, which is how a replay learns in what order the answers came.
 
 import heapq
 from collections.abc import Iterator
-from itertools import takewhile
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from perdure.actors.protocol.journal_keys import RAISED, parts_of
@@ -16,31 +16,32 @@ from perdure.actors.run.machine.node import FIRST_SETTLED, Node
 from perdure.storage.schema.events import Entry
 
 
-class Journals:
+class Journals(Struct, eq=False, gc=False):
     """Changes the nodes' journals, and indexes their open entries.
 
     A journal is dropped whole when its node settles or begins a round, so the indexes may list
     entries that are gone. Those are pruned as they are met.
     """
 
-    __slots__ = ("_listeners", "_nodes", "_open", "_timers", "answered", "changes")
+    _nodes: list[Node]
+    changes: int = 0
+    answered: dict[int, None] = {}  # nodes with new answers, until their actor clears it
+    _open: dict[int, dict[str, None]] = {}
+    _listeners: dict[str, dict[tuple[int, str], None]] = {}  # longest waiting first
+    _timers: list[tuple[float, int, str]] = []
 
-    def __init__(self, nodes: list[Node], changes: int = 0) -> None:
-        self._nodes = nodes
-        self.changes = changes
-        self.answered: dict[int, None] = {}  # nodes with new answers, until their actor clears it
-        self._open: dict[int, dict[str, None]] = {}
-        self._listeners: dict[str, dict[tuple[int, str], None]] = {}  # longest waiting first
-        self._timers: list[tuple[float, int, str]] = []
-        if changes:
-            entries = [
-                (entry.order, index, key, entry)
-                for index, node in enumerate(nodes)
-                for key, entry in (node.journal or {}).items()
-                if _is_awaited(entry)
-            ]
-            for _, index, key, entry in sorted(entries):
-                self._index(index, key, entry)
+    @classmethod
+    def restore(cls, nodes: list[Node], changes: int) -> "Journals":
+        self = cls(nodes, changes)
+        entries = [
+            (entry.order, index, key, entry)
+            for index, node in enumerate(nodes)
+            for key, entry in (node.journal or {}).items()
+            if _is_awaited(entry)
+        ]
+        for _, index, key, entry in sorted(entries):
+            self._index(index, key, entry)
+        return self
 
     def entry(self, index: int, key: str) -> Entry | None:
         journal = self._nodes[index].journal
@@ -88,10 +89,12 @@ class Journals:
 
     def changes_after(self, index: int, order: int) -> dict[str, Entry]:
         """A node's entries that have changed since, in order. It takes time by their number."""
-        changed = takewhile(
-            lambda item: item[1].order > order, reversed((self._nodes[index].journal or {}).items())
-        )
-        return dict(reversed(list(changed)))
+        changed = []
+        for item in reversed((self._nodes[index].journal or {}).items()):
+            if item[1].order <= order:
+                break
+            changed.append(item)
+        return dict(reversed(changed))
 
     def listeners(self, name: str) -> Iterator[tuple[int, str]]:
         """The node and key of each wait for input under `name`, the longest waiting first."""

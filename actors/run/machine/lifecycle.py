@@ -93,9 +93,10 @@ class Lifecycle(Struct, array_like=True, gc=False):
                 self.cleaning_up = True
             case events.RunTagged():
                 self.tags = (self.tags or {}) | event.tags
-        if self.held and self.held_since is None:
-            self.held_since = event.at
-        elif not self.held and self.held_since is not None:
+        if self.held:
+            if self.held_since is None:
+                self.held_since = event.at
+        elif self.held_since is not None:
             self._postpone(max(0.0, event.at - self.held_since))
             self.held_since = None
 

@@ -46,7 +46,10 @@ class Phase(IntEnum):
     CANCELLED = 9
 
 
-FIRST_SETTLED = Phase.COMPLETED
+# For code that runs for every step: on Python 3.11, `Phase.READY` costs as much as five calls.
+PENDING, READY, WAITING, RETRYING = Phase.PENDING, Phase.READY, Phase.WAITING, Phase.RETRYING
+EXPANDED, COMPLETED, FAILED, STEP = Phase.EXPANDED, Phase.COMPLETED, Phase.FAILED, Role.STEP
+FIRST_SETTLED = COMPLETED
 
 
 class Node(Struct, array_like=True, gc=False):
@@ -94,16 +97,20 @@ class Node(Struct, array_like=True, gc=False):
 
 def apply(node: Node, event: events.NodeEvent) -> Phase | None:
     """Fold an event into a node, and return the phase that it must now enter, if any."""
+    if type(event) is events.StepStarted:  # the commonest two are spared the slower `match`
+        node.running, node.worker = True, event.worker
+        node.executions += 1
+        if node.started_at is None:
+            node.started_at = event.at
+        return None
+    if type(event) is events.StepCompleted or type(event) is events.StepSettled:
+        node.result, node.error = event.value, None
+        return COMPLETED
     match event:
-        case events.StepStarted():
-            node.running, node.worker = True, event.worker
-            node.executions += 1
-            if node.started_at is None:
-                node.started_at = event.at
-            return None
-        case events.StepCompleted() | events.StepSettled():
-            node.result, node.error = event.value, None
-            return Phase.COMPLETED
+        case events.StepWoke():
+            if node.is_exhausted:
+                node.attempt, node.losses, node.is_exhausted = 1, 0, False
+            return READY
         case events.StepProgressed():
             if event.call is None:
                 node.progress = event.done, event.total, event.note
@@ -137,8 +144,4 @@ def apply(node: Node, event: events.NodeEvent) -> Phase | None:
         case events.StepExhausted():
             node.error, node.is_exhausted = event.error, True
             return Phase.RETRYING
-        case events.StepWoke():
-            if node.is_exhausted:
-                node.attempt, node.losses, node.is_exhausted = 1, 0, False
-            return Phase.READY
     raise TypeError(f"a node cannot apply {event!r}")

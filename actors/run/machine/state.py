@@ -11,7 +11,7 @@ from perdure.actors.protocol.journal_keys import calls_in, parts_of
 from perdure.actors.run.machine import node as node_machine
 from perdure.actors.run.machine.journals import Journals
 from perdure.actors.run.machine.lifecycle import Lifecycle
-from perdure.actors.run.machine.node import Node, Phase, Role
+from perdure.actors.run.machine.node import FAILED, FIRST_SETTLED, STEP, Node, Phase, Role
 from perdure.actors.run.machine.plan import Plan
 from perdure.actors.run.machine.readiness import Readiness
 from perdure.storage.schema import events
@@ -31,6 +31,8 @@ from perdure.storage.schema.values import Value
 SNAPSHOT_VERSION = 2
 
 NOTHING_INHERITED = Inherited()
+RUNNING = RunStatus.RUNNING
+NODE_ALONE = {events.StepStarted, events.StepCompleted, events.StepWoke}  # which need no `match`
 
 
 def settlement_key(label: str, item: int | None) -> str:
@@ -62,41 +64,36 @@ class Frozen(Struct, array_like=True):
     by_hand: dict[str, Value]
 
 
-class RunState:
-    """All that is known of one run. Only `apply` changes it."""
+class RunState(Struct, eq=False, gc=False):
+    """All that is known of one run. Only `apply` changes it.
 
-    __slots__ = (
-        "by_hand", "children", "exhausted", "first_failure", "graph", "inbox", "journals", "labels",
-        "lifecycle", "nodes", "plan", "undos",
-    )  # fmt: skip
+    It and its parts are kept from the cycle collector, so none may refer to what holds it.
+    """
 
-    def __init__(self, lifecycle: Lifecycle, graph: Readiness, changes: int = 0) -> None:
-        self.lifecycle = lifecycle
-        self.graph = graph
-        self.plan = graph.plan
-        self.nodes = graph.nodes
-        # Input that no wait has taken yet, each with the number of its arrival.
-        self.inbox: dict[str, deque[tuple[int, Value]]] = {}
-        self.children: dict[str, tuple[int, str]] = {}  # called runs still out: node and key
-        self.first_failure: int | None = None
-        self.journals = Journals(graph.nodes, changes)
-        self.labels: dict[str, int] = {}  # how often each activity has been called
-        self.undos: dict[str, OwedUndo] = {}  # by node and key, oldest first
-        # The nodes, and the keys of the calls, that have spent their attempts. Some may be over.
-        self.exhausted: dict[tuple[int, str | None], None] = {}
-        self.by_hand: dict[str, Value] = {}  # what people have settled, by `settlement_key`
+    lifecycle: Lifecycle
+    graph: Readiness
+    plan: Plan  # the graph's, as are the nodes
+    nodes: list[Node]
+    journals: Journals
+    # Input that no wait has taken yet, each with the number of its arrival.
+    inbox: dict[str, deque[tuple[int, Value]]] = {}
+    children: dict[str, tuple[int, str]] = {}  # called runs still out: node and key
+    first_failure: int | None = None
+    labels: dict[str, int] = {}  # how often each activity has been called
+    undos: dict[str, OwedUndo] = {}  # by node and key, oldest first
+    # The nodes, and the keys of the calls, that have spent their attempts. Some may be over.
+    exhausted: dict[tuple[int, str | None], None] = {}
+    by_hand: dict[str, Value] = {}  # what people have settled, by `settlement_key`
 
     @classmethod
     def begin(cls, plan: Plan, start: events.RunStarted) -> "RunState":
-        inherited = start.inherited or {}
-        settled = {
-            step: Phase.SKIPPED if brought.skipped else Phase.COMPLETED
-            for step, brought in inherited.items()
-            if brought.skipped or brought.result is not None
-        }
-        state = cls(
-            Lifecycle.begin(start, plan.graph.timeout), Readiness.begin(plan, settled, start.at)
-        )
+        inherited, settled = start.inherited or {}, {}
+        for step, brought in inherited.items():
+            if brought.skipped or brought.result is not None:
+                settled[step] = Phase.SKIPPED if brought.skipped else Phase.COMPLETED
+        lifecycle = Lifecycle.begin(start, plan.graph.timeout)
+        graph = Readiness.begin(plan, settled, start.at)
+        state = cls(lifecycle, graph, plan, graph.nodes, Journals(graph.nodes))
         for step in settled:
             state.nodes[step].result = inherited[step].result
             if inherited[step].arguments:
@@ -107,7 +104,9 @@ class RunState:
 
     @classmethod
     def thaw(cls, plan: Plan, frozen: Frozen) -> "RunState":
-        state = cls(frozen.lifecycle, Readiness.restore(plan, frozen.nodes), frozen.changes)
+        graph = Readiness.restore(plan, frozen.nodes)
+        journals = Journals.restore(frozen.nodes, frozen.changes)
+        state = cls(frozen.lifecycle, graph, plan, frozen.nodes, journals)
         state.labels, state.undos = frozen.labels, frozen.undos
         state.exhausted, state.by_hand = dict.fromkeys(frozen.exhausted), frozen.by_hand
         state.inbox = {name: deque(values) for name, values in frozen.inbox.items()}
@@ -154,16 +153,31 @@ class RunState:
             return RunStatus.PAUSED
         if lifecycle.began_at is None:
             return RunStatus.QUEUED
-        return RunStatus.RUNNING if self.graph.ready else RunStatus.WAITING
+        return RUNNING if self.graph.ready else RunStatus.WAITING
 
     def apply(self, event: events.Event) -> None:
-        if isinstance(event, events.NodeEvent):
-            self._apply_to_node(event)
+        if not isinstance(event, events.NodeEvent):
+            self._apply_to_run(event)
             return
+        node = self.nodes[event.node]
+        if type(event) in NODE_ALONE:
+            phase = node_machine.apply(node, event)
+        else:
+            phase = self._apply_to_node(node, event)
+        if phase is None:
+            return
+        if phase is FAILED and self.first_failure is None and self.fails_the_run(node):
+            self.first_failure = event.node
+        elif phase < FIRST_SETTLED and self.lifecycle.chosen and node.role is STEP:
+            phase = Phase.PASSED_OVER  # after Succeed, only an execution in flight may finish
+        self.graph.move(event.node, phase, event.at)
+
+    def _apply_to_run(self, event: events.Event) -> None:
         self.lifecycle.apply(event)
         match event:
-            case events.RunDecided() if self.graph.unsettled:
-                self.graph.settle_rest(Phase.CANCELLED, event.at)
+            case events.RunDecided() | events.RunClosed():
+                if self.graph.unsettled:
+                    self.graph.settle_rest(Phase.CANCELLED, event.at)
             case events.InputSent():
                 self._keep_input(event.name, event.value)
             case events.ResultChosen():
@@ -200,11 +214,10 @@ class RunState:
         calls -= activity in self.plan.position
         self.labels[activity] = max(self.labels.get(activity, 0), calls)
 
-    def _apply_to_node(self, event: events.NodeEvent) -> None:
-        node = self.nodes[event.node]
+    def _apply_to_node(self, node: Node, event: events.NodeEvent) -> Phase | None:
+        """The result is the phase that the node must now enter, if any."""
+        phase = None
         match event:
-            case events.StepStarted() | events.StepCompleted():  # the commonest come first
-                phase = node_machine.apply(node, event)
             case events.EntryRecorded() | events.EntryChanged():
                 phase = self._record(event.node, event.key, event.entry)
             case events.InputReceived():
@@ -216,7 +229,6 @@ class RunState:
                 )
             case events.UndoRegistered():
                 self.undos[f"{event.node}/{event.key}"] = OwedUndo(node.step, event.undo)
-                return
             case events.StepWaiting(wait=wait):
                 if wait.key and self.journals.entry(event.node, wait.key) is None:  # as in format 1
                     site = Site(inputs=() if wait.input is None else (wait.input,))
@@ -234,18 +246,9 @@ class RunState:
             case events.MapExpanded():
                 done = self.inherited(node.step).items
                 self.graph.expand(event.node, event.items, done, event.at)
-                return
             case _:
                 phase = node_machine.apply(node, event)
-        if phase is None:
-            return
-        if phase is Phase.FAILED and self.first_failure is None and self.fails_the_run(node):
-            self.first_failure = event.node
-        elif (
-            phase < node_machine.FIRST_SETTLED and self.lifecycle.chosen and node.role is Role.STEP
-        ):
-            phase = Phase.PASSED_OVER  # after Succeed, only an execution in flight may finish
-        self.graph.move(event.node, phase, event.at)
+        return phase
 
     def _settle_by_hand(self, node: Node, event: events.StepSettled) -> Phase | None:
         if event.key is not None:

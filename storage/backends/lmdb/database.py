@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from struct import Struct
 from typing import TypeAlias
 from zlib import crc32
 
@@ -12,6 +13,8 @@ from perdure.storage.backends.lmdb.file import LmdbFile, Transaction
 from perdure.storage.backends.protocol import Batch
 
 Cursor: TypeAlias = "lmdb.Cursor[memoryview]"  # what it gives must be copied before the next commit
+
+_pack_checksums = Struct("!II").pack  # of the key, and then of the key and the value
 
 
 class ChecksummedDatabase:
@@ -60,18 +63,15 @@ class ChecksummedDatabase:
 
     def commit(self, batch: Batch) -> None:
         self._end_reading()
-        puts = [
-            (key, _checksums(key, value) + value)
-            for key, value in batch.items()
-            if value is not None
-        ]
 
         def change(transaction: Transaction) -> None:
-            if len(puts) < len(batch):
-                for key, value in batch.items():
-                    if value is None:
-                        transaction.delete(key)
-            transaction.cursor().putmulti(puts)
+            for key in [key for key, value in batch.items() if value is None]:
+                transaction.delete(key)
+            transaction.cursor().putmulti(
+                (key, _pack_checksums(of_key := crc32(key), crc32(value, of_key)) + value)
+                for key, value in batch.items()
+                if value is not None
+            )
 
         self.require_in_place()
         self.settle()
@@ -130,7 +130,7 @@ class ChecksummedDatabase:
     def _value_at(self, cursor: Cursor, key: bytes) -> bytes:
         record = cursor.value()
         value = record[8:].tobytes()
-        if record[:8].tobytes() != _checksums(key, value):
+        if record[:8].tobytes() != _pack_checksums(of_key := crc32(key), crc32(value, of_key)):
             raise self._directory.damaged("a record does not match its checksum")
         return value
 
@@ -152,8 +152,3 @@ class ChecksummedDatabase:
         if misled or (has_previous and self._sound_key_at(cursor) >= key):
             raise self._directory.damaged("its keys are out of order")
         return has_previous
-
-
-def _checksums(key: bytes, value: bytes) -> bytes:
-    of_key = crc32(key)
-    return (of_key << 32 | crc32(value, of_key)).to_bytes(8)

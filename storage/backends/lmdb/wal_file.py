@@ -61,8 +61,10 @@ class LogFile:
 
     def append(self, batch: Batch) -> bool:
         """True if the batch is durable. After False, nothing more is taken in this generation."""
-        frame = _frame(self._generation, _encode(batch))
         offset, self._offset = self._offset, SIZE
+        if sum(map(len, filter(None, batch.values()))) >= SIZE - offset:  # so it is not copied
+            return False
+        frame = _frame(self._generation, _encode(batch))
         if (end := offset + _padded(len(frame))) >= SIZE:
             return False
         with contextlib.suppress(OSError):

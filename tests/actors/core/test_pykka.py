@@ -5,13 +5,18 @@ from collections import deque
 import pykka
 import pytest
 
-from perdure.actors.core.actor import Actor, ActorRef, ActorSpec, Envelope, Mailbox
+from perdure.actors.core.actor import Actor, ActorRef, ActorSpec, Mailbox
 from tests.end_to_end.core.tools import ask, echo, hold, result, settled, single
 
 
 @pytest.fixture
-def actor():
-    return Actor(Mailbox(ActorRef("name", []), deque(), ActorSpec(Actor)))
+def outbox():
+    return deque()
+
+
+@pytest.fixture
+def actor(outbox):
+    return Actor(Mailbox(ActorRef("name", outbox), ActorSpec(Actor)))
 
 
 def test_pykka_still_has_the_hooks_that_we_implement(actor):
@@ -21,11 +26,9 @@ def test_pykka_still_has_the_hooks_that_we_implement(actor):
     assert actor.actor_inbox is actor._mailbox
 
 
-def test_a_tell_lands_in_our_mailbox_as_an_envelope(actor):
+def test_a_tell_through_pykka_lands_in_our_outbox(actor, outbox):
     actor.actor_ref.tell("hello")
-    envelope = actor._mailbox.get()
-    assert (type(envelope), envelope.message, envelope.reply_to) == (Envelope, "hello", None)
-    assert Envelope("hello", "reply").reply_to == "reply"
+    assert list(outbox) == [(actor._mailbox.ref, "hello", None)]
 
 
 def test_the_ref_of_a_stopped_actor_is_dead(actor):
