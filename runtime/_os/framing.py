@@ -47,16 +47,18 @@ class FrameParser:
 
     def take(self, most: int = sys.maxsize) -> list[Frame]:
         """The next whole frames. An oversized one raises only once those before it are taken."""
-        buffer, header, start = self.unparsed, self._header, self._header.size
+        buffer, unpack, header_size = self.unparsed, self._header.unpack_from, self._header.size
         frames: list[Frame] = []
-        while buffer and len(frames) < most:
-            held = len(buffer)
-            # Padded with zeros, a partial header gives the least that the size can be.
-            fields = header.unpack_from(buffer if held >= start else buffer.ljust(start, b"\0"))
-            if (size := fields[-1]) > self._largest and not frames:
-                raise OversizedFrame(f"a message has {size} bytes; the limit is {self._largest}")
-            if size > self._largest or held < (end := start + size):
+        held, taken = len(buffer), 0
+        while (start := taken + header_size) <= held and len(frames) < most:
+            fields = unpack(buffer, taken)
+            if (size := fields[-1]) > self._largest or start + size > held:
                 break
-            frames.append((fields, buffer[start:end]))
-            del buffer[:end]
+            taken = start + size
+            frames.append((fields, buffer[start:taken]))
+        if frames:
+            del buffer[:taken]
+        # Padded with zeros, a partial header gives the least that the size can be.
+        elif (size := unpack(buffer[:header_size].ljust(header_size, b"\0"))[-1]) > self._largest:
+            raise OversizedFrame(f"a message has {size} bytes; the limit is {self._largest}")
         return frames

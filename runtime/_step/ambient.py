@@ -10,9 +10,7 @@ def detach_decimal_context() -> None:
 
     A copy of a `contextvars.Context` shares its values, and this one is changed in place.
     """
-    if "decimal" in sys.modules:  # otherwise there is none yet
-        import decimal
-
+    if decimal := sys.modules.get("decimal"):  # otherwise there is none yet
         decimal.setcontext(decimal.getcontext().copy())
 
 

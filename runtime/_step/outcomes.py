@@ -14,6 +14,7 @@ from perdure.actors.protocol.tasks import Ending
 from perdure.storage.schema.values import NONE, storable
 
 ENDING_WITH_REASON = {Skip: Ending.SKIP, Fail: Ending.FAIL, Cancel: Ending.CANCEL}
+NOT_PLAIN_RESULTS = Continue, Succeed, *ENDING_WITH_REASON, type
 
 OUR_FRAMES = "perdure._step.", "perdure._base.ops", "perdure._define.functions"
 
@@ -85,6 +86,8 @@ def _is_ours(scope: dict[str, Any]) -> bool:
 
 
 def returned_of(result: object) -> tasks.Returned:
+    if not isinstance(result, NOT_PLAIN_RESULTS):
+        return tasks.Returned(encode("the result", result))
     if isinstance(result, Continue):
         delay = check.duration("delay", result.delay)
         return tasks.Returned(encode("the state", result.state), Ending.CONTINUE, delay=delay)

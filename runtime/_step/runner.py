@@ -1,9 +1,8 @@
 """Runs a task's function, and turns however that ends into an outcome. Every executor uses it."""
 
-import contextlib
 import inspect
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextvars import copy_context
 from functools import partial
 from typing import Any, cast
@@ -26,6 +25,7 @@ from perdure.actors.protocol.code import CALL_UNDO
 
 # A failed run's record holds its exception, so a large one is kept only as text.
 LARGEST_EXCEPTION = 2**13
+NO_OUTCOME = tasks.Killed()
 
 
 class Execution:
@@ -44,12 +44,13 @@ class Execution:
         parking: Parking | None = None,
     ) -> None:
         self.session = Session(task, send)
+        self.announce: Callable[[tasks.Began], None] = send
         self._task = task
         self._worker = worker
         self._parking = parking
         self._instance: Instance | None = None  # of a workflow function
         self._began = 0.0
-        self._outcome: tasks.Outcome = tasks.Killed()
+        self._outcome: tasks.Outcome = NO_OUTCOME
         self._raised: type[BaseException] = BaseException
         self._directory: WorkingDirectory | None = None
 
@@ -61,13 +62,16 @@ class Execution:
     async def run_async(self, load: Callable[[str], Program]) -> tasks.Ended:
         """It must be given an asyncio task of its own, which is what copies the context."""
         if program := self._begin(load):
-            with self._running(program) as context:
-                if self._task.confirm:
-                    await self.session.perform_async(tasks.ConfirmStart())
-                if (manager := self._around(program, context)) is None:
-                    await self._complete_async(program, context)
-                else:
-                    await await_inside(manager, partial(self._complete_async, program, context))
+            context = self._enter(program)
+            with step_span(self._task, self._ending):
+                try:
+                    if self._task.confirm:
+                        await self.session.perform_async(tasks.ConfirmStart())
+                    complete = partial(self._complete_async, program, context)
+                    manager = self._around(program, context)
+                    await (complete() if manager is None else await_inside(manager, complete))
+                except BaseException as error:
+                    self._fail_in(program, context, error)
         return self._end()
 
     @property
@@ -81,15 +85,20 @@ class Execution:
             self._directory.enter(self._task.token)
 
     def _run(self, program: Program) -> None:
-        with self._running(program) as context:
-            if self._task.confirm:
-                self.session.perform(tasks.ConfirmStart())
-            if (manager := self._around(program, context)) is None:
-                self._complete(program, context)
-            elif is_async_manager(manager) and self._is_async(program, context):
-                run_to_end(await_inside(manager, partial(self._complete_async, program, context)))
-            else:
-                call_inside(manager, partial(self._complete, program, context))
+        context = self._enter(program)
+        with step_span(self._task, self._ending):
+            try:
+                if self._task.confirm:
+                    self.session.perform(tasks.ConfirmStart())
+                if (manager := self._around(program, context)) is None:
+                    self._complete(program, context)
+                elif is_async_manager(manager) and self._is_async(program, context):
+                    complete = partial(self._complete_async, program, context)
+                    run_to_end(await_inside(manager, complete))
+                else:
+                    call_inside(manager, partial(self._complete, program, context))
+            except BaseException as error:  # sys.exit too is only this step's failure
+                self._fail_in(program, context, error)
 
     def _complete(self, program: Program, context: Context) -> None:
         self._finish(run_to_end(self._call(program, context)))
@@ -108,12 +117,11 @@ class Execution:
         except BaseException as error:
             self._fail(error, (), ())
         else:
-            self.session.send(tasks.Began(task.token, self._worker))
+            self.announce(tasks.Began(task.token, self._worker))
             return program
         return None
 
-    @contextlib.contextmanager
-    def _running(self, program: Program) -> Iterator[Context]:
+    def _enter(self, program: Program) -> Context:
         current_task.set(self._task)
         detach_decimal_context()
         self._directory = program.directory
@@ -121,14 +129,13 @@ class Execution:
         context = self._context(program)
         current_context.set(context)
         branch_scope.set(context._first_session)
-        with step_span(self._task, lambda: (self._final_outcome(), self._raised)):
-            try:
-                yield context
-            except BaseException as error:  # sys.exit too is only this step's failure
-                give_up_on = program.extras.give_up_on.get(self._task.function, ())
-                self._fail(error, give_up_on, context._port.final_errors)
-                if isinstance(self._outcome, tasks.Raised):
-                    self._outcome.call = call_behind(error, context._port.recorded_errors)
+        return context
+
+    def _fail_in(self, program: Program, context: Context, error: BaseException) -> None:
+        give_up_on = program.extras.give_up_on.get(self._task.function, ())
+        self._fail(error, give_up_on, context._port.final_errors)
+        if isinstance(self._outcome, tasks.Raised):
+            self._outcome.call = call_behind(error, context._port.recorded_errors)
 
     def _context(self, program: Program) -> Context:
         function = program.functions.get(self._task.function)
@@ -195,14 +202,14 @@ class Execution:
                 outcome.exception = None
             self._outcome, self._raised = outcome, type(error)
 
-    def _final_outcome(self) -> tasks.Outcome:
-        return self.session.cut_short_as or self._outcome
+    def _ending(self) -> tuple[tasks.Outcome, type[BaseException]]:
+        return self.session.cut_short_as or self._outcome, self._raised
 
     def _end(self) -> tasks.Ended:
         if self._directory is not None:
             self._directory.leave()
             self._directory = None
-        outcome = self._final_outcome()
+        outcome = self.session.cut_short_as or self._outcome
         self.session.end()
         if self.session.branches is not None and self._instance is None:
             self.session.branches.close()

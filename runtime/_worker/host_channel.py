@@ -23,7 +23,7 @@ class HostChannel:
         self.in_fork = False  # a step's forked child, whose copy of the channel leads nowhere
         self._descriptor = descriptor
         self._listener = listener
-        self._unsent = bytearray()
+        self.unsent = bytearray()
         # Re-entrant, since a signal handler or a finaliser may log at any point.
         self._lock = threading.RLock()
         self._writing = False
@@ -34,12 +34,12 @@ class HostChannel:
     def buffer(self, message: tasks.Message) -> None:
         """Have the message go with the next one."""
         with self._lock:
-            put_message(self._unsent, message)
+            put_message(self.unsent, message)
 
     def send(self, message: tasks.Message) -> None:
         if not self.in_fork:
             with self._lock:
-                put_message(self._unsent, message)
+                put_message(self.unsent, message)
                 self._write()
         elif isinstance(message, tasks.Asked):
             raise StepMisuse("a step's forked child cannot use ctx for this; do it before the fork")
@@ -74,8 +74,8 @@ class HostChannel:
             return
         self._writing = True
         try:
-            while self._unsent:
-                del self._unsent[: os.write(self._descriptor, self._unsent)]
+            while self.unsent:
+                del self.unsent[: os.write(self._descriptor, self.unsent)]
         except BrokenPipeError:
             kill_own_group()
         finally:

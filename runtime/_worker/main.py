@@ -47,6 +47,8 @@ class Worker:
         self._parking = Parking()
         self._ticket = b""
         self._levels: dict[str, int] = {}
+        self._expects_short = False
+        self._activity = memoryview(mmap.mmap(pipes.activity, wire.ACTIVITY_SIZE)).cast("Q")
 
     def serve(self) -> None:
         self._listener.start()
@@ -62,6 +64,8 @@ class Worker:
             for order in orders:
                 if isinstance(order, tasks.Task):
                     self._run(order, is_batch=is_batch)
+                elif isinstance(order, wire.ExpectShort):
+                    self._expects_short = order.is_short
                 elif isinstance(order, wire.Load):
                     self._code_loader.receive(order.workflow, order.shipment)
                 else:
@@ -96,7 +100,15 @@ class Worker:
             self._start_async(execution, reply.set_result)
             self._channel.buffer(reply.wait())
         else:
+            # An earlier outcome may not wait for this step, which could crash the process.
+            if self._expects_short and not self._channel.unsent:
+                execution.announce = self._hold_back
             self._end(self._channel.buffer, execution.run(self._code_loader.load))
+
+    def _hold_back(self, began: tasks.Began) -> None:
+        """Should the step hang or crash, the host finds in the activity file that it began."""
+        self._activity[wire.BEGUN] = began.token
+        self._channel.buffer(began)
 
     def _claim(self, token: int) -> bool:
         """A ticket for a later task means that this one was recalled."""
@@ -130,10 +142,6 @@ class Worker:
             _exit_as_a_script_would(ended.outcome)
         del self._sessions[ended.token]
         report(ended)
-
-    @cached_property
-    def _activity(self) -> "memoryview[int]":
-        return memoryview(mmap.mmap(self._pipes.activity, wire.ACTIVITY_SIZE)).cast("Q")
 
     @cached_property
     def _loop(self) -> "StepLoop":

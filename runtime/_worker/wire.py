@@ -5,9 +5,10 @@ from typing import Any, NamedTuple, TypeAlias
 from perdure.actors.protocol.tasks import Message, Notice, Report, Task
 
 TICKET_SIZE = 8
-# The words of the activity file. Each is the token of an async step, or 0.
-ON_THE_LOOP, LOADING = range(2)
-ACTIVITY_SIZE = 2 * TICKET_SIZE
+# The words of the activity file. Each is a token or 0: that of the async step which has the event
+# loop, of one whose code is being loaded, and of the last step whose `Began` was held back.
+ON_THE_LOOP, LOADING, BEGUN = range(3)
+ACTIVITY_SIZE = 3 * TICKET_SIZE
 GARBAGE = "sent something that is not a message"
 
 
@@ -39,6 +40,15 @@ class SetLevels(Message):
     """The host's log levels, by logger."""
 
     levels: dict[str, int]
+
+
+class ExpectShort(Message):
+    """Whether the plain tasks that follow should end at once.
+
+    The `Began` of such a task waits for its next report, so that the host is woken only once.
+    """
+
+    is_short: bool
 
 
 class Stop(Message):
@@ -84,7 +94,7 @@ class Fetch(Message):
     name: str
 
 
-Order: TypeAlias = Task | Load | SetLevels
+Order: TypeAlias = Task | Load | SetLevels | ExpectShort
 Notification: TypeAlias = Notice | Stop | Served | EarlyOutput
 ServiceRequest: TypeAlias = Log | Fetch
 FromWorker: TypeAlias = Report | Ready | Exporting | ServiceRequest

@@ -103,8 +103,12 @@ class WorkerProcess:
 
     def active_task(self) -> int:
         """The token of the async step that has the event loop or else is importing, or 0."""
-        words = memoryview(os.pread(self._activity, wire.ACTIVITY_SIZE, 0)).cast("Q")
+        words = self._read_activity()
         return words[wire.ON_THE_LOOP] or words[wire.LOADING]
+
+    def begun_task(self) -> int:
+        """The token of the last step whose `Began` the worker held back, or 0."""
+        return self._read_activity()[wire.BEGUN]
 
     @property
     def ending(self) -> str:
@@ -145,6 +149,9 @@ class WorkerProcess:
         self._group.kill()
         self._group.wait()
         self._release()
+
+    def _read_activity(self) -> "memoryview[int]":
+        return memoryview(os.pread(self._activity, wire.ACTIVITY_SIZE, 0)).cast("Q")
 
     def _on_pipe_end(self, error: ProtocolError | None) -> None:
         self._sent_garbage |= error is not None  # a step wrote to a descriptor that is not its own

@@ -46,6 +46,8 @@ class LocalWorker(Worker):
         self._is_retired = False  # it is given nothing more, and goes once it is idle
         self._silent_since: float | None = None  # when it was given a task, if it has not spoken
         self._oldest_seen = 0  # the oldest task's token, at the last check for a stall
+        self._expects_short = False  # as the process was last told
+        self._last_begun = 0  # the token in the latest `Began`
         self._loading = 0  # the token of a task that waits for its code to be loaded
         self._stopping: set[int] = set()  # the tasks that `kill` was called for
         self._held_up: set[int] = set()  # those of them that another step kept from the loop
@@ -69,6 +71,7 @@ class LocalWorker(Worker):
             self._kill_for(token)
 
     def recall(self) -> None:
+        self._look_for_begun()
         for token in self._process.take_back_tickets():
             self._end_unreported(token, tasks.Recalled())
 
@@ -98,6 +101,7 @@ class LocalWorker(Worker):
         oldest = next(iter(self.tasks.values()))
         if self._process.is_killed:
             return False
+        self._look_for_begun()
         silence = None if self._silent_since is None else time.monotonic() - self._silent_since
         if not self.is_ready:
             if another_is_idle:
@@ -114,7 +118,10 @@ class LocalWorker(Worker):
             self.is_batching = False
             self.recall()
         self._oldest_seen = oldest.token
-        return self.is_batching or not self.is_ready or self._silent_since is not None
+        if self.is_batching or not self.is_ready or self._silent_since is not None:
+            return True
+        # The process may yet hold back the `Began` of a task that it has claimed.
+        return not self.shares_loop and next(reversed(self.tasks), 0) not in (0, self._last_begun)
 
     def _send_task(self, task: tasks.Task, is_short: bool, is_new_code: bool) -> None:
         if is_new_code and not self._loading:
@@ -123,6 +130,9 @@ class LocalWorker(Worker):
         if not self.tasks:
             self._silent_since = time.monotonic()
             self._watch_for_stalls()
+        if is_short is not self._expects_short:
+            self._expects_short = is_short
+            self.orders.put(wire.ExpectShort(is_short))
         self.orders.put(task)
         self._process.unissued_tickets += task.token.to_bytes(wire.TICKET_SIZE)
 
@@ -131,7 +141,9 @@ class LocalWorker(Worker):
         if self._loading and getattr(message, "token", 0) == self._loading:
             self._loading, self.slow_load = 0, None
         if type(message) is tasks.Began:
-            self._host.report(message)
+            if message.token != self._last_begun:
+                self._last_begun = message.token
+                self._host.report(message)
         elif type(message) is tasks.Ended:
             if (token := message.token) not in self.tasks:
                 raise ProtocolError("it speaks of a task that it does not hold")
@@ -149,6 +161,11 @@ class LocalWorker(Worker):
             self._context.on_ready()
         else:
             self._relay(message)
+
+    def _look_for_begun(self) -> None:
+        """Report the start of a step that was to be short, and has not spoken since."""
+        if (token := self._process.begun_task()) in self.tasks:
+            self._receive(tasks.Began(token, f"pid {self._process.pid}"))
 
     def _leave_service(self) -> None:
         self.in_service = self.is_batching = False

@@ -12,6 +12,7 @@ from tests.runtime.worker.support import (
     ONCE,
     cost,
     error_of,
+    hang_in_c,
     only,
     own_pid,
     result,
@@ -103,6 +104,18 @@ def test_a_slow_step_does_not_hold_up_the_tiny_ones_behind_it(batch, signals):
     signals.set("may end")
     results(runs)
     assert sorted(map(int, signals.values("ran"))) == list(range(40))
+
+
+@pytest.mark.parametrize(("mishap", "error"), [(segfault, "StepLost"), (hang_in_c, "StepTimeout")])
+def test_a_tiny_step_that_never_reports_is_still_known_to_have_begun(open_system, mishap, error):
+    def step(ctx):
+        return ctx.input and mishap()
+
+    system, workflow = open_system(workers=1), only(step, retry=ONCE, timeout=1)
+    results(system.start_many(workflow, [False] * 200))
+    run = system.start(workflow, True)
+    assert error_of(run).type == error
+    assert [event.kind for event in run.history()].count("step_started") == 1
 
 
 def test_only_the_step_that_crashes_a_batch_is_blamed(batch, signals):
