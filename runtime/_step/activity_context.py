@@ -52,6 +52,10 @@ class ActivityContext(Context[Any]):
     def idempotency_key(self) -> str:
         return self._key
 
+    @property
+    def can_suspend(self) -> bool:
+        return False
+
     @cached_property
     def _calls(self) -> DurableCalls:
         raise StepMisuse(

@@ -265,7 +265,7 @@ class Branches:
                 if isinstance(key := found[-1], str):
                     return _resolve(future, replica.claim(wanted, key))
             mismatch = cast(tasks.Missing, found[0])
-        elif replica.is_behind:
+        elif replica.is_behind and self._callers:  # with no call open, it awaits something else
             mismatch = replica.matcher.mismatch("now waits without making that call")
         else:
             return False

@@ -311,6 +311,15 @@ class Context(_StepCalls, Generic[In]):
         return self._port.session.cancelled
 
     @property
+    def can_suspend(self) -> bool:
+        """Whether the code that asks may wait, and has its activities recorded.
+
+        That is so in a workflow function or a step, but not in an activity, in `once` or outside
+        any run. It is for a library that is called from all of these.
+        """
+        return inside_once.get() is None
+
+    @property
     def effects(self) -> EffectsHandle:
         return EffectsHandle(self._ledger("effects"))
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from datetime import timedelta
 
+import anyio.to_thread
 import pytest
 
 from perdure import Queue, Retry, WaitTimeout, Workflow, activity, current, workflow
@@ -357,3 +358,20 @@ def test_a_function_keeps_its_turn_in_a_queue_while_another_branch_goes_on():
         system.advance(1)
         system.start(scarce, "last").result()
     assert served == ["first", "restless", "last"]
+
+
+def test_a_replay_may_await_a_librarys_own_thread_between_its_calls():
+    @activity
+    async def double(number):
+        return 2 * number
+
+    @workflow
+    async def body():
+        await anyio.to_thread.run_sync(sum, range(1_000_000))
+        return await double(1) + await current().aio.wait("more")
+
+    with SimulatedSystem() as system:
+        run = system.start(body)
+        run.wait()
+        run.send("more", 1)
+        assert run.result() == 3

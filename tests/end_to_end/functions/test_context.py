@@ -184,3 +184,17 @@ def test_cancelling_a_function_cancels_its_child(system):
     run.cancel()
     closed(run)
     assert [closed(each).status for each in system.runs(workflow=child)] == 2 * ["cancelled"]
+
+
+def test_only_code_that_may_wait_is_told_that_it_can_suspend():
+    def ask():
+        return current().can_suspend
+
+    @workflow
+    def everywhere():
+        return ask(), activity(ask)(), current().once("memo", ask)
+
+    with SimulatedSystem() as system:
+        assert system.start(everywhere).result() == (True, False, False)
+        assert system.start(Workflow.sequence("graph", [lambda ctx: ask()])).result() is True
+        assert system.start(activity(ask)).result() is ask() is False
