@@ -11,13 +11,14 @@ SHORT_SUITE := tests/end_to_end/core tests/end_to_end/functions \
 	--ignore tests/end_to_end/core/test_random_graphs.py --ignore tests/runtime/worker/test_failures.py
 
 # The slower suites, each with a target `test-<name>`. `make test` runs whatever none of them does.
-SUITES := workers hosts faults simulation browser benchmarks
+SUITES := workers hosts faults simulation browser benchmarks integrations
 workers_TESTS := tests/runtime/worker
 hosts_TESTS := tests/runtime/host
 faults_TESTS := tests/faults
 simulation_TESTS := tests/simulation
 browser_TESTS := tests/runtime/ui/test_browser.py
 benchmarks_TESTS := tests/test_benchmarks.py
+integrations_TESTS := tests/integrations
 PYTEST := $(BIN)/python -m pytest --numprocesses 4
 
 .PHONY: demo demo-conda wheel test test-all $(SUITES:%=test-%) test-newest test-lowest test-ray \

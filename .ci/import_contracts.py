@@ -1,4 +1,4 @@
-"""Two kinds of contract that import-linter does not have."""
+"""Kinds of contract that import-linter does not have."""
 
 from graphlib import CycleError, TopologicalSorter
 
@@ -45,3 +45,20 @@ class AllowedImports(_Chains):
         for name in sorted(graph.find_upstream_modules(self.package, as_package=True)):
             if not f"{name}.".startswith(prefixes):
                 yield graph.find_shortest_chain(self.package, name, as_packages=True)
+
+
+class PublicApiOnly(_Chains):
+    """Of the root package, each of `packages` imports only the top module and its own modules.
+
+    The built-in `forbidden` would need a list of every private package.
+    """
+
+    packages = fields.ListField(subfield=fields.StringField())
+
+    def find(self, graph):
+        for package in self.packages:
+            root, own = package.partition(".")[0], {package, *graph.find_descendants(package)}
+            for module in sorted(own):
+                for imported in sorted(graph.find_modules_directly_imported_by(module) - own):
+                    if imported.startswith(f"{root}."):
+                        yield module, imported

@@ -16,6 +16,17 @@ def code_of(page):
     return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
+def run_examples(page, hosts, folder):
+    """One that begins with a file's name, as a comment, is saved for the later ones to import."""
+    examples = code_of(page)
+    assert examples
+    for example in examples:
+        if named := re.match(r"# (\w+\.py)\n", example):
+            (folder / named[1]).write_text(example)
+        else:
+            hosts.run(example)
+
+
 def test_the_readme_example_runs_and_runs_again(hosts):
     [example] = code_of("README.md")
     assert [hosts.run(example) for _ in range(2)] == ["shipped to 1 Main St\n"] * 2
@@ -36,11 +47,8 @@ def test_the_readme_example_runs_and_runs_again(hosts):
         "telemetry",
     ],
 )
-def test_the_examples_of_a_page_run(hosts, page):
-    examples = code_of(f"docs/{page}.md")
-    assert examples
-    for example in examples:
-        hosts.run(example)
+def test_the_examples_of_a_page_run(hosts, tmp_path, page):
+    run_examples(f"docs/{page}.md", hosts, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -35,6 +35,7 @@ BAD_IMPORTS = [
     ("storage/schema/graph.py", "perdure.storage.table", "Layers of storage"),
     ("actors/run/machine/plan.py", "time", "The state machines"),
     ("storage/schema/values.py", "os", "The state machines"),
+    ("runtime/pydantic_ai/_inputs.py", "perdure._step.current", "The integrations"),
     ("runtime/_base/errors.py", "perdure._base.checks", "No import cycles"),
     ("runtime/_ui/wording.py", "perdure", "No import cycles"),
 ]
