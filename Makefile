@@ -22,7 +22,7 @@ integrations_TESTS := tests/integrations
 PYTEST := $(BIN)/python -m pytest --numprocesses 4
 
 .PHONY: demo demo-conda wheel test test-all $(SUITES:%=test-%) test-newest test-lowest test-ray \
-	bytecode chromium soak lint bench bench-ray
+	test-postgres bytecode chromium soak lint bench bench-ray
 
 # With PYTHON= or WHEEL=, the demo gets an environment of its own: .venv may be another Python's.
 ifeq ($(PYTHON)$(WHEEL),python3)
@@ -45,7 +45,7 @@ wheel: .venv-build/.build
 	.venv-build/bin/python -m build --quiet
 
 test: bytecode
-	$(PYTEST) $(foreach suite,$(SUITES),$($(suite)_TESTS:%=--ignore=%)) $(ARGS)
+	$(PYTEST) $(foreach suite,$(SUITES),$($(suite)_TESTS:%=--ignore=%)) --ignore=tests/postgres $(ARGS)
 
 $(SUITES:%=test-%): test-%: bytecode
 	$(PYTEST) $($*_TESTS) $(ARGS)
@@ -70,6 +70,11 @@ test-lowest: wheel .conda/$(OLDEST)/bin/python
 	.conda/$(OLDEST)/bin/python .ci/lowest-bounds otel ui > dist/lowest.txt
 	.ci/install-wheel .conda/$(OLDEST)/bin/python .venv-lowest $(BUILT) --constraint dist/lowest.txt
 	PYTHONTZPATH= .venv-lowest/bin/python -m pytest --numprocesses 4 $(SHORT_SUITE) $(ARGS)
+
+test-postgres: bytecode
+	.ci/install-postgres
+	.ci/install-iproute2
+	$(PYTEST) tests/postgres $(ARGS)
 
 test-ray: .venv/.ray
 	.ci/install-iproute2
