@@ -22,7 +22,7 @@ integrations_TESTS := tests/integrations
 PYTEST := $(BIN)/python -m pytest --numprocesses 4
 
 .PHONY: demo demo-conda wheel test test-all $(SUITES:%=test-%) test-newest test-lowest test-ray \
-	test-postgres bytecode chromium soak lint bench bench-ray
+	test-postgres bytecode chromium postgres soak lint bench bench-ray
 
 # With PYTHON= or WHEEL=, the demo gets an environment of its own: .venv may be another Python's.
 ifeq ($(PYTHON)$(WHEEL),python3)
@@ -61,6 +61,9 @@ bytecode: .venv/.dev
 chromium:
 	.ci/install-chromium
 
+postgres:
+	.ci/install-postgres
+
 test-newest: wheel .conda/$(NEWEST)/bin/python
 	.ci/install-wheel .conda/$(NEWEST)/bin/python .venv-newest $(BUILT)
 	.venv-newest/bin/python -m pytest --numprocesses 4 $(SHORT_SUITE) $(ARGS)
@@ -71,8 +74,7 @@ test-lowest: wheel .conda/$(OLDEST)/bin/python
 	.ci/install-wheel .conda/$(OLDEST)/bin/python .venv-lowest $(BUILT) --constraint dist/lowest.txt
 	PYTHONTZPATH= .venv-lowest/bin/python -m pytest --numprocesses 4 $(SHORT_SUITE) $(ARGS)
 
-test-postgres: bytecode
-	.ci/install-postgres
+test-postgres: bytecode postgres
 	.ci/install-iproute2
 	$(PYTEST) tests/postgres $(ARGS)
 
@@ -80,11 +82,13 @@ test-ray: .venv/.ray
 	.ci/install-iproute2
 	tests/ray/isolated $(BIN)/python -m pytest tests/ray $(ARGS)
 
-soak: .venv/.dev
+soak: .venv/.dev postgres
 	$(BIN)/python -m tests.simulation $(ARGS)
 	$(BIN)/python -m tests.simulation --functions $(ARGS)
 	$(BIN)/python -m tests.simulation --sweep
 	$(BIN)/python -m tests.faults
+	.ci/install-iproute2
+	$(BIN)/python -m tests.postgres.faults
 
 lint: .venv/.dev .typing
 	$(BIN)/ruff check .
@@ -92,7 +96,7 @@ lint: .venv/.dev .typing
 	.ci/lint-imports $(BIN)
 	$(BIN)/mypy
 
-bench: .venv-bench/.peers
+bench: .venv-bench/.peers postgres
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 bench-ray: .venv/.ray

@@ -1,6 +1,7 @@
 """Measure Perdure beside its peers, and report against the targets."""
 
 import argparse
+import contextlib
 import os
 import shlex
 import sys
@@ -12,8 +13,9 @@ import msgspec
 
 from benchmarks import chart, report
 from benchmarks.engines import DBOS_POSTGRES, POSTGRES_URL_VARIABLE, TITLES
+from benchmarks.postgres_workloads import GROUPS
 from benchmarks.results import Results, describe_machine
-from benchmarks.runner import ROOT, Runner
+from benchmarks.runner import ROOT, Runner, cases_of
 from benchmarks.workloads import FLOOR, WORKLOADS
 
 ROUNDS = 3
@@ -23,11 +25,12 @@ PAGE, CHART = ROOT / "docs/benchmarks.md", ROOT / "docs/benchmarks.svg"
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("-w", "--workloads", nargs="+", choices=WORKLOADS, metavar="NAME", help="of %(choices)s")
+    names = [*WORKLOADS, *GROUPS]
+    add("-w", "--workloads", nargs="+", choices=names, metavar="NAME", help="of %(choices)s")
     add("-e", "--engines", nargs="+", choices=TITLES, metavar="NAME", help="of %(choices)s")
     add("-r", "--rounds", type=int, help=f"by default {ROUNDS}, or 1 with --quick")
     add("--quick", action="store_true", help="small sizes, to see that everything works")
-    add("--postgres", metavar="URL", help="also measure DBOS on this PostgreSQL database")
+    add("--postgres", metavar="URL", help="use this database, and add DBOS on it everywhere")
     add("--dir", type=Path, default=ROOT / "build", help="for the stores and the output (build)")
     add("--under", type=shlex.split, default=[], metavar="COMMAND", help="such as a profiler")
     add("--load", type=Path, metavar="JSON", help="report these results rather than measure")
@@ -60,11 +63,18 @@ def describe_command(options: argparse.Namespace, engines: list[str]) -> str:
 
 def measure(options: argparse.Namespace) -> Results:
     engines = choose_engines(options)
-    command, machine = describe_command(options, engines), describe_machine(engines)
-    results = Results(command, machine, engines, options.quick)
-    workloads = [name for name in WORKLOADS if name in (FLOOR, *(options.workloads or WORKLOADS))]
-    # Not the system's temporary directory, which may be in memory, where syncing is free.
-    with tempfile.TemporaryDirectory(prefix="stores-", dir=options.dir) as scratch:
+    asked = [name for each in options.workloads or WORKLOADS for name in GROUPS.get(each, [each])]
+    workloads = [name for name in WORKLOADS if name in (FLOOR, *asked)]
+    postgres = any(case.uses_postgres for name in workloads for _, case in cases_of(name, engines))
+    with contextlib.ExitStack() as stack:
+        if postgres and POSTGRES_URL_VARIABLE not in os.environ:
+            from benchmarks.database import own_server
+
+            os.environ[POSTGRES_URL_VARIABLE] = stack.enter_context(own_server())
+        command, machine = describe_command(options, engines), describe_machine(engines, postgres)
+        results = Results(command, machine, engines, options.quick)
+        # Not the system's temporary directory, which may be in memory, where syncing is free.
+        scratch = stack.enter_context(tempfile.TemporaryDirectory("", "stores-", options.dir))
         runner = Runner(results, Path(scratch).resolve(), options.under)
         runner.run(workloads, options.rounds or (1 if options.quick else ROUNDS))
     results.save(options.dir / "benchmarks.json")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal, NamedTuple
 
-from benchmarks.engines import PERDURE
+from benchmarks.engines import DBOS_POSTGRES, PERDURE, PERDURE_POSTGRES
 
 Round = Mapping[str, Mapping[str, float]]  # one round of a workload: metrics by case
 
@@ -18,6 +18,11 @@ class Case(NamedTuple):
     size: int
     quick_size: int
     engine: str = PERDURE
+    delay: float = 0  # seconds added to each round trip to PostgreSQL
+
+    @property
+    def uses_postgres(self) -> bool:
+        return self.engine in (PERDURE_POSTGRES, DBOS_POSTGRES)
 
 
 class Target(NamedTuple):
@@ -82,6 +87,13 @@ class Comparison:
         """How many times better `engine` did: more is better in a rate, less in anything else."""
         pair = (engine, over) if self.is_rate else (over, engine)
         return ratio(*pair, self.metric)
+
+
+@dataclass(frozen=True)
+class OnPostgres(Comparison):
+    """The case `ours` beside DBOS on the same server."""
+
+    ours: str = PERDURE_POSTGRES
 
 
 @dataclass(frozen=True)

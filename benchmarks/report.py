@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from benchmarks.engines import DBOS_SQLITE, HUEY, PERDURE, TITLES
-from benchmarks.figures import Comparison, Figure, Round, Summary, Target, summarise
+from benchmarks.engines import DBOS_POSTGRES, DBOS_SQLITE, HUEY, PERDURE, TITLES
+from benchmarks.figures import Comparison, Figure, OnPostgres, Round, Summary, Target, summarise
 from benchmarks.results import Results
 
 BEGIN, END = "<!-- results: begin -->", "<!-- results: end -->"
@@ -18,6 +18,7 @@ def render(results: Results) -> str:
         "Beside the peers, with no target": _side_by_side(
             results, [c for c in comparisons if not c[0].lead_over_dbos]
         ),
+        "On PostgreSQL": [_on_postgres(*figure) for figure in results.figures(OnPostgres)],
         "On its own": [_alone(*figure) for figure in results.figures(Figure)],
     }
     rounds = max(map(len, results.rounds.values()), default=0)
@@ -55,13 +56,27 @@ def _side_by_side(
         for peer, limit in ((DBOS_SQLITE, goal), (HUEY, goal and 1)):
             if {PERDURE, peer} <= set(results.engines):
                 lead = summarise(rounds, comparison.lead(PERDURE, over=peer))
-                cell = _spread(lead, "x")
-                if lead and limit:
-                    verdict = _verdict(lead, Target("at least", limit))
-                    cell += f"; target {number(limit)}{TIMES} {verdict}"
-                row[f"Lead over {TITLES[peer]}"] = cell
+                row[f"Lead over {TITLES[peer]}"] = _lead(lead, limit)
         rows.append(row)
     return rows
+
+
+def _on_postgres(comparison: OnPostgres, rounds: list[Round]) -> dict[str, str]:
+    lead = summarise(rounds, comparison.lead(comparison.ours, over=DBOS_POSTGRES))
+    return {
+        "Workload": comparison.title,
+        "Unit": comparison.unit,
+        "Perdure": _spread(summarise(rounds, comparison.of(comparison.ours))),
+        "DBOS": _spread(summarise(rounds, comparison.of(DBOS_POSTGRES))),
+        "Lead": _lead(lead, comparison.lead_over_dbos),
+    }
+
+
+def _lead(lead: Summary | None, limit: float | None) -> str:
+    cell = _spread(lead, "x")
+    if lead and limit:
+        cell += f"; target {number(limit)}{TIMES} {_verdict(lead, Target('at least', limit))}"
+    return cell
 
 
 def _alone(figure: Figure, rounds: list[Round]) -> dict[str, str]:

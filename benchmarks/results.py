@@ -12,11 +12,10 @@ from typing import TypeVar
 
 import msgspec
 
-from benchmarks.engines import DBOS_POSTGRES
-from benchmarks.figures import Comparison, Figure, Round
+from benchmarks.figures import Comparison, Figure, OnPostgres, Round
 from benchmarks.workloads import WORKLOADS
 
-Kind = TypeVar("Kind", Figure, Comparison)
+Kind = TypeVar("Kind", Figure, Comparison, OnPostgres)
 
 
 class Results(msgspec.Struct):
@@ -31,7 +30,7 @@ class Results(msgspec.Struct):
     def figures(self, kind: type[Kind]) -> Iterator[tuple[Kind, list[Round]]]:
         for name, workload in WORKLOADS.items():
             for figure in workload.figures:
-                if name in self.rounds and isinstance(figure, kind):
+                if name in self.rounds and type(figure) is kind:
                     yield figure, self.rounds[name]
 
     def save(self, file: Path) -> None:
@@ -43,7 +42,7 @@ class Results(msgspec.Struct):
         return msgspec.json.decode(file.read_bytes(), type=cls)
 
 
-def describe_machine(engines: list[str]) -> str:
+def describe_machine(engines: list[str], postgres: bool) -> str:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     packages = dict.fromkeys(engine.partition("-")[0] for engine in engines)
     software = [
@@ -52,10 +51,10 @@ def describe_machine(engines: list[str]) -> str:
         f"SQLite {sqlite3.sqlite_version}",
         *(f"{package} {version(package)}" for package in packages),
     ]
-    if DBOS_POSTGRES in engines:
-        from benchmarks.engines.on_dbos import postgres_version
+    if postgres:
+        from benchmarks import database
 
-        software.append(f"PostgreSQL {postgres_version()}")
+        software.append(f"PostgreSQL {database.version()}")
     return f"{os.cpu_count()} cores of {_processor()}, {memory:.0f} GiB; {', '.join(software)}"
 
 

@@ -23,10 +23,10 @@ def of_process(pid: str = "self") -> Usage:
     )
 
 
-def of_host_and_workers() -> Usage:
-    """Memory and CPU time summed over this process and its children; threads of this one."""
-    lists = Path("/proc/self/task").glob("*/children")
-    host = of_process()
+def of_host_and_workers(host_pid: str = "self") -> Usage:
+    """Memory and CPU time summed over a process and its children; threads of that one."""
+    lists = Path("/proc", host_pid, "task").glob("*/children")
+    host = of_process(host_pid)
     family = [host, *(of_process(pid) for file in lists for pid in file.read_text().split())]
     heap, threads, cpu, _ = (sum(column) for column in zip(*family, strict=True))
     return Usage(heap, host.threads, cpu, threads)

@@ -1,5 +1,6 @@
 """Every workload, with its sizes and its targets. Titles give the full sizes, not the quick."""
 
+from benchmarks import postgres_workloads
 from benchmarks.engines import DBOS_POSTGRES, DBOS_SQLITE, PERDURE, TITLES
 from benchmarks.figures import Case, Comparison, Figure, Target, Workload, metric, ratio
 
@@ -42,6 +43,7 @@ def on_disk(task: str, cause: str) -> Workload:
 FLOOR = "disk"
 # Slow to set up, or their figures are not timings.
 MEASURED_ONCE = {
+    *postgres_workloads.MEASURED_ONCE,
     "backlog-rate",
     "backlog-workers",
     "footprint",
@@ -233,4 +235,5 @@ WORKLOADS = {
         ("Another account's `start` meanwhile: longest", "ms", "longest", Target("at most", 50)),
         ("Peak growth of the heap meanwhile", "MiB", "mib", None),
     ),
+    **postgres_workloads.WORKLOADS,
 }

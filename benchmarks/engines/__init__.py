@@ -25,6 +25,7 @@ from importlib import import_module
 from typing import Any, Self
 
 PERDURE, DBOS_SQLITE, DBOS_POSTGRES, HUEY = "perdure", "dbos-sqlite", "dbos-postgres", "huey"
+PERDURE_POSTGRES = "perdure-postgres"  # only in the workloads on PostgreSQL
 TITLES = {
     PERDURE: "Perdure",
     DBOS_SQLITE: "DBOS, SQLite",
@@ -33,12 +34,14 @@ TITLES = {
 }
 CLASSES = {
     PERDURE: ("on_perdure", "Perdure"),
+    PERDURE_POSTGRES: ("on_postgres", "PerdureOnPostgres"),
     DBOS_SQLITE: ("on_dbos", "DbosOnSqlite"),
     DBOS_POSTGRES: ("on_dbos", "DbosOnPostgres"),
     HUEY: ("on_huey", "Huey"),
 }
 
 POSTGRES_URL_VARIABLE = "BENCH_POSTGRES_URL"
+DELAY_VARIABLE = "BENCH_DELAY"  # set if the way to the database is slowed
 HOLD_VARIABLE = "BENCH_HOLD"
 
 
@@ -76,10 +79,6 @@ class Engine(ABC):
 
     def find(self, id: str) -> Any:
         raise TypeError(f"{type(self).__name__} does not recover its runs")
-
-    @classmethod  # noqa: B027
-    def discard(cls, directory: str) -> None:
-        """Remove what the engine keeps outside the directory."""
 
     def __enter__(self) -> Self:
         return self

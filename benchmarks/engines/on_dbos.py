@@ -3,18 +3,19 @@
 import asyncio
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from typing import Any
-from zlib import crc32
 
-import sqlalchemy
 from dbos import DBOS, DBOSConfig, WorkflowHandle
 
-from benchmarks.engines import POSTGRES_URL_VARIABLE, Engine, hold
+from benchmarks.engines import DELAY_VARIABLE, Engine, hold
 
 POLL = 0.01  # only recovered runs are polled for; polling faster takes time from their steps
 SYNCHRONOUS_FULL = 2
+THREADS_WITH_DELAY = 8  # more threads overlap more round trips
 
 
 @DBOS.step()
@@ -137,47 +138,26 @@ class DbosOnSqlite(Dbos):
 
 
 class DbosOnPostgres(Dbos):
-    """Each directory stands for a schema of its own, so nothing else in the database is touched."""
-
     def __init__(self, directory: str) -> None:
-        self._schema = _schema_for(directory)
+        from benchmarks import database  # here, so that it is no part of SQLite's cold start
+
+        self._schema = database.schema_for(directory)
+        self._has_delay = DELAY_VARIABLE in os.environ
         self._launch(
             {
-                "system_database_url": os.environ[POSTGRES_URL_VARIABLE],
+                "system_database_url": database.url(),
                 "dbos_system_schema": self._schema,
-                "max_executor_threads": 2,
+                "max_executor_threads": THREADS_WITH_DELAY if self._has_delay else 2,
             }
         )
 
+    def start_many(self, shape: str, values: Iterable[Any]) -> list[Any]:
+        if not self._has_delay:
+            return super().start_many(shape, values)
+        with ThreadPoolExecutor(THREADS_WITH_DELAY) as threads:
+            return list(threads.map(partial(self.start, shape), values))
+
     def stored_bytes(self) -> int:
-        return int(
-            _execute(
-                "select sum(pg_total_relation_size(oid)) from pg_class"
-                f" where relkind = 'r' and relnamespace = '{self._schema}'::regnamespace"
-            )
-        )
+        from benchmarks import database
 
-    @classmethod
-    def discard(cls, directory: str) -> None:
-        _execute(f"drop schema if exists {_schema_for(directory)} cascade")
-
-
-def postgres_version() -> str:
-    try:
-        return str(_execute("show server_version")).split()[0]
-    except sqlalchemy.exc.SQLAlchemyError as error:
-        raise ConnectionError(f"cannot use the PostgreSQL URL: {error}") from error
-
-
-def _schema_for(directory: str) -> str:
-    return f"perdure_benchmark_{crc32(os.fsencode(directory)):08x}"
-
-
-def _execute(statement: str) -> Any:
-    url = sqlalchemy.make_url(os.environ[POSTGRES_URL_VARIABLE])
-    database = sqlalchemy.create_engine(
-        url.set(drivername="postgresql+psycopg"), poolclass=sqlalchemy.NullPool
-    )
-    with database.begin() as connection:
-        result = connection.exec_driver_sql(statement)
-        return result.scalar() if result.returns_rows else None
+        return database.size_of(self._schema)

@@ -48,8 +48,8 @@ def find_program(name):
     raise RuntimeError(f"{name} is not installed; run .ci/install-postgres")
 
 
-def free_port(host=LOOPBACK):
-    with socket.create_server((host, 0)) as listener:
+def free_port():
+    with socket.create_server((LOOPBACK, 0)) as listener:
         return listener.getsockname()[1]
 
 
@@ -99,13 +99,14 @@ class Postgres:
     """A running server, with the unprivileged role `ROLE`. Close it, or use it in `with`.
 
     `settings` go into postgresql.conf. Unless they turn `fsync` on it is off, which only a crash
-    of the machine could show. PgBouncer starts when `pooled` is first called.
+    of the machine could show. Its files are in a temporary folder, under `parent` if that is
+    given. PgBouncer starts when `pooled` is first called.
     """
 
-    def __init__(self, host=LOOPBACK, **settings):
-        self.host, self.port = host, free_port(host)
+    def __init__(self, parent=None, **settings):
+        self.host, self.port = LOOPBACK, free_port()
         self.password, self._admin_password = secrets.token_hex(12), secrets.token_hex(12)
-        self.folder = Path(tempfile.mkdtemp(prefix="postgres-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="postgres-", dir=parent))
         self.log = self.folder / "postgres.log"
         self._data = self.folder / "data"
         self._user = OrdinaryUser(self.folder)
@@ -219,7 +220,7 @@ class PgBouncer:
     """A running PgBouncer in transaction mode, before every database of one server."""
 
     def __init__(self, server, user):
-        self.port, self._server, self._user = free_port(server.host), server, user
+        self.port, self._server, self._user = free_port(), server, user
         self.log = server.folder / "pgbouncer.log"
         self._pid_file = server.folder / "pgbouncer.pid"
         users = user.write("users.txt", f'"{ROLE}" "{server.password}"\n')
