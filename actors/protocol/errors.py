@@ -50,7 +50,10 @@ class RunNotFound(Refusal, LookupError):
 
 @public
 class RunConflict(Refusal):
-    """The id is taken by a run with another workflow, account or input."""
+    """The id is taken by a run with another workflow, account or input.
+
+    `Run.complete_step` raises it too, for a step that has already ended.
+    """
 
 
 class AlreadyRetried(RunConflict):
@@ -69,12 +72,12 @@ class RunNotClosed(Refusal):
 
 @public
 class NotWaiting(Refusal):
-    """The step is not waiting for that input now."""
+    """Input was sent with `step=` to a step that is not waiting for it now."""
 
 
 @public
 class InvalidWorkflow(Refusal, ValueError):
-    """The workflow cannot run as it is defined."""
+    """The workflow cannot run as it is defined, or a function of another module has its name."""
 
 
 @public

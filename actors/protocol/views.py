@@ -54,7 +54,16 @@ class Progress(Struct, frozen=True):
 
 @public
 class StepInfo(Struct, frozen=True):
-    """The state of one step of a run, at the time of `run.info()`."""
+    """The state of one step, or of one call of an activity, at the time of `run.info()`.
+
+    Attributes:
+        losses: How many of its executions were lost with their worker or host.
+        reason: Why it was skipped, was last lost, or is held up by its executor.
+        waiting_for: The name of the input that it waits for.
+        child: The id of the run that it waits for.
+        wake_at: When its sleep, its wait or its backoff ends.
+        items: For a map, how many items have each status.
+    """
 
     name: str
     status: StepStatus
@@ -67,19 +76,26 @@ class StepInfo(Struct, frozen=True):
     worker: str | None
     progress: Progress | None
     error: ErrorInfo | None
-    reason: str | None  # why it was skipped, was last lost, or is held up by its executor
-    waiting_for: str | None  # the name of an input
-    child: str | None  # the id of the run that it waits for
+    reason: str | None
+    waiting_for: str | None
+    child: str | None
     wake_at: datetime | None
-    items: dict[StepStatus, int] | None  # for a map, how many items have each status
+    items: dict[StepStatus, int] | None
 
 
 @public
 class RunInfo(Struct, frozen=True):
     """The state of a run, at the time of `run.info()`.
 
-    `ended_at` is when its outcome was decided, and `closed_at` when its last execution and its
-    clean-up had ended too.
+    Attributes:
+        reason: Why it is blocked, or has failed or been cancelled.
+        ended_at: When its outcome was decided.
+        closed_at: When its last execution and its clean-up had ended too.
+        steps: Its steps by name, and its calls of activities by label.
+        cleanup: Its clean-up steps, as `undo:charge` and `on_finish`.
+        parent: The id of the run that called or spawned it.
+        retry_of: The id of the run that it retries.
+        unread: By name, how many inputs no wait has taken.
     """
 
     id: str
@@ -93,16 +109,21 @@ class RunInfo(Struct, frozen=True):
     ended_at: datetime | None
     closed_at: datetime | None
     steps: dict[str, StepInfo]
-    cleanup: dict[str, StepInfo]  # "undo:<step>" and "on_finish"
+    cleanup: dict[str, StepInfo]
     tags: dict[str, str] = {}
-    parent: str | None = None  # the id of the run that called or spawned it
-    retry_of: str | None = None  # the id of the run that it retries
-    unread: dict[str, int] = {}  # by name, how many inputs no wait has taken
+    parent: str | None = None
+    retry_of: str | None = None
+    unread: dict[str, int] = {}
 
 
 @public
 class Failure(Struct, frozen=True):
-    """A step, a map's item or a clean-up step that failed for good."""
+    """A step, a map's item or a clean-up step that failed for good.
+
+    Attributes:
+        item: The index of a map's item.
+        undo: Whether it was the step's undo that failed.
+    """
 
     step: str
     error: ErrorInfo
@@ -133,12 +154,17 @@ class PurgeState(StrEnum):
 
 @public
 class PurgeReport(Struct, frozen=True):
-    """A purge job's record, which stays as the audit trail."""
+    """A purge job's record, which stays as the audit trail.
+
+    Attributes:
+        position: How many jobs are ahead of it; None once it has ended.
+        compacted: Whether the store was rewritten, so that the account's bytes have left it.
+    """
 
     job_id: int
     account: str
     state: PurgeState
-    position: int | None  # how many jobs are ahead of it; None once it has ended
+    position: int | None
     reason: str
     principal: str
     details: Any
@@ -148,12 +174,19 @@ class PurgeReport(Struct, frozen=True):
     runs_erased: int
     error: ErrorInfo | None
     gate_released: bool
-    compacted: bool = False  # the store was rewritten, so the account's bytes have left its files
+    compacted: bool = False
 
 
 @public
 class ScheduleInfo(Struct, frozen=True):
-    """A stored schedule. `next_at` is None while it is paused, or if it is never due again."""
+    """A stored schedule.
+
+    Attributes:
+        next_at: Its next tick. It is None while it is paused, or if it is never due again.
+        last_run: The id of the newest run that it started, while that exists.
+        skipped: How many ticks started no run because of `overlap`, `missed` or a gate. Of the
+            ticks that one outage passes over, at most 100 are counted.
+    """
 
     id: str
     workflow: str
@@ -164,27 +197,29 @@ class ScheduleInfo(Struct, frozen=True):
     overlap: str
     next_at: datetime | None
     paused: bool = False
-    last_run: str | None = None  # the id of the newest run that it started, while that exists
-    skipped: int = 0  # how many of its ticks started no run
+    last_run: str | None = None
+    skipped: int = 0
 
 
 @public
 class WorkerInfo(Struct, frozen=True):
-    """One worker of an executor."""
+    """One worker of an executor, with the number of `steps` that it holds now."""
 
     executor: str
     name: str
-    steps: int  # how many it holds now
+    steps: int
 
 
 @public
 class Stats(Struct, frozen=True):
-    """Counts of runs, steps and commits.
+    """Counts of runs, steps and commits. The counters start at zero when an owner opens the store.
 
-    `runs` covers the whole store; the counters start at zero when an owner opens it.
+    Attributes:
+        hosted: Whether a host runs steps. It is false while only `connect` has the store open.
+        runs: How many runs the whole store has, by status.
     """
 
-    hosted: bool  # whether a host runs steps; False while only `connect` has the store open
+    hosted: bool
     runs: dict[RunStatus, int]
     steps_ready: int
     steps_running: int

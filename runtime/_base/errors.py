@@ -10,12 +10,12 @@ from perdure.storage.schema.values import ErrorInfo
 
 @public
 class NonRetryable(PerdureError):
-    """Raised by a step to fail at once, whatever attempts it has left."""
+    """Raised by a step or an activity to fail at once, whatever attempts it has left."""
 
 
 @public
 class RetryAfter(PerdureError):
-    """Raised by a step to run again after `seconds`, without using an attempt."""
+    """Raised by a step or an activity to run again after `seconds`, without using an attempt."""
 
     def __init__(self, seconds: float | timedelta) -> None:
         self.seconds = max(time_left("seconds", seconds), 0.0)
@@ -56,12 +56,12 @@ class EffectsSealed(NonRetryable):
 
 @public
 class NoResult(NonRetryable, LookupError):
-    """The step has no result: it was skipped, or did not complete."""
+    """The step that was asked for has no result: it was skipped, or did not complete."""
 
 
 @public
 class StepMisuse(NonRetryable):
-    """A step asked for something that can never work."""
+    """Code asked for what can never work, such as the result of a step that is not before it."""
 
 
 @public
@@ -71,7 +71,11 @@ class WaitTimeout(NonRetryable, TimeoutError):
 
 @public
 class RunFailed(NonRetryable):
-    """The run failed. `step` is None if no step is to blame, as with a workflow's timeout."""
+    """The run failed. It has `run_id`, `step`, and an `ErrorInfo` as `error`.
+
+    `step` is None if no step is to blame, as with a workflow's timeout. `__cause__` is a copy of
+    the exception, if that can be rebuilt.
+    """
 
     def __init__(self, run_id: str, step: str | None, error: ErrorInfo) -> None:
         super().__init__(run_id, step, error)
@@ -84,7 +88,10 @@ class RunFailed(NonRetryable):
 
 @public
 class ActivityFailed(NonRetryable):
-    """An activity timed out, was lost too often, or raised an error that cannot be rebuilt."""
+    """An activity timed out, was lost too often, or raised an error that cannot be rebuilt.
+
+    It has the name as `activity`, and an `ErrorInfo` as `error`.
+    """
 
     def __init__(self, activity: str, error: ErrorInfo) -> None:
         super().__init__(activity, error)
@@ -96,7 +103,7 @@ class ActivityFailed(NonRetryable):
 
 @public
 class RunCancelled(NonRetryable):
-    """The run was cancelled."""
+    """The run was cancelled. It has `run_id` and `reason`."""
 
     def __init__(self, run_id: str, reason: str) -> None:
         super().__init__(run_id, reason)

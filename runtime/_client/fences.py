@@ -20,7 +20,10 @@ class _FenceCalls:
         return cast(int, (yield commands.IssueToken(_key(workflow_id, activity_id))))
 
     def _accept(self, workflow_id: str, activity_id: str, token: int | None) -> Op[None]:
-        """Consume the current token, or raise `CompletionRejected`."""
+        """Consume the current token, or raise `CompletionRejected`.
+
+        Its `reason` is "missing_token", "no_current_generation" or "stale_generation".
+        """
         token = None if token is None else check.integer("token", token)
         yield commands.AcceptToken(_key(workflow_id, activity_id), token)
 
@@ -35,9 +38,11 @@ class _FenceCalls:
 
 @public
 class CompletionFences(_FenceCalls):
-    """Tokens that let only the newest attempt at an activity report its result.
+    """`system.fences`: tokens that let only the newest attempt at some work report its result.
 
-    They live in memory, so a restart revokes them all.
+    Perdure uses them for steps, and offers them for work that you hand out yourself: `issue` a
+    token with each attempt, and `accept` it when the result comes back. They live in memory, so a
+    restart revokes them all.
     """
 
     issue = blocking(_FenceCalls._issue)

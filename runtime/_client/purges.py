@@ -56,6 +56,7 @@ class PurgeJob(_JobCalls):
 
     @property
     def state(self) -> PurgeState:
+        """Its `PurgeState`."""
         return self.info().state
 
     @property
@@ -75,6 +76,7 @@ class PurgeJob(_JobCalls):
 
     @property
     def aio(self) -> AsyncPurgeJob:
+        """`info` and `result`, as awaitables."""
         return AsyncPurgeJob(self._port, self.id)
 
     def __eq__(self, other: object) -> bool:
@@ -99,7 +101,11 @@ class _QueueCalls:
         return cast(int, (yield commands.NextJobId()))
 
     def _enqueue(self, order: PurgeOrder) -> Op[PurgeJob]:
-        """Lock the account and queue its purge, or give the unfinished job that it already has."""
+        """Lock the account and queue its purge, or give the unfinished job that it already has.
+
+        With `next_job_id` it is `Client.purge` in two calls, so that you can first record the job's
+        id in your own database. The same order again gives the same job.
+        """
         record = check.typed("order", order, PurgeOrder)._record()
         return PurgeJob(self._port, (yield commands.EnqueuePurge(record, self._hooks)))
 

@@ -40,7 +40,15 @@ class StoredValue:
 @public
 @dataclass(frozen=True, slots=True)
 class Event:
-    """One entry of a run's history. `details` holds only what JSON can."""
+    """One entry of a run's history.
+
+    Attributes:
+        kind: What happened, such as "step_completed".
+        item: The index of a map's item.
+        details: What else is known of it, as JSON data.
+        value: The input or result that it holds.
+        number: Its place in the history, from 1. It never changes.
+    """
 
     kind: str
     at: datetime
@@ -48,7 +56,7 @@ class Event:
     item: int | None
     details: dict[str, Any]
     value: StoredValue | None
-    number: int = 0  # its place in the history, from 1
+    number: int = 0
 
 
 def _restore_event(event: Event, state: list[Any]) -> None:
@@ -64,9 +72,11 @@ Event.__setstate__ = _restore_event  # type: ignore[attr-defined]
 @public
 @dataclass(frozen=True, slots=True)
 class Output:
-    """A value that a step gave to `ctx.emit`.
+    """A value that a run has given to `emit`.
 
-    `execution` changes when the step runs again, so a reader can recognise repeated output.
+    Attributes:
+        cursor: Give it to `Run.stream` to go on after this value.
+        execution: Changes when the step runs again, so a reader can recognise repeated output.
     """
 
     cursor: int

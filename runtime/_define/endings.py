@@ -11,7 +11,11 @@ from perdure.storage.exports import public
 @public
 @dataclass(frozen=True)
 class Continue:
-    """Run this step again as its next round, with `ctx.state` set to `state`."""
+    """Run this step or workflow function again after `delay`, as its next round.
+
+    That round has an empty journal, new keys and all its attempts, and finds `state` in
+    `ctx.state`.
+    """
 
     state: Any = None
     delay: Duration = 0

@@ -23,7 +23,11 @@ In_contra = TypeVar("In_contra", contravariant=True)
 
 @public
 class Call(Generic[R_co]):
-    """A workflow function or an activity with its arguments, from `bind`. It has not been run."""
+    """A workflow function or an activity with its arguments. It has not been run.
+
+    `fn.bind(*args, **kwargs)` makes one, and checks the arguments against the signature at once. It
+    stands for `wf` and `input` in `start`, `schedule`, `call` and `spawn`.
+    """
 
     __slots__ = ("_definition", "_input")
 

@@ -16,12 +16,20 @@ DEFAULT_MAX_DELAY = float(60)
 @public
 @dataclass(frozen=True)
 class Retry:
-    """An error or a timeout spends one of `attempts`; a lost worker or host, one of `crashes`.
+    """How often a step or an activity is tried, and how long the waits between are.
 
-    The wait after attempt n is `delay * factor ** (n - 1)`, give or take the share `jitter`, and
-    at most `max_delay`. Left at its default, `max_delay` does not cut a longer `delay` short.
-    Errors of the classes `give_up_on` count as `NonRetryable`. With `exhausted="block"`, a step
-    that would fail blocks its run instead. Two policies are equal if they behave alike.
+    The wait after attempt n is `delay * factor ** (n - 1)`. Two policies are equal if they behave
+    alike.
+
+    Attributes:
+        attempts: How many executions may end in an error or a timeout.
+        delay: The first wait.
+        factor: How many times as long each further wait is.
+        max_delay: The longest wait. Left at its default, it does not cut a longer `delay` short.
+        jitter: The share by which a wait varies: 0.1 is up to 10% either way.
+        crashes: How many executions may be lost with their worker or host.
+        give_up_on: Errors of these classes count as `NonRetryable`.
+        exhausted: With "block", what would fail blocks its run instead, until a person acts.
     """
 
     attempts: int = 3
@@ -74,9 +82,14 @@ class Retry:
 @public
 @dataclass(frozen=True)
 class Queue:
-    """Limits that all steps naming this queue share: `concurrency` at once, `rate` starts `per`.
+    """Limits that all steps and activities naming this queue share, over all runs.
 
-    With `by="account"`, each account has these limits to itself.
+    Attributes:
+        name: Queues of one name are one queue.
+        concurrency: The most executions at once.
+        rate: The most starts in any `per` seconds, across restarts too.
+        per: The period of `rate`.
+        by: With "account", each account has these limits to itself.
     """
 
     name: str

@@ -15,7 +15,10 @@ from perdure.storage.schema.values import MAX_ERROR_TEXT
 @public
 @dataclass(frozen=True)
 class PurgeOrder:
-    """`details` is JSON data for the host's own runner. It stays in the audit record."""
+    """What a purge is asked to do, which is also what `purge_runner` is given.
+
+    `job_id` comes from `system.purges.next_job_id()`. The rest is as in `Client.purge`.
+    """
 
     account: str
     job_id: int

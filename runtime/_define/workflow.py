@@ -38,10 +38,20 @@ class StepOptions(TypedDict, total=False):
 
 @public
 class Workflow(Generic[In, Out]):
-    """A named graph of steps.
+    """A named graph of steps. `Workflow[In, Out]` gives the types of its input and result.
 
-    `result` is the step whose result is the run's; by default, the last one declared. `timeout`
-    is a durable deadline for the whole run. `on_finish(ctx)` runs last, however the run ended.
+    A cycle, an unknown or repeated name, or an empty graph raises `InvalidWorkflow` before anything
+    runs.
+
+    Args:
+        name: What stored runs know it by.
+        result: The step whose result is the run's. By default it is the last one declared.
+        max_concurrent: The most steps and map items of one run that execute at once.
+        timeout: A durable deadline, from when the run begins. When it passes, the run fails and its
+            steps are killed. Time spent paused, blocked or behind a gate does not count; after a
+            gate, the deadline may be late by 1% of the time gated.
+        fail_fast: Whether a failed step ends the run at once, and not after its other branches.
+        on_finish: Is called with a `Context` when the run has ended, however it ended.
     """
 
     if not TYPE_CHECKING:
@@ -81,7 +91,7 @@ class Workflow(Generic[In, Out]):
 
     @classmethod
     def sequence(cls, name: str, steps: Iterable[Callable[[Any], Any]], **options: Any) -> Self:
-        """Each function runs after the one before.
+        """A graph in which each function of `steps` runs after the one before.
 
         The options are the workflow's, and `retry`, `lease`, `executor` and `queue` for every step.
         """
@@ -99,7 +109,21 @@ class Workflow(Generic[In, Out]):
     @overload
     def step(self, fn: None = None, **options: Unpack[StepOptions]) -> Callable[[F], F]: ...
     def step(self, fn: Any = None, **options: Unpack[StepOptions]) -> Any:
-        """Add `fn(ctx)` as a step, and return it unchanged. It is a decorator or a plain call."""
+        """Add `fn(ctx)` as a step, and return it unchanged. It is a decorator or a plain call.
+
+        The function may be plain or async, but not a generator. A decorator that is placed above
+        this one is not part of the step, so put yours below it.
+
+        Args:
+            name: What stored runs know it by. By default it is the function's name.
+            after: The steps that it waits for, each by its function or its name.
+            retry: How often it is tried. The default is `Retry()`.
+            timeout: The longest that one execution may take.
+            lease: The longest time between its calls of `progress`, after which it counts as lost.
+            executor: The name of the executor that it runs on. The default is "processes".
+            undo: Is called as `undo(ctx)` if the run fails or is cancelled.
+            queue: Limits its executions over all runs.
+        """
         _refuse_unknown(options)
         if fn is None:
             return lambda fn: self.step(fn, **options)
@@ -125,7 +149,7 @@ class Workflow(Generic[In, Out]):
         """Add a step that calls `fn(ctx, item)` for each item of step `over`'s result.
 
         Its result is a list in the same order. With `on_error="collect"`, a failed item's place
-        holds its `ErrorInfo`.
+        holds its `ErrorInfo`. It takes the options of `step`, and its `undo` takes `(ctx, item)`.
         """
         _refuse_unknown(options)
         if fn is None:

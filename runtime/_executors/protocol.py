@@ -24,7 +24,8 @@ class ExecutorHost(Protocol):
     def code(self, workflow: str) -> Code:
         """A workflow's code. It is a new object whenever the code has changed."""
 
-    def call_later(self, delay: float, action: Callable[[], object]) -> Timer: ...
+    def call_later(self, delay: float, action: Callable[[], object]) -> Timer:
+        """Run `action` on the dispatcher thread after `delay` seconds."""
 
     def watch(self, descriptor: int, events: int, action: Callable[[], object]) -> None:
         """Run `action` whenever the descriptor is ready for `selectors` events; 0 ends that."""
@@ -39,7 +40,8 @@ class TaskExecutor(Protocol):
     What it raises is logged, and holds up its own steps until it is tried again.
     """
 
-    def open(self, host: ExecutorHost) -> None: ...
+    def open(self, host: ExecutorHost) -> None:
+        """Begin to serve a system."""
 
     def submit(self, task: Task) -> bool:
         """Accept a task, or say that there is no room. It is offered again in a later turn."""
@@ -59,4 +61,5 @@ class TaskExecutor(Protocol):
     def workers(self) -> dict[str, int]:
         """How many tasks each worker holds, by a name for people to read."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End every task and worker."""

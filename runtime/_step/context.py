@@ -59,7 +59,12 @@ class SpawnOptions(TypedDict, total=False):
 @public
 @dataclass(frozen=True)
 class Outcome:
-    """How a run ended, as its clean-up steps see it."""
+    """How a run ended, as its clean-up steps see it.
+
+    Attributes:
+        step: The step that failed it, if one did.
+        error: The error that failed it, if one did.
+    """
 
     status: RunStatus
     result: Any
@@ -114,9 +119,11 @@ class _StepCalls:
         return default
 
     def _wait(self, name: str, timeout: Duration | None = None) -> Op[Any]:
-        """The next input sent under `name`. Until there is one, the step holds no worker.
+        """The next input sent under `name`. Until there is one, the code is suspended.
 
-        When it comes, the step runs again from the top. After `timeout` this raises `WaitTimeout`.
+        Input that is sent early is kept, in order. Each input goes to one wait, which sees the same
+        value, or the same timeout, on every re-run. After `timeout` this raises `WaitTimeout`; one
+        of 0 or less polls.
         """
         return self._calls.wait(name, timeout)
 
@@ -151,10 +158,10 @@ class _StepCalls:
         ledger.tags |= checked
 
     def _sleep(self, duration: Duration | datetime, *, name: str | None = None) -> Op[None]:
-        """A durable pause that holds no worker. After it, the step runs again from the top.
+        """A durable pause, for which the code is suspended. A restart does not change its end.
 
         `duration` may be an aware time to sleep until. If that has passed, or the duration is
-        negative, the step goes straight on.
+        negative, the code goes straight on. The pause does not count against a step's `timeout`.
         """
         return self._calls.sleep(duration, name)
 
@@ -244,7 +251,14 @@ class AsyncContext(_StepCalls):
 
 @public
 class Context(_StepCalls, Generic[In]):
-    """A step's window on its run. It is good only until the step returns."""
+    """What running code knows of its run, and its durable calls. `Context[In]` types its input.
+
+    A step gets it as `ctx`, and any code from `current()`. It is good only until that code returns.
+
+    `wait`, `sleep` and `call` suspend the code, which then holds no worker and later runs again
+    from the top. They do so with a `BaseException`. The code stays suspended even if it catches
+    that, or a task group wraps it with other errors.
+    """
 
     _call_key: str | None = None  # in its caller's journal, for an activity's context
     _program: Program | None = None
@@ -257,6 +271,7 @@ class Context(_StepCalls, Generic[In]):
 
     @unlocked_cached_property
     def input(self) -> In:
+        """The run's input."""
         return cast(In, self._load(self._task.input))
 
     @unlocked_cached_property
@@ -275,34 +290,41 @@ class Context(_StepCalls, Generic[In]):
 
     @property
     def run_id(self) -> str:
+        """The run's id. Outside any run it is empty."""
         return self._task.run_id
 
     @property
     def step(self) -> str:
+        """The step's name or, in an activity, the call's label."""
         return self._task.step
 
     @property
     def account(self) -> str | None:
+        """The run's account, or None."""
         return self._task.account
 
     @property
     def attempt(self) -> int:
-        """Counts from 1."""
+        """Which attempt this is, from 1."""
         return self._task.attempt
 
     @property
     def round(self) -> int:
-        """Counts from 0."""
+        """Which round of a loop this is, from 0."""
         return self._task.round
 
     @property
     def scheduled_at(self) -> datetime | None:
+        """The time of the tick that started the run, in UTC, or None if no schedule did."""
         at = self._task.scheduled_at
         return None if at is None else datetime.fromtimestamp(at, UTC)
 
     @property
     def idempotency_key(self) -> str:
-        """The same over retries and restarts; differs by run, step, item, round and undo."""
+        """A key for services that must not act twice. It is the same over retries and restarts.
+
+        It differs by run, step, item, round, call of an activity, and undo.
+        """
         return fingerprint(self._task)
 
     @property
@@ -321,18 +343,27 @@ class Context(_StepCalls, Generic[In]):
 
     @property
     def effects(self) -> EffectsHandle:
+        """The `EffectsHandle` that writes the account's keys. A workflow function has none."""
         return EffectsHandle(self._ledger("effects"))
 
     @property
     def kv(self) -> StepKv:
+        """The account's committed keys, as bytes: `kv.get(key)` and `kv.scan(prefix="")`.
+
+        The step's own effects do not show yet. A workflow function cannot read them.
+        """
         return StepKv(self._port, self._ledger("kv"))
 
     @cached_property
     def aio(self) -> AsyncContext:
+        """The calls that can block, as awaitables, for async code.
+
+        They are `wait`, `wait_any`, `sleep`, `now`, `once`, `call`, `tag`, `result` and `kv`.
+        """
         return AsyncContext(self)
 
     def now(self) -> datetime:
-        """The time, in UTC. It is recorded, so it is the same on every replay."""
+        """The time, in UTC. It is the same on every replay; in an activity it is the present."""
         return drive(self._now(), self._port)
 
     @overload
@@ -352,11 +383,19 @@ class Context(_StepCalls, Generic[In]):
     @overload
     def result(self, step: StepRef, default: Any) -> Any: ...
     def result(self, step: StepRef, default: Any = NO_DEFAULT) -> Any:
-        """An earlier step's result. If it has none, `default`, or else `NoResult` is raised."""
+        """The result of a step that this one comes after, directly or not.
+
+        If that has none, this gives `default`, or else raises `NoResult`.
+        """
         return drive(self._result(step, default), self._port)
 
     def once(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call `fn` and commit its result. Later executions of this round get that result back."""
+        """Call `fn` and commit its result. Later executions of this round get a copy back.
+
+        If a process dies before that commit, `fn` is called again. In a step, an error that is
+        caught is raised again on each re-run within that attempt; the next attempt, or a further
+        `once` under that name, calls `fn` again.
+        """
         return cast(T, drive(self._once(name, fn, *args, **kwargs), self._port))
 
     @overload
@@ -381,7 +420,11 @@ class Context(_StepCalls, Generic[In]):
         serial_key: str | None = None,
         tags: Mapping[str, str] | None = None,
     ) -> Any:
-        """Start a child run and give its result. Meanwhile the step holds no worker."""
+        """Start a child run and give its result, or raise its `RunFailed` or `RunCancelled`.
+
+        Meanwhile the code is suspended. The child has its parent's account, and is cancelled with
+        it. In a step, `name` finds the answer on a re-run. The rest is as in `Client.start`.
+        """
         options = ChildOptions(priority, serial_key, tags=tags)
         op = self._calls.call(target_of(wf, input), name, options)
         return drive(op, self._port)
@@ -407,9 +450,10 @@ class Context(_StepCalls, Generic[In]):
         delay: Duration | None = None,
         tags: Mapping[str, str] | None = None,
     ) -> str:
-        """Start a run that goes on by itself, and give its id.
+        """Start a run that goes on by itself, and give its id. Its options are `Client.start`'s.
 
-        A workflow function starts it at the call. A step or an activity does so with its outcome.
+        A workflow function starts it at the call. A step or an activity does so in the commit of
+        its outcome, or not at all.
         """
         options = ChildOptions(priority, serial_key, id, delay, tags)
         return drive(self._spawn(target_of(wf, input), options), self._port)
@@ -417,7 +461,7 @@ class Context(_StepCalls, Generic[In]):
     def progress(
         self, done: float | None = None, total: float | None = None, note: str | None = None
     ) -> None:
-        """Show how far the step is, and renew its lease."""
+        """Show in `run.info()` how far the step or activity is, and renew its lease."""
         note = None if note is None else check.text("note", note)
         done, total = _amount("done", done), _amount("total", total)
         session = self._port.session

@@ -108,8 +108,16 @@ def workflow(
     """Make a function a workflow. It decides, and leaves I/O, time and randomness to activities.
 
     It is replayed from its journal after a crash or a wait. Start it with
-    `system.start(fn.bind(...))`; called from a run, it is a child run. `aliases` are its earlier
-    names, and `timeout` is a deadline for the whole run.
+    `system.start(fn.bind(...))`; called from a run, it is a child run. The decorator works bare or
+    called, on a plain or async function, but not on a generator.
+
+    Args:
+        name: What stored runs know it by. By default it is the function's `__qualname__`.
+        aliases: Its earlier names, which stored runs may still use.
+        retry: What happens when the function itself raises.
+        timeout: A deadline for the whole run, as a `Workflow` has.
+        executor: The name of the executor that it runs on, with its activities.
+        on_finish: Is called with a `Context` when the run has ended, however it ended.
     """
 
     def decorate(fn: Callable[..., Any]) -> Any:
@@ -151,8 +159,20 @@ def activity(
 ) -> Any:
     """Make a function an activity. Called from a run, it is never repeated once it has returned.
 
-    It has its own attempts, timeout and idempotency key. If the run fails or is cancelled,
-    `undo(result, *args, **kwargs)` is called. Outside any run it is a plain call.
+    Each call has its own attempts and idempotency key. Started by itself it is a background job,
+    and outside any run it is a plain call. The decorator works bare or called, on a plain or async
+    function, but not on a generator.
+
+    Args:
+        name: What journals know it by. By default it is the function's `__qualname__`.
+        aliases: Its earlier names, which stored runs may still use.
+        retry: How often it is tried, and how long the waits between are.
+        timeout: The longest that one attempt may take.
+        lease: The longest time between its calls of `progress`, after which it counts as lost.
+        queue: Limits its calls over all runs.
+        executor: Has it run there, as a child run, and not in its caller's worker.
+        undo: Is called as `undo(result, *args, **kwargs)` if the run fails or is cancelled.
+            `result` is None if none was recorded.
     """
 
     def decorate(fn: Callable[..., Any]) -> Any:

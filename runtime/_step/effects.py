@@ -57,7 +57,10 @@ class Ledger:
 
 @public
 class EffectsHandle:
-    """Writes to the account's keyspace. They commit with the step's outcome, or not at all."""
+    """Writes to the account's keys. They commit with the step's outcome, or not at all.
+
+    Keys and values are bytes or text. Copies of a handle share one set of writes.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -68,9 +71,11 @@ class EffectsHandle:
         return cls(Ledger())
 
     def put(self, key: bytes | str, value: bytes | str) -> None:
+        """Set a key. The value may have up to `MAX_KV_VALUE_SIZE` bytes."""
         self._write(key, check.as_bytes("the value", value, MAX_KV_VALUE_SIZE))
 
     def delete(self, key: bytes | str) -> None:
+        """Remove a key, if it is there."""
         self._write(key, None)
 
     def __copy__(self) -> Self:

@@ -136,10 +136,17 @@ def context(
     kv: Mapping[Any, bytes | str] | None = None,
     state: Any = None,
 ) -> RecordingContext[Any]:
-    """A `Context` for calling a step directly.
+    """A `Context` for calling a step as a plain function, with no engine behind it.
 
-    `results` holds what earlier steps and called workflows gave, `inputs` what `ctx.wait` gets (as
-    a mapping, or as pairs if a name repeats), and `kv` the committed keys.
+    It keeps what the step did: `written` has its effects by key, with None for a delete; `emitted`
+    its output; and `spawned` the workflow's name and the input of each spawn.
+
+    Args:
+        input: Becomes `ctx.input`.
+        results: What `ctx.result` and `ctx.call` give, by step or workflow, or by its name.
+        inputs: What `ctx.wait` gets: a mapping, or a list of pairs if a name repeats.
+        kv: The committed keys.
+        state: Becomes `ctx.state`, for a step that returns `Continue`.
     """
     task = tasks.Task(
         token=0,

@@ -24,7 +24,9 @@ from perdure.actors.protocol.options import Options
 class SimulatedSystem(Client):
     """The real engine on a store in memory, with every step run in this process.
 
-    Its clock starts at `now`, and skips ahead whenever a call waits and only timers are left.
+    Its clock starts at `now`, which needs a time zone, or else at the real time. It skips ahead
+    whenever a call waits and only timers are left. The other options are those of `ActorSystem`,
+    and it has every call of a `Client` but `backup`.
     """
 
     def __init__(

@@ -26,7 +26,12 @@ ERROR = b"e"  # an ErrorInfo
 
 @public
 class ErrorInfo(Struct, frozen=True, array_like=True):
-    """An error as it is stored: text only, so that reading it runs no code."""
+    """An error as it is stored: text only, so that reading it runs no code.
+
+    Attributes:
+        type: The name of its class. Perdure's own are "StepTimeout", "StepLost", "WorkflowTimeout"
+            and "Fail".
+    """
 
     type: str
     message: str
