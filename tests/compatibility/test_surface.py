@@ -69,4 +69,5 @@ def test_every_released_command_keeps_its_arguments_and_its_flags():
     today = surface.commands()
     for name in ("pause", "resume", "cancel", "retry"):  # filters may take the place of their RUN
         today[f"perdure {name}"]["arguments"][0]["required"] = True
+    today["perdure serve"]["arguments"][0]["required"] = True  # a program that embeds it needs none
     assert {name: today.get(name) for name in RELEASED["commands"]} == RELEASED["commands"]
