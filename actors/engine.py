@@ -34,6 +34,7 @@ from perdure.actors.maintenance.copying import Copier
 from perdure.actors.maintenance.garbage_collector import GarbageCollector
 from perdure.actors.maintenance.migration import Migration
 from perdure.actors.maintenance.retention import Retention
+from perdure.actors.maintenance.summariser import Summariser
 from perdure.actors.protocol import commands, queries
 from perdure.actors.protocol.calls import Call, Reply
 from perdure.actors.protocol.code import Code
@@ -124,6 +125,7 @@ class Engine:
         self._collector = collector = GarbageCollector(store, work, jobs, scheduler)
         copier = Copier(store, work, collector)
         self._migration = Migration(store, work, runs)
+        self._summariser = Summariser(store, jobs, lambda: committer.refusal is None)
         retention = Retention(options.retention, store, clock, work, runs, collector)
         expiry: DurableTimers = retention.closed
         self._durable_timers = [runs.timers, *retention.timers]
@@ -304,6 +306,7 @@ class Engine:
         self._purges.tell(WAKE)
         if not self.options.passive:
             yield from self._migration.finish()
+        self._summariser.wake()
 
     def _drop_uncommitted(self) -> None:
         """Go back to the last commit, as if every actor that has acted since had crashed."""

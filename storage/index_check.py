@@ -3,11 +3,19 @@
 import contextlib
 from collections.abc import Iterator
 
-from perdure.storage import attribute_index, backlog_index, run_index, time_index
+from perdure.storage import (
+    attribute_index,
+    backlog_index,
+    blocks,
+    run_index,
+    run_sets,
+    time_index,
+    traffic,
+)
 from perdure.storage.errors import CorruptStore
-from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.records import BlockTraffic, RunRecord, RunSets
 from perdure.storage.store import Store
-from perdure.storage.table import u64
+from perdure.storage.table import last_number, u64
 
 
 class IndexCheck:
@@ -55,9 +63,29 @@ class IndexCheck:
                 is_known = store.runs.get(run) is not None or store.trash.get(run)
                 if not (is_known and store.joins_by_run.get(run + digest)):
                     yield _stray("the table of joins", run)
+            yield from self._check_summaries()
+
+    def _check_summaries(self) -> Iterator[str]:
+        """Whether each stored summary, once brought up to date, is what its runs' records give."""
+        store = self._store
+        for start in map(last_number, list(store.run_sets.stored_keys())):
+            runs, numbers = blocks.records_of(store, start), range(start, start + blocks.SIZE)
+            sets = blocks.read(store, store.run_sets, run_sets.fold, numbers)[0].get(start)
+            times = blocks.read(store, store.traffic, traffic.fold, numbers)[0].get(start)
+            if not (sets and times and _agree(runs, sets, times)):
+                yield f"the summary of the runs from number {start} on does not match them"
 
     def _stretch_of(self, record: RunRecord) -> int:
         return time_index.start_of_stretch(self._store, record.number + 1)
+
+
+def _agree(runs: list[RunRecord], sets: RunSets, times: BlockTraffic) -> bool:
+    blank = RunSets({}, dict.fromkeys(sets.terms, b""), run_sets.fold(None, runs).spaces)
+
+    def counts(summary: BlockTraffic) -> set[object]:
+        return {*traffic.counts(summary, 0, summary.latest, traffic.RESOLUTIONS[-1])}
+
+    return sets == run_sets.fold(blank, runs) and counts(times) == counts(traffic.fold(None, runs))
 
 
 def _stray(table: str, run: bytes) -> str:

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from perdure.storage import attribute_index, backlog_index
+from perdure.storage import attribute_index, backlog_index, blocks
 from perdure.storage.schema.events import RunStatus
 from perdure.storage.schema.records import SHARED_SPACE, RunRecord
 from perdure.storage.store import Store
@@ -33,6 +33,8 @@ def add_run(store: Store, record: RunRecord) -> None:
         attribute_index.add(store, record)
     _recount(store, record.space, None, _count_name(record))
     _recount_workflow(store, record, None, record.status)
+    if not record.number % blocks.SIZE:
+        store.stale.wake()
 
 
 def update_run(store: Store, old: RunRecord, new: RunRecord) -> None:
@@ -51,6 +53,8 @@ def update_run(store: Store, old: RunRecord, new: RunRecord) -> None:
         _recount(store, new.space, _count_name(old), _count_name(new))
     if old.status is not new.status:
         _recount_workflow(store, new, old.status, new.status)
+    if new.number < store.stale.below:
+        blocks.note_change(store, old, new)
 
 
 def remove_run(store: Store, record: RunRecord, *, counted: bool = True) -> None:
@@ -69,6 +73,8 @@ def remove_run(store: Store, record: RunRecord, *, counted: bool = True) -> None
     if counted:
         _recount(store, record.space, _count_name(record), None)
     _recount_workflow(store, record, record.status, None)
+    if record.number < store.stale.below:
+        blocks.note_removal(store, record.number)
     store.trash.put(key, True)
 
 

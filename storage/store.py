@@ -1,5 +1,6 @@
 """The store: every table, and the one commit that covers them all."""
 
+from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
@@ -11,10 +12,12 @@ from perdure.storage.schema.graph import PackedGraph
 from perdure.storage.schema.purge_events import PurgeEvent
 from perdure.storage.schema.records import (
     Account,
+    BlockTraffic,
     Emission,
     Hooks,
     RouteRecord,
     RunRecord,
+    RunSets,
     ScheduleRecord,
     Snapshot,
 )
@@ -31,6 +34,21 @@ class Counter(Enum):
     SPACE = b"space"
     JOB = b"job"
     PLACE = b"place"
+    SUMMARISED = b"summarised"  # the first run that no summary of a block covers
+
+
+class Staleness:
+    """How far the summaries of blocks lag behind the runs. It errs only on the high side."""
+
+    def __init__(self) -> None:
+        self.below = 2**63  # a run from this number on is in no summary
+        self.is_known = False
+        self.changes = 0
+        self.dropped: set[bytes] = set()
+        self.wake: Callable[[], None] = lambda: None  # says that it is time to write them
+
+    def raise_to(self, number: int) -> None:
+        self.below, self.is_known = max(self.below, number) if self.is_known else number, True
 
 
 class Store:
@@ -44,6 +62,7 @@ class Store:
         self.backend, self._least_format = backend, least_format
         self.copy: LiveCopy | None = None  # in progress, so it must see every commit
         self.is_migrated = False  # set once that is seen to have committed, to save a read
+        self.stale = Staleness()
         self._undo: UndoLog = []
         self.mark = self._undo.__len__  # how many writes have been staged since the last commit
         self._tables: list[Table[Any]] = []
@@ -96,6 +115,9 @@ class Store:
         self.kept: Table[bool] = table(b"f", bool)  # outcome, closing time, run
         self.joins: Table[int] = table(b"g", int)  # digest of a start: the run that it joined
         self.joins_by_run: Table[bool] = table(b"h", bool)  # run, digest of a start
+        self.run_sets: Table[RunSets] = table(b"u", RunSets)  # a block's first run
+        self.traffic: Table[BlockTraffic] = table(b"v", BlockTraffic)  # the same
+        self.changed: Table[bool] = table(b"w", bool)  # run that those two are behind on
 
     @property
     def keeps_first_format(self) -> bool:

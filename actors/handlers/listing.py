@@ -1,20 +1,24 @@
-"""Lists and counts the runs that match a filter, looking at a bounded number for each query."""
+"""Lists and counts the runs that match a filter, looking at a bounded number for each query.
+
+A selective filter reads the runs that its index lists. Any other goes by the summaries of blocks.
+"""
 
 import collections
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
-from typing import TypeVar
+from itertools import islice, takewhile
+from typing import NamedTuple, TypeVar
 
 from perdure.actors.accounts import unlocked_space
 from perdure.actors.protocol.errors import NotMigrated
 from perdure.actors.protocol.queries import ListRuns, RunCount, RunPage, Tally
 from perdure.actors.protocol.views import microseconds, moment
-from perdure.storage import attribute_index, run_index, time_index
+from perdure.storage import attribute_index, run_index, run_sets, time_index
 from perdure.storage.attribute_index import FIRST_RUN, NO_RUN
+from perdure.storage.errors import CorruptStore
 from perdure.storage.schema.events import RunStatus
 from perdure.storage.schema.records import RunRecord, ScheduleRecord
 from perdure.storage.store import Counter, Store
-from perdure.storage.table import u64
+from perdure.storage.table import last_number, u64
 
 RUNS_PER_PAGE = 256
 RUNS_PER_COUNT = 1_024
@@ -22,34 +26,46 @@ RUNS_PER_COUNT = 1_024
 Owned = TypeVar("Owned", RunRecord, ScheduleRecord)
 
 
+class _Search(NamedTuple):
+    """The newest runs that may match a filter, as its best index lists them."""
+
+    space: int
+    start: int  # of the part of the store that is searched
+    numbers: range  # of that part's runs that lie within the filter's times
+    is_indexed: bool
+    candidates: list[int]
+    has_more: bool  # among `numbers`
+
+    @property
+    def before(self) -> int:
+        """Where the search goes on after the candidates."""
+        return self.candidates[-1] if self.has_more else self.start
+
+
 def list_runs(store: Store, query: ListRuns, limit: int = RUNS_PER_PAGE) -> RunPage:
-    """Looks at up to `limit` runs, so a page may be empty without being the last."""
-    space = unlocked_space(store, query.account)
-    if space is None:
+    """Reads up to twice `limit` runs and a page of blocks, so a page may be empty but not last."""
+    if (search := _search(store, query, limit)) is None:
         return RunPage([], None)
-    part, is_indexed = _newest_part(store, query)
-    numbers = _within_times(store, query, part) if is_indexed else part
-    # Any one index lists all the matches. The one that reaches furthest back has the fewest others.
-    candidates = min(
-        (
-            list(takewhile(numbers.__contains__, listed))
-            for listed in _indexes(store, query, space, numbers.stop, limit, is_indexed)
-        ),
-        key=lambda found: (found[-1], 0) if len(found) == limit else (0, len(found)),
-    )
-    records = store.runs.require_many([u64(number) for number in candidates])
-    if not is_indexed:
-        records = [attribute_index.complete(store, record) for record in records]
-    before = candidates[-1] if len(candidates) == limit else part.start
-    matches = visible(store, (record for record in records if _matches(query, record)))
-    return RunPage(matches, before if before > query.after + 1 else None)
+    matches, before = _read(store, query, search), search.before
+    is_poor = search.has_more and len(matches) <= limit // 4
+    if is_poor and (page := _summarised(store, query, search, search.before)) is not None:
+        found, before = page
+        newest_first = (
+            number
+            for start, by_status in found.items()
+            for number in run_sets.numbers_in(start, sum(by_status.values()))
+        )
+        numbers = list(islice(newest_first, room := limit - len(matches)))
+        matches += store.runs.require_many([u64(number) for number in numbers])
+        before = numbers[-1] if len(numbers) == room else before
+    return RunPage(matches, _if_more(query, before))
 
 
 def count_runs(store: Store, query: ListRuns) -> RunCount:
     """By status and account there are running totals. Other filters are counted page by page."""
     if query != ListRuns(query.status, None, query.account, None):
-        page = list_runs(store, query, RUNS_PER_COUNT)
-        return RunCount(len(page.records), page.before)
+        page = _tally_page(store, query)
+        return RunCount(sum(page.counts.values()), page.before)
 
     def total(space: int | None) -> int:
         counts = run_index.count_by_status(store, space)
@@ -78,8 +94,7 @@ def tally_runs(store: Store, query: ListRuns) -> Tally:
         if not hides_runs and attribute_index.indexed_from(store) == FIRST_RUN:
             totals = store.workflow_counts.get(query.workflow.encode()) or {}
             return Tally({RunStatus(status): count for status, count in totals.items()}, None)
-    page = list_runs(store, query, RUNS_PER_COUNT)
-    return Tally(dict(collections.Counter(record.status for record in page.records)), page.before)
+    return _tally_page(store, query)
 
 
 def visible(store: Store, records: Iterable[Owned]) -> list[Owned]:
@@ -89,6 +104,69 @@ def visible(store: Store, records: Iterable[Owned]) -> list[Owned]:
     accounts = store.accounts.require_many([name.encode() for name in names])
     spaces = {n: a.space for n, a in zip(names, accounts, strict=True) if not a.holders}
     return [r for r in found if r.account is None or spaces.get(r.account) == r.space]
+
+
+def _tally_page(store: Store, query: ListRuns) -> Tally:
+    if (search := _search(store, query, RUNS_PER_COUNT)) is None:
+        return Tally({}, None)
+    page = _summarised(store, query, search, search.numbers.stop) if search.has_more else None
+    if page is None:
+        counts = collections.Counter(record.status for record in _read(store, query, search))
+        return Tally(dict(counts), _if_more(query, search.before))
+    counts = collections.Counter()
+    for by_status in page[0].values():
+        counts.update({status: bits.bit_count() for status, bits in by_status.items() if bits})
+    return Tally(dict(counts), _if_more(query, page[1]))
+
+
+def _search(store: Store, query: ListRuns, limit: int) -> _Search | None:
+    """None if the account has never had a run."""
+    space = unlocked_space(store, query.account)
+    if space is None:
+        return None
+    part, is_indexed = _newest_part(store, query)
+    numbers = _within_times(store, query, part) if is_indexed else part
+    # Any one index lists all the matches. The one that reaches furthest back has the fewest others.
+    candidates = min(
+        (
+            list(takewhile(numbers.__contains__, listed))
+            for listed in _indexes(store, query, space, numbers.stop, limit, is_indexed)
+        ),
+        key=lambda found: (found[-1], 0) if len(found) == limit else (0, len(found)),
+    )
+    return _Search(space, part.start, numbers, is_indexed, candidates, len(candidates) == limit)
+
+
+def _read(store: Store, query: ListRuns, search: _Search) -> list[RunRecord]:
+    records = store.runs.require_many([u64(number) for number in search.candidates])
+    if not search.is_indexed:
+        records = [attribute_index.complete(store, record) for record in records]
+    return visible(store, (record for record in records if _matches(query, record)))
+
+
+def _summarised(
+    store: Store, query: ListRuns, search: _Search, before: int
+) -> tuple[dict[int, dict[RunStatus, int]], int] | None:
+    """A page of `run_sets.matching`. None if the runs must be read one by one instead."""
+    if not attribute_index.is_complete(store):
+        return None
+    terms = attribute_index.prefixes(query.tags, query.parent, query.retry_of)
+    terms += [] if query.workflow is None else [run_sets.term_of_workflow(query.workflow)]
+    space = None if query.account is None else search.space
+    hidden = [each.space for each in store.accounts.require_many(list(store.gated.stored_keys()))]
+    hidden += map(last_number, store.erased.stored_keys())
+    try:
+        numbers = range(search.numbers.start, before)
+        found, following = run_sets.matching(store, numbers, terms, space, hidden)
+    except CorruptStore:  # a damaged run that does not match must not get in the way
+        return None
+    if (status := query.status) is not None:
+        found = {start: {status: sets.get(status, 0)} for start, sets in found.items()}
+    return found, following or search.start
+
+
+def _if_more(query: ListRuns, before: int) -> int | None:
+    return before if before > query.after + 1 else None
 
 
 def _newest_part(store: Store, query: ListRuns) -> tuple[range, bool]:

@@ -252,28 +252,24 @@ class TallyRuns(Query[Tally]):
     listing: ListRuns
 
 
-class TrafficCursor(Struct, array_like=True):
-    """How far `ReadTraffic` has got: first by the runs' numbers, then by their closing times."""
-
-    oldest: int  # the lowest number that it has seen
-    closed: bytes | None = None  # a key of the index by closing time, once it has come to that
-
-
 class TrafficPage(Struct, array_like=True):
     """The answer to `ReadTraffic`. A row is a workflow, an interval, an outcome and a count."""
 
     rows: list[tuple[str, int, RunStatus | None, int]]  # with no outcome, of runs that started
     unfinished: dict[str, int] | None  # by workflow, on the first page, if the store counts them
-    cursor: TrafficCursor | None
+    before: int | None  # of the next page
 
 
 class ReadTraffic(Query[TrafficPage]):
-    """One page of the runs that started or ended from `since` to `until`, by interval."""
+    """One page of the runs that started or ended from `since` to `until`, by interval.
+
+    `since` and `interval` are multiples of 15 seconds.
+    """
 
     since: float
     until: float
     interval: float
-    cursor: TrafficCursor | None
+    before: int | None
 
 
 class Holdings(Struct, array_like=True):

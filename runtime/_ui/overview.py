@@ -88,6 +88,6 @@ def _read(client: Client, interval: int, intervals: int) -> Iterator[Traffic]:
         for workflow, index, outcome, count in page.rows:
             workflows[workflow].of(outcome)[index] += count
         yield traffic
-        if page.cursor is None:
+        if page.before is None:
             return
-        query.cursor = page.cursor
+        query.before = page.before

@@ -62,6 +62,25 @@ class RunRecord(Struct, frozen=True, array_like=True, gc=False):
     retry_of: str | None = None  # the id of the run that it retries
     retried: bool = False  # it has had a retry, or one superseded it; that may have expired since
     backlog: tuple[BacklogPlace, ...] = ()
+    # Once it has completed, by the step's label: how many items failed, or 0 for a clean-up step.
+    failures: dict[str, int] | None = None
+
+
+class RunSets(Struct, frozen=True, array_like=True, gc=False):
+    """Which runs of a block have each status and each common term, as bitmaps."""
+
+    statuses: dict[RunStatus, bytes]
+    terms: dict[bytes, bytes]
+    spaces: list[int]  # of each run; empty if all are in the shared space
+
+
+class BlockTraffic(Struct, frozen=True, array_like=True, gc=False):
+    """When the runs of a block started and closed."""
+
+    latest: float  # of those times
+    closed: bytes  # a bitmap of the runs whose closing is counted
+    closing: dict[int, tuple[str, RunStatus]]  # the decided runs that have yet to close
+    histograms: dict[int, bytes]  # by resolution; each is decoded only if it is needed
 
 
 class Account(Struct, frozen=True, array_like=True):

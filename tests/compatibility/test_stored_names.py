@@ -45,7 +45,7 @@ TABLES = """
     F schedules_by_space, G purge_log, H purge_queue, I last_purge, J erased, K trash, L rates,
     M accounts, N ids, O serial, P timers, Q by_space, R closed, S counters, T counts, U by_status,
     V runs, W log, X sent, Y streams, Z kv, a snapshots, b blobs, c migration, d by_attribute,
-    e stretches, f kept, g joins, h joins_by_run
+    e stretches, f kept, g joins, h joins_by_run, u run_sets, v traffic, w changed
 """
 
 # A run event's class gives `Event.kind` its name, so those names are pinned too.

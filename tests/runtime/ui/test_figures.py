@@ -16,7 +16,7 @@ from tests.support import eventually
 @pytest.fixture
 def small_pages(monkeypatch):
     monkeypatch.setattr("perdure.actors.handlers.listing.RUNS_PER_COUNT", 4)
-    monkeypatch.setattr("perdure.actors.handlers.traffic.RUNS_PER_PAGE", 4)
+    monkeypatch.setattr("perdure.storage.blocks.SIZE", 4)
     monkeypatch.setattr("perdure._ui.scan.PATIENCE", 0)
 
 
