@@ -30,7 +30,7 @@ class ActivityViews:
 
     def __init__(self) -> None:
         self._calls: dict[tuple[int, str], StepInfo] = {}
-        self._workers: dict[int, str] = {}
+        self.workers: dict[int, str] = {}  # by node, where it last started
 
     def steps(self, state: RunState) -> dict[str, StepInfo]:
         """By label. A call that its caller has left behind is shown as cancelled."""
@@ -45,7 +45,7 @@ class ActivityViews:
         """For an event about an activity's call: that call, and the kind of event to show."""
         match event:
             case events.StepStarted():
-                self._workers[event.node] = event.worker
+                self.workers[event.node] = event.worker
             case events.StepProgressed(call=str(key)) if (event.node, key) in self._calls:
                 progress = Progress(event.done, event.total, event.note)
                 shown = replace(self._calls[event.node, key], progress=progress)
@@ -91,7 +91,7 @@ class ActivityViews:
             wake_at=moment(entry.until),
         )
         if attempts.state is AttemptState.RUNNING:
-            worker = self._workers.get(event.node)
+            worker = self.workers.get(event.node)
             shown = replace(shown, started_at=old.started_at or at, worker=worker)
         elif attempts.state in (AttemptState.BACKOFF, AttemptState.EXHAUSTED):
             shown = replace(shown, error=attempts.error)

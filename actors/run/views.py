@@ -135,12 +135,14 @@ def event_view(
 
 def shown_events(log: Iterable[events.RunEvent], calls: ActivityViews) -> Iterator[ShownEvent]:
     """Those that the history shows. `calls` must have followed all earlier ones."""
-    for event in log:
-        if (found := calls.follow(event)) is None:
-            if not _is_bookkeeping(event):
-                yield event, None, _kind(type(event))
-        elif found[1] is not None:
-            yield event, found[0], found[1]
+    return filter(None, (as_shown(event, calls) for event in log))
+
+
+def as_shown(event: events.RunEvent, calls: ActivityViews) -> ShownEvent | None:
+    """The next of `shown_events`, or None if the history leaves it out."""
+    if (found := calls.follow(event)) is None:
+        return None if _is_bookkeeping(event) else (event, None, kind_of(type(event)))
+    return None if found[1] is None else (event, found[0], found[1])
 
 
 def _is_bookkeeping(event: events.RunEvent) -> bool:
@@ -201,7 +203,7 @@ def step_info(state: RunState, node: Node) -> StepInfo:
 
 
 @cache
-def _kind(event_class: type) -> str:
+def kind_of(event_class: type) -> str:
     return re.sub(r"(?<=.)(?=[A-Z])", "_", event_class.__name__).lower()
 
 

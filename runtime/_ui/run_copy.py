@@ -19,10 +19,17 @@ from perdure.actors.protocol.calls import RunRef
 from perdure.actors.protocol.views import EventView, RunInfo, StepStatus
 from perdure.actors.run import views
 from perdure.actors.run.activity_views import ActivityViews
+from perdure.actors.run.machine.fast_fold import apply_all
 from perdure.actors.run.machine.plan import Plan
 from perdure.actors.run.machine.state import RunState
 from perdure.storage.errors import CorruptStore
-from perdure.storage.schema.events import NodeEvent, RunEvent, RunStarted
+from perdure.storage.schema.events import (
+    NodeEvent,
+    RunEvent,
+    RunStarted,
+    StepCompleted,
+    StepStarted,
+)
 
 PAGE_BYTES, SHORT_BYTES = 2**17, 2**15
 
@@ -88,7 +95,9 @@ class RunCopy:
         return self._items[node]
 
     def event(self, number: int) -> EventView:
-        return views.event_view(self.state, *self._events[number - 1])
+        event = self._events[number - 1]
+        shown = self._of_calls.get(number) or (event, None, views.kind_of(type(event)))
+        return views.event_view(self.state, *shown)
 
     def newest_first(self, subject: Subject) -> Iterator[int]:
         """The numbers of the events about one subject."""
@@ -120,7 +129,8 @@ class RunCopy:
     def _start_again(self) -> None:
         self._records = 0
         self._calls = ActivityViews()
-        self._events: list[views.ShownEvent] = []
+        self._events: list[RunEvent] = []
+        self._of_calls: dict[int, views.ShownEvent] = {}  # by number, the events of activities
         self._nodes = array("q")  # of each event, or -1
         self._earlier = array("q")  # of each event: the number of its subject's previous one, or 0
         self._latest: dict[Subject, int] = {}
@@ -144,26 +154,35 @@ class RunCopy:
             self.state = RunState.begin(self._plan_of(log[0].graph), log[0])
         if log or (page.record, page.delays) != (self._page.record, self._page.delays):
             self._forget_derived()
-        apply = self.state.apply
-        for event in log[is_first:]:
-            apply(event)
+        apply_all(self.state, log[is_first:])
         self._index(log)
         self._records += len(page.records)
         self._page = replace(page, records=[])
 
     def _index(self, log: list[RunEvent]) -> None:
-        latest, earlier, nodes = self._latest, self._earlier, self._nodes
-        shown = list(views.shown_events(log, self._calls))
-        for number, (event, call, kind) in enumerate(shown, len(self._events) + 1):
-            subject: Subject
-            if call is None and isinstance(event, NodeEvent):
+        latest, earlier, nodes, shown = self._latest, self._earlier, self._nodes, self._events
+        workers, number = self._calls.workers, len(shown)
+        subject: Subject
+        for event in log:
+            # These two are most of a large log, and are never about an activity's call.
+            if type(event) is StepCompleted:
+                nodes.append(subject := event.node)
+            elif type(event) is StepStarted:
+                nodes.append(subject := event.node)
+                workers[subject] = event.worker
+            elif (found := views.as_shown(event, self._calls)) is None:
+                continue
+            elif (call := found[1]) is not None:
+                nodes.append(-1)
+                subject, self._of_calls[number + 1] = call.name, found
+            elif isinstance(event, NodeEvent):
                 nodes.append(subject := event.node)
             else:
                 nodes.append(-1)
-                subject = of_run(kind) if call is None else call.name
+                subject = of_run(found[2])
             earlier.append(latest.get(subject, 0))
-            latest[subject] = number
-        self._events += shown
+            latest[subject] = number = number + 1
+            shown.append(event)
 
 
 def of_run(kind: str) -> Subject:

@@ -96,6 +96,8 @@ class Audit:
         for trail in living:
             same = trail.follower.replayed(use_snapshot=False) == trail.follower.state()
             require(same, "G1", "the log of {} has changed since it was written", trail)
+            same = trail.follower.folded_fast() == trail.follower.state()
+            require(same, "replay", "the fast fold of {} differs from the plain one", trail)
 
     def _follow(self, number):
         record, trail = self.stored.record(number), self.trails.get(number)

@@ -34,9 +34,10 @@ from perdure.actors.run import backlog, log, recovery
 from perdure.actors.run.actor import RunActor
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine import repairs
+from perdure.actors.run.machine.fast_fold import apply_all
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.task_builder import function_of
-from perdure.storage import backlog_index, copy, run_index
+from perdure.storage import backlog_index, blocks, copy, run_index, run_sets
 from perdure.storage.index_check import IndexCheck
 from perdure.storage.schema.events import RunStarted
 from perdure.storage.store import Store
@@ -54,6 +55,11 @@ SMALL_SIZES = [
     (garbage_collector, "KEYS_PER_BATCH", 12),
     (copy, "RECORDS_PER_BATCH", 30),
     (listing, "RUNS_PER_COUNT", 2),
+    (blocks, "SIZE", 4),
+    (blocks, "NEWEST_BLOCKS", 0),
+    (blocks, "MOST_CHANGED", 3),
+    (blocks, "MOST_DROPPED", 2),
+    (run_sets, "FEWEST", 2),
     (recovery, "RUNS_PER_BATCH", 2),
     (run_actor, "LARGE_RUN", 4),
     (run_actor, "LARGE_RUNS_KEPT", 1),
@@ -287,6 +293,11 @@ class Follower:
 
     def replayed(self, *, use_snapshot):
         return _essence(self._open_log().replay(self._catalog, use_snapshot=use_snapshot))
+
+    def folded_fast(self):
+        start, *rest = self._open_log().events()
+        apply_all(state := RunState.begin(self._catalog.plan(start.graph), start), rest)
+        return _essence(state)
 
 
 def _essence(state):

@@ -109,6 +109,13 @@ class Readiness:
     def expand(self, index: int, items: Sequence[Value], done: dict[int, Value], at: float) -> None:
         first = self._append_items(index, enumerate(items))
         self._enter(index, self.nodes[index], Phase.EXPANDED, at)
+        if not done:  # as `move` would for each
+            ready = range(first, len(self.nodes))
+            for node in self.nodes[first:]:
+                node.phase = READY
+            self.ready.update(dict.fromkeys(ready))
+            self.newly_ready += ready
+            return
         for item in range(len(items)):
             if item in done:
                 self.nodes[first + item].result = done[item]
