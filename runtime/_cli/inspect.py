@@ -13,7 +13,7 @@ from perdure import AccountLocked, CorruptStore, RunNotFound
 from perdure._cli import output, run_views, why
 from perdure._cli.filters import Filters, filter_options
 from perdure._cli.invocation import Command, Invocation, pass_invocation
-from perdure._cli.output import Row, Status, counted, shortened, when
+from perdure._cli.output import Row, counted, shortened, when
 from perdure._client import display, inspection
 
 if TYPE_CHECKING:
@@ -83,7 +83,8 @@ def _summaries(
 
 
 def _run_row(run: dict[str, Any]) -> Row:
-    status, explanation = Status(run["status"]), shortened(run["why"] or "", 300)
+    status = run_views.run_status(run["status"], run["why"])
+    explanation = shortened(run["why"] or "", 300)
     return run["id"], run["workflow"], run["account"], status, when(run["created_at"]), explanation
 
 
@@ -122,7 +123,7 @@ def show(invocation: Invocation, run_id: str, with_history: bool) -> None:
         info = display.as_shown(info, hosted=hosted)
         values = [(n, v.preview()) for n, v in (("Input", input), ("Result", result)) if v]
         output.print_lines(run_views.heading_lines(info, explanation, *values))
-        output.print_lines(["", *run_views.step_lines(run_views.all_steps(info), results)])
+        output.print_lines(["", *run_views.step_lines(info, run_views.all_steps(info), results)])
         output.print_lines(run_views.error_lines(info, failures))
         if with_history:
             output.print_lines(["", *run_views.history_lines(history)])

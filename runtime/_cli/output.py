@@ -20,6 +20,7 @@ _COLOURS = {
     "waiting": "yellow",
     "retrying": "yellow",
     "running": "cyan",
+    "interrupted": "yellow",
 }
 
 
@@ -27,6 +28,7 @@ class Status(NamedTuple):
     """A table cell that holds a status, and is coloured by it."""
 
     word: str
+    coloured_as: str | None = None  # another status, if its own colour would mislead
 
 
 Row = Sequence[Status | str | int | None]
@@ -79,7 +81,7 @@ def table(rows: Iterable[Row], headings: Sequence[str] = ()) -> Iterator[str]:
     for row, cells in zip(body, texts, strict=True):
         line = ""
         for cell, text, width in zip(row, cells, widths, strict=True):
-            colour = _COLOURS.get(text) if isinstance(cell, Status) else None
+            colour = _COLOURS.get(cell.coloured_as or text) if isinstance(cell, Status) else None
             line += _styled(text, fg=colour) if colour else text
             line += " " * (max(width - cell_len(text), 0) + 2)
         yield _styled(line.rstrip(), bold=True) if row is headings else line.rstrip()

@@ -37,6 +37,13 @@ def summary_data(info: "RunInfo", explanation: str | None) -> dict[str, Any]:
     return {name: getattr(info, name) for name in fields} | {"why": explanation}
 
 
+def run_status(status: RunStatus, explanation: str | None) -> Status:
+    """It is not coloured as healthy if it lacks a host, or completed with failures."""
+    lacks_host = status is RunStatus.RUNNING and (explanation or "").startswith(why.NO_HOST)
+    is_marred = status is RunStatus.COMPLETED and (explanation or "").endswith(" failed")
+    return Status(status, "waiting" if lacks_host or is_marred else None)
+
+
 def status_report(run_id: str, status: RunStatus, reason: str | None) -> tuple[object, str]:
     """The JSON and the line that say where a run stands after a command."""
     blocked = f": {reason}" if status is RunStatus.BLOCKED else ""
@@ -79,7 +86,7 @@ def heading_lines(info: "RunInfo", explanation: str | None, *more: Row) -> Itera
         ("Tags", "  ".join(f"{name}={value}" for name, value in info.tags.items())),
         ("Parent", info.parent),
         ("Retry of", info.retry_of),
-        ("Status", Status(info.status)),
+        ("Status", run_status(info.status, explanation)),
         ("Why", explanation and shortened(explanation, 2000)),
         ("Unread", shortened(", ".join(unread), 2000)),
         ("Created", when(info.created_at)),
@@ -94,17 +101,23 @@ def all_steps(info: "RunInfo") -> list["StepInfo"]:
     return [*info.steps.values(), *info.cleanup.values()]
 
 
-def step_lines(steps: Iterable["StepInfo"], results: dict[str, "StoredValue"]) -> Iterator[str]:
+def step_lines(
+    info: "RunInfo", steps: Iterable["StepInfo"], results: dict[str, "StoredValue"]
+) -> Iterator[str]:
     """The table of steps, each with its result or else what it is doing."""
 
     def row(step: "StepInfo") -> Row:
-        result = results.get(step.name)
+        result, undoing = results.get(step.name), display.undoing_of(info, step.name)
         is_whole = result is not None and not display.failed_items(step)
         detail = result.preview(BRIEF_PREVIEW) if result and is_whole else why.of_step(step)
+        detail = "; ".join(filter(None, [undoing, detail]))
+        is_marred = step.status == "completed" and (undoing or display.failed_items(step))
+        status = Status(display.status_of(step), "waiting" if is_marred else None)
         if step.started_at is None:
-            return step.name, Status(step.status), None, None, detail
+            return step.name, status, None, None, detail
         took = span(((step.ended_at or now()) - step.started_at).total_seconds())
-        return step.name, Status(step.status), step.attempt, took, detail
+        is_known = step.reason != display.INTERRUPTED  # nothing records when its host died
+        return step.name, status, step.attempt, took if is_known else None, detail
 
     return table(map(row, steps), ("STEP", "STATUS", "ATTEMPT", "TIME", "DETAIL"))
 

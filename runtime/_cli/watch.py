@@ -86,7 +86,7 @@ def _print_changes(observations: Iterator[Observation]) -> None:
     shown: dict[str, str] = {}
     for info, explanation in observations:
         states = {
-            f"step {step.name}": f"{step.status}  {why.of_step(step)}"
+            f"step {step.name}": f"{display.status_of(step)}  {why.of_step(step)}"
             for step in run_views.all_steps(info)
             if step.status != "pending" or step.reason == display.INTERRUPTED
         }
@@ -123,4 +123,4 @@ def _screen(info: "RunInfo", explanation: str | None, height: int) -> "Renderabl
     if len(steps) > room:
         steps = sorted(steps, key=lambda step: _URGENCY.get(step.status, 3))[:room]
     bar = ProgressBar(total=len(info.steps), completed=ended, width=40)
-    return Group(drawn(heading), bar, drawn(["", *run_views.step_lines(steps, {})]))
+    return Group(drawn(heading), bar, drawn(["", *run_views.step_lines(info, steps, {})]))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from perdure import RunStatus
 from perdure._cli.output import counted, now, shortened, when
-from perdure._client import display
+from perdure._client import display, inspection
 
 if TYPE_CHECKING:
     from perdure import Progress, Run, RunInfo, StepInfo
@@ -22,7 +22,10 @@ def of_run(run: "Run[Any]", info: "RunInfo", *, hosted: bool) -> str | None:
     """
     info = display.as_shown(info, hosted=hosted)
     if info.closed_at is not None:
-        return "; ".join(filter(None, [info.reason, display.blemish(info)])) or info.reason
+        blemish = display.blemish(info)
+        if not info.steps and info.status is RunStatus.COMPLETED:
+            blemish = display.failures_in_words(inspection.record_of(run).failures)
+        return "; ".join(filter(None, [info.reason, blemish])) or info.reason
     if info.status is RunStatus.BLOCKED:
         return info.reason if hosted else f"{info.reason}; {NO_HOST}"
     if info.status is RunStatus.QUEUED:
@@ -49,7 +52,7 @@ def of_step(step: "StepInfo") -> str:
     """One line that says what a step of `display.as_shown` does or waits for, or why it failed."""
     error = shortened(str(step.error))
     if step.items and (step.status != "failed" or step.error is None):
-        counts = ", ".join(f"{count:,} {status}" for status, count in step.items.items())
+        counts = ", ".join(f"{n:,} {status}" for status, n in display.items_of(step).items())
         return f"items {counts} ({step.reason})" if step.reason else f"items {counts}"
     match step.status:
         case "running":

@@ -31,6 +31,35 @@ def as_shown(info: RunInfo, *, hosted: bool) -> RunInfo:
     return replace(info, steps=steps, cleanup=cleanup)
 
 
+def status_of(step: StepInfo) -> str:
+    """The status that a person is told of a step of `as_shown`."""
+    return "interrupted" if step.reason == INTERRUPTED else step.status
+
+
+def items_of(step: StepInfo) -> dict[str, int]:
+    """The same for its items, as counts."""
+    is_interrupted = step.reason == INTERRUPTED
+    return {
+        "interrupted" if is_interrupted and status == StepStatus.RUNNING else status: count
+        for status, count in (step.items or {}).items()
+    }
+
+
+def undoing(undo: StepInfo | None) -> str | None:
+    """What the `undo` of a step or an item, as shown, has made of its work. None if nothing."""
+    if undo is None or undo.status in (StepStatus.SKIPPED, StepStatus.CANCELLED):
+        return None
+    if undo.status is StepStatus.COMPLETED:
+        return "undone"
+    if undo.status is StepStatus.FAILED:
+        return "partly undone" if StepStatus.COMPLETED in (undo.items or ()) else "undo failed"
+    return "undoing" if undo.started_at or undo.items else None
+
+
+def undoing_of(info: RunInfo, name: str) -> str | None:
+    return undoing(info.cleanup.get(f"undo:{name}"))
+
+
 def failed_items(step: StepInfo) -> int:
     return step.items.get(StepStatus.FAILED, 0) if step.items else 0
 
@@ -47,12 +76,18 @@ def waits_for_activity(step: StepInfo) -> bool:
 
 def blemish(info: RunInfo) -> str | None:
     """For a run of `as_shown`, the failures that its status and its reason do not tell of."""
+    completed = (step for step in info.steps.values() if step.status is StepStatus.COMPLETED)
+    failures = {step.name: count for step in completed if (count := failed_items(step))}
+    cleanup = (step for step in info.cleanup.values() if step.status is StepStatus.FAILED)
+    return failures_in_words(failures | {step.name: 0 for step in cleanup})
+
+
+def failures_in_words(failures: Mapping[str, int] | None) -> str | None:
+    """The same from `RunRecord.failures`, which needs no replay."""
     parts = [
-        f"{count:,} item{'' if count == 1 else 's'} of {step.name} failed"
-        for step in info.steps.values()
-        if step.status is StepStatus.COMPLETED and (count := failed_items(step))
+        f"{count:,} item{'' if count == 1 else 's'} of {name} failed" if count else f"{name} failed"
+        for name, count in (failures or {}).items()
     ]
-    parts += [f"{s.name} failed" for s in info.cleanup.values() if s.status is StepStatus.FAILED]
     return "; ".join(parts[:3]) or None
 
 
@@ -75,11 +110,8 @@ def _as_shown(step: StepInfo, held_back: Mapping[datetime | None, str], hosted: 
 def _interrupted(step: StepInfo) -> StepInfo:
     if step.items is None:
         return replace(step, status=StepStatus.PENDING, reason=INTERRUPTED, worker=None)
-    items = dict(step.items)
-    if not (running := items.pop(StepStatus.RUNNING, 0)):
-        return replace(step, status=StepStatus.PENDING)
-    items[StepStatus.PENDING] = items.get(StepStatus.PENDING, 0) + running
-    return replace(step, status=StepStatus.PENDING, reason=INTERRUPTED, items=items)
+    reason = INTERRUPTED if StepStatus.RUNNING in step.items else step.reason
+    return replace(step, status=StepStatus.PENDING, reason=reason)
 
 
 def _has_wait(step: StepInfo) -> bool:

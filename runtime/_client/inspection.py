@@ -9,6 +9,7 @@ from perdure._base import checks as check
 from perdure._base.errors import EarlierRelease
 from perdure.actors.protocol import queries
 from perdure.actors.protocol.views import ScheduleInfo, Stats
+from perdure.storage.schema.records import RunRecord
 
 if TYPE_CHECKING:
     from perdure._client.client import Client
@@ -22,6 +23,10 @@ def ask(client: "Client", query: queries.Query[T]) -> T | None:
         return cast(T, client._port.perform(query))
     except EarlierRelease:
         return None
+
+
+def record_of(run: "Run[Any]") -> RunRecord:
+    return cast(RunRecord, run._port.perform(queries.ReadRecord(run._ref)))
 
 
 def holdings(client: "Client", account: str) -> queries.Holdings | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from itertools import groupby
 
-from perdure._client import display
+from perdure._client.display import status_of
 from perdure.actors.protocol.views import StepInfo
 
 MOST_ROWS = 6
@@ -37,11 +37,6 @@ class Box:
     @property
     def counts(self) -> dict[str, int]:
         return tally(map(status_of, self.steps))
-
-
-def status_of(step: StepInfo) -> str:
-    """The status that pages give a step of `display.as_shown`."""
-    return "interrupted" if step.reason == display.INTERRUPTED else step.status
 
 
 def tally(statuses: Iterable[str]) -> dict[str, int]:

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from perdure._client import display
-from perdure._ui import drawing, folding, wording
+from perdure._ui import drawing, wording
 
 # Control characters, and those that would reorder the text around them or cannot be encoded.
 UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -88,8 +88,11 @@ _templates.filters.update(
         function.__name__: function
         for function in (
             display.blemish,
+            display.failures_in_words,
+            display.items_of,
+            display.status_of,
+            display.undoing_of,
             drawing.lines,
-            folding.status_of,
             wording.awaited,
             wording.clip,
             wording.clock,

@@ -1,6 +1,7 @@
 """The lines of a run's timeline: steps, calls of activities and a map's items."""
 
 import time
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import islice
@@ -16,7 +17,7 @@ from perdure._ui.run_copy import RunCopy, Subject, of_run
 from perdure._ui.timeline import MOST_SPANS, Track, track_of
 from perdure.actors.protocol.views import RunInfo, StepInfo, StepStatus
 from perdure.actors.run import views
-from perdure.actors.run.machine.node import FIRST_SETTLED, Phase
+from perdure.actors.run.machine.node import FIRST_SETTLED, Node, Phase
 from perdure.storage.schema.values import Value
 
 EVENTS_PER_TRACK = 6 * MOST_SPANS
@@ -43,6 +44,7 @@ class Row:
     may_complete: bool
     input: Preview | None
     result: Preview | None
+    undoing: str | None = None  # what its undo has made of its work
 
 
 class Stuck(NamedTuple):
@@ -93,8 +95,9 @@ class Rows:
         is_kept = last is not None and not (track.executions or is_by_hand)
         is_open = step.status not in OVER and self._info.closed_at is None
         return Row(
-            step, None, track, track.executions, True, is_kept, is_by_hand, is_open, None, result
-        )
+            step, None, track, track.executions, True, is_kept, is_by_hand, is_open, None, result,
+            display.undoing_of(self._info, step.name),
+        )  # fmt: skip
 
     def of_item(self, index: int, length: int = 120) -> Row:
         return self._of_node(index, self._item_info(index), length)
@@ -160,7 +163,19 @@ class Rows:
             may_complete=may_complete and node.items is None,
             input=self._preview(node.argument, length, None),
             result=self._preview(node.result, length, track.last_number),
+            undoing=self._undoing(node, step),
         )
+
+    def _undoing(self, node: Node, step: StepInfo) -> str | None:
+        """An item has an undo of its own. Those are in the order of their items."""
+        if node.item is None:
+            return display.undoing_of(self._info, step.name)
+        undo = None if node.role else self._copy.state.graph.undo_of(node.step)
+        undos = range(*(undo and undo.items) or (0, 0))
+        place = bisect_left(undos, node.item, key=lambda index: self._nodes[index].item or 0)
+        if place == len(undos) or self._nodes[undos[place]].item != node.item:
+            return None
+        return display.undoing(self._item_info(undos[place]))
 
     def _track(self, subject: Subject, step: StepInfo) -> Track:
         numbers = list(islice(self._copy.newest_first(subject), EVENTS_PER_TRACK))

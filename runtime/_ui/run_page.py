@@ -14,11 +14,12 @@ from starlette.responses import Response
 
 from perdure._base.errors import EarlierRelease
 from perdure._client import display
+from perdure._client.display import status_of
 from perdure._client.records import Event
 from perdure._client.relatives import relatives_of
 from perdure._client.run import Run
 from perdure._ui.drawing import Drawing, draw
-from perdure._ui.folding import fold, status_of, tally
+from perdure._ui.folding import fold, tally
 from perdure._ui.paging import Page, number_in
 from perdure._ui.render import render
 from perdure._ui.rows import Row, Rows
@@ -29,7 +30,7 @@ from perdure._ui.timeline import Axis
 from perdure.actors.protocol.views import EventView, RunInfo, Stats, StepInfo, moment
 from perdure.storage.errors import CorruptStore
 
-PATIENCE = 0.4  # seconds that one request spends on reading a log; the next goes on from there
+PATIENCE = 0.7  # seconds that one request spends on reading a log; the next goes on from there
 LONGEST_VALUE = 100_000  # characters, on an event's own page
 MOST_CALLS_DRAWN = 500
 
@@ -111,7 +112,7 @@ def _undone(info: RunInfo) -> set[str]:
     return {
         name
         for name, step in info.steps.items()
-        if (undo := info.cleanup.get(f"undo:{name}")) and step.status == undo.status == "completed"
+        if step.status == "completed" and display.undoing_of(info, name) == "undone"
     }
 
 

@@ -52,6 +52,7 @@ def runs(site: Site, request: Request, stats: Stats) -> Response:
         request,
         "runs.html",
         runs=[info for record in shown if (info := lines[record.number]) is not None],
+        failures={record.id: record.failures for record in shown},
         stats=stats,
         filters=filters,
         locked=0 if filters["account"] else len(client.gates.held()),

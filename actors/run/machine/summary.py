@@ -3,7 +3,9 @@
 from msgspec.structs import replace
 
 from perdure.actors.run.machine.decide import has_cleanup
+from perdure.actors.run.machine.node import Phase, Role
 from perdure.actors.run.machine.state import RunState
+from perdure.storage.schema.events import RunStatus
 from perdure.storage.schema.records import BacklogPlace, RunRecord
 
 
@@ -28,6 +30,9 @@ def summarise(
     final = verdict if verdict is not None and (closed or not has_cleanup(state)) else None
     reason = lifecycle.blocked or (verdict.reason if verdict else None)
     status, wake_at = state.status, _wake_at(state, now)
+    # Only items and clean-up, which are nodes beyond the plan's, can fail in a completed run.
+    may_be_marred = closed and len(state.nodes) > len(state.plan.steps)
+    failures = _failures(state) if may_be_marred and status is RunStatus.COMPLETED else None
     if (
         status is old.status
         and active == old.active
@@ -38,6 +43,7 @@ def summarise(
         and lifecycle.closed_at == old.closed_at
         and lifecycle.tags == old.tags
         and backlog == old.backlog
+        and failures == old.failures
         and not old.quarantined
     ):
         return old
@@ -53,7 +59,18 @@ def summarise(
         quarantined=False,
         tags=lifecycle.tags,
         backlog=backlog,
+        failures=failures,
     )
+
+
+def _failures(state: RunState) -> dict[str, int] | None:
+    """Those that a completed run's status does not tell of."""
+    found: dict[str, int] = {}
+    for node in state.nodes:
+        if node.phase is Phase.FAILED and (node.map is not None or node.role is not Role.STEP):
+            label = state.graph.label(node)
+            found[label] = found.get(label, 0) + (node.map is not None)
+    return found or None
 
 
 def _wake_at(state: RunState, now: float) -> float | None:

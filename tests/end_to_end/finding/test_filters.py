@@ -122,6 +122,7 @@ def test_any_filters_agree_with_a_look_at_every_run(open_system, monkeypatch, se
     monkeypatch.setattr(SystemClock, "now", staticmethod(lambda: now))
     monkeypatch.setattr(listing.list_runs, "__defaults__", (4,))
     monkeypatch.setattr(listing, "RUNS_PER_COUNT", 3)
+    monkeypatch.setattr("perdure.storage.blocks.SIZE", [2048, 8, 4][seed])
     system, infos = open_system(*WORKFLOWS), []
     for number in range(60):
         now += chance.choice([0, 0.1234567, 1, 1, 2, -5])

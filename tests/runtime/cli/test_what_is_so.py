@@ -4,6 +4,7 @@ import os
 
 from perdure import Retry, Workflow
 from tests.runtime.cli.test_functions import start_and_back_off
+from tests.runtime.ui.support import DIES_IN_A_MAP
 from tests.support import eventually
 
 ONCE = {"retry": Retry(attempts=1), "executor": "threads"}
@@ -24,9 +25,16 @@ DIES_IN_A_STEP = """
 def test_a_step_whose_host_died_is_not_shown_as_running(hosts, directory, cli):
     hosts.run(DIES_IN_A_STEP, directory)
     line = cli("show", "r").line("work ")
-    assert line.startswith("work pending") and "its host stopped" in line
+    assert line.startswith("work interrupted") and "its host stopped" in line
     assert cli("ls", "--json").data["why"].startswith("no host is running; work: its host stopped")
     assert cli("show", "r", "--json").data["steps"]["work"]["status"] == "running"
+
+
+def test_the_items_of_a_map_whose_host_died_are_counted_as_interrupted(hosts, directory, cli):
+    hosts.run(DIES_IN_A_MAP, directory)
+    line = cli("show", "r").line("each ")
+    assert line.startswith("each interrupted") and "1 completed, 2 interrupted, 1 pending" in line
+    assert "each  interrupted" in cli("watch", "r", "--timeout", "0").out
 
 
 def test_a_caller_waits_for_its_activity_and_does_not_sleep(system, cli):
@@ -45,6 +53,8 @@ def test_failed_items_and_undos_are_not_passed_off_as_successes(system, cli):
     assert cli("show", "completes").line("each ").endswith("items 1 failed, 1 completed")
     system.start(built, 0, id="fails").wait()
     assert cli("show", "fails").line("undo:each ").startswith("undo:each failed")
+    assert "undo failed; items 1 failed" in cli("show", "fails").line("each ")
+    assert cli("ls").line("completes ").endswith("1 item of each failed")
 
 
 def test_the_last_loss_is_counted(open_system, cli):

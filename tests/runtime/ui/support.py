@@ -17,6 +17,21 @@ AWKWARD = [
     "{{ 7 * 7 }}",
 ]
 
+# A host's script. It leaves the run "r" with one item completed, two running and one not begun.
+DIES_IN_A_MAP = """
+    import os, sys, time
+    from perdure import ActorSystem, Queue, Workflow
+
+    built, options = Workflow("slow"), {"executor": "threads", "queue": Queue("q", concurrency=2)}
+    built.step(lambda ctx: [0, 600, 600, 600], name="items", executor="threads")
+    built.map(lambda ctx, item: time.sleep(item), name="each", over="items", **options)
+    system = ActorSystem(sys.argv[1], [built])
+    run = system.start(built, id="r")
+    while run.info().steps["each"].items != {"completed": 1, "running": 2, "pending": 1}:
+        system.flush()
+    os._exit(0)
+"""
+
 
 def workflow(name="orders", /, **steps):
     """A sequence of steps that run on threads, and are tried once."""

@@ -11,7 +11,7 @@ from starlette.responses import RedirectResponse
 import perdure
 from perdure import Retry, Workflow, activity
 from tests import conftest
-from tests.runtime.ui.support import AWKWARD, ONCE, approvals, refuse, workflow
+from tests.runtime.ui.support import AWKWARD, DIES_IN_A_MAP, ONCE, approvals, refuse, workflow
 from tests.runtime.ui.test_access import SERVE
 from tests.support import DEADLINE, eventually
 
@@ -250,6 +250,65 @@ def test_a_failed_undo_is_shown_as_failed_and_can_be_settled(system, web, page):
     page.keyboard.type("null")
     press(dialog, "Complete")
     expect(page.locator(".box .state").nth(1)).to_have_text("undone")
+
+
+def colour(locator, attribute="color"):
+    return locator.evaluate("(element, name) => getComputedStyle(element)[name]", attribute)
+
+
+def test_a_map_whose_host_died_counts_and_draws_its_interrupted_items(
+    hosts, directory, mount, page
+):
+    hosts.run(DIES_IN_A_MAP, directory)
+    with perdure.connect(directory) as client:
+        page.goto(f"{mount(client).base_url}run?id=r")
+        tally = "1 completed, 2 interrupted, 1 pending"
+        expect(page.locator("tbody tr", has_text="each")).to_contain_text(tally)
+        expect(page.locator(".graph .shares .interrupted")).to_have_attribute("width", "2")
+        expect(page.locator(".span.running, .shares .running")).to_have_count(0)
+        page.get_by_role("link", name="each: interrupted").click()
+        expect(page.locator(".step .facts")).to_contain_text(tally)
+
+
+def test_only_work_that_stands_is_green(system, web, page):
+    built, options = Workflow("trip"), {"retry": ONCE, "executor": "threads"}
+    built.step(lambda ctx: [0, 1], name="items", **options)
+    built.step(lambda ctx: 1, name="pay", undo=lambda *_: 1 / 0, **options)
+    undo = lambda ctx, item: 1 / item  # noqa: E731
+    built.map(lambda ctx, item: item, name="book", over="items", undo=undo, **options)
+    built.step(refuse, name="last", after=["pay", "book"], **options)
+    system.start(built, id="r").wait()
+    page.goto(f"{web.base_url}run?id=r")
+
+    def look(name):
+        row = page.locator(f'tbody tr[data-key="{name}"]')
+        return row.locator(".badge").inner_text(), colour(row.locator(".span").last, "fill")
+
+    green = look("items/")[1]
+    shown = {name: look(name) for name in ("pay/", "book/")}
+    page.get_by_role("link", name="book: completed, and then partly undone").click()
+    expect(page.locator(".step .badge")).to_have_text("partly undone")
+    shown |= {name: look(name) for name in ("book/0", "book/1")}
+    words, fills = zip(*shown.values(), strict=True)
+    assert words == ("undo failed", "partly undone", "undo failed", "completed")
+    assert green not in fills
+    expect(page.locator('tr[data-key="book/1"]')).to_contain_text("Undone by undo:book")
+    page.locator('tr[data-key="book/0"]').get_by_role("link", name="undo:book").click()
+    expect(page.locator(".step .error")).to_contain_text("ZeroDivisionError")
+
+
+def test_a_large_map_with_failed_items_is_not_green_in_a_list(system, web, page, monkeypatch):
+    monkeypatch.setattr("perdure._ui.run_copy.SHORT_BYTES", 1)  # so that no log is read for it
+    built = workflow("collects", items=lambda ctx: [0, 1, 0])
+    options = {"on_error": "collect", "retry": ONCE, "executor": "threads"}
+    built.map(lambda ctx, item: 1 / item, name="each", over="items", **options)
+    system.register(built)
+    system.start(workflow("calls", call=lambda ctx: len(ctx.call("collects"))), id="r").wait()
+    page.goto(f"{web.base_url}?workflow=collects")
+    expect(page.locator("tbody tr")).to_contain_text("2 items of each failed")
+    expect(page.locator("tbody .badge.blocked")).to_have_text("completed")
+    page.goto(f"{web.base_url}run?id=r")
+    expect(page.locator(".related .badge.blocked")).to_have_text("completed")
 
 
 def test_a_function_shows_its_activities_and_is_repaired(system, web, page):
