@@ -16,7 +16,7 @@ V = TypeVar("V")
 
 UNSTAGED: Any = object()
 # Enough to take a write back: the table's staged writes, the key, and what was staged before.
-UndoLog: TypeAlias = list[tuple[dict[bytes, Any], bytes, Any]]
+UndoLog: TypeAlias = list[tuple[dict[Any, Any], Any, Any]]
 
 encode = msgspec.msgpack.Encoder().encode
 # As staged. Most writes are those of indexes, which hold nothing else.
@@ -129,8 +129,8 @@ class Table(Generic[V]):
 
     def add_staged_to(self, batch: dict[bytes, bytes | None]) -> None:
         tag = self._tag
-        for key, (_, encoded) in self.staged.items():
-            batch[tag + key] = encoded
+        for key, entry in self.staged.items():
+            batch[tag + key] = entry[1]
 
     def _missing(self) -> CorruptStore:
         return CorruptStore(f"a record is missing from table {self._tag!r}; restore a backup")

@@ -65,12 +65,15 @@ class Supervisor:
 
     def drain(self) -> None:
         """Deliver until no message is left, so that each commits with its cause."""
-        outbox = self._work.outbox
-        while outbox:
-            ref, message, reply = outbox.popleft()
+        work = self._work
+        while work.outbox:
+            ref, message, reply = work.outbox.popleft()
             if (mailbox := self._mailboxes.get(ref)) is not None:
-                error = self._work.attempt(self._deliver, mailbox, message, reply)
-                if error is not None:
+                mark = work.mark()
+                try:
+                    self._deliver(mailbox, message, reply)
+                except Exception as error:
+                    work.roll_back(mark)
                     self._handle_failure(mailbox, message, reply, error)
 
     def _deliver(self, mailbox: Mailbox, message: object, reply: Reply | None) -> None:

@@ -1,6 +1,6 @@
 """All that has been decided since the last commit, and all that must wait for the next.
 
-Writes, messages between actors, replies and other actions are staged here together. So `attempt`
+Writes, messages between actors, replies and other actions are staged here together. So `roll_back`
 can take back all that one message did, and nothing is acted on before it is durable.
 """
 
@@ -12,6 +12,8 @@ from perdure.actors.core.replies import answer, refuse
 from perdure.actors.protocol.calls import Reply
 from perdure.storage.errors import StorageError
 from perdure.storage.store import Store
+
+Mark = tuple[int, int, int, int]
 
 
 class _Answer:
@@ -43,18 +45,25 @@ class UnitOfWork:
         self.may_spend_reserve = False  # it frees room, so it is the way out of a full disk
         self.failure: StorageError | None = None  # set while commits fail
 
+    def mark(self) -> Mark:
+        """How much is staged now, for `roll_back`."""
+        return self._store.mark(), self.buffered_updates, len(self.actions), len(self.outbox)
+
+    def roll_back(self, mark: Mark) -> None:
+        """Take back all that was staged since `mark`."""
+        writes, self.buffered_updates, actions, messages = mark
+        self._store.roll_back(writes)
+        del self.actions[actions:]
+        while len(self.outbox) > messages:
+            self.outbox.pop()
+
     def attempt(self, action: Callable[..., None], *arguments: object) -> Exception | None:
         """Run `action`. If it raises, take back all that it staged, and return the error."""
-        writes, updates = self._store.mark(), self.buffered_updates
-        actions, messages = len(self.actions), len(self.outbox)
+        mark = self.mark()
         try:
             action(*arguments)
         except Exception as error:
-            self._store.roll_back(writes)
-            self.buffered_updates = updates
-            del self.actions[actions:]
-            while len(self.outbox) > messages:
-                self.outbox.pop()
+            self.roll_back(mark)
             return error
         return None
 

@@ -111,11 +111,11 @@ class Admission:
             elif (ready.limits or self._gates) and (obstacle := self._obstacle(ready)):
                 lane.pop(had_turn=False)
                 self._park(ready, obstacle)
-            elif isinstance(ready, Execution) and launch(ready):
+            elif type(ready) is Execution and launch(ready):
                 lane.pop(had_turn=True)
                 for limit in ready.limits:
                     self._take(limit, ready)
-            elif isinstance(ready, Placeholder) and may_load:
+            elif type(ready) is Placeholder and may_load:
                 self.due = ready
                 return
             else:

@@ -91,6 +91,12 @@ class Reported(Struct, gc=False):
     report: Report
 
 
+class Reports(Struct, gc=False):
+    """All the reports of one turn, for the fence actor."""
+
+    each: list[Reported]
+
+
 class Dispatch(Struct):
     """Asks the fence actor to launch whatever can be admitted, each step with a new token."""
 

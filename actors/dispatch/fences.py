@@ -4,7 +4,14 @@ from collections.abc import Hashable, Iterator
 
 from perdure.actors.core.actor import Actor, Mailbox
 from perdure.actors.dispatch.admission import Admission
-from perdure.actors.dispatch.execution import INTERRUPTED, Dispatch, Execution, Reported, Revoke
+from perdure.actors.dispatch.execution import (
+    INTERRUPTED,
+    Dispatch,
+    Execution,
+    Reported,
+    Reports,
+    Revoke,
+)
 from perdure.actors.dispatch.tracker import TaskTracker
 from perdure.actors.protocol import commands, tasks
 from perdure.actors.protocol.errors import CompletionRejected
@@ -55,9 +62,10 @@ class FenceActor(Actor):
 
     def on_receive(self, message: object) -> object:
         match message:
-            case Reported():
-                self._screen(message)
-            case Dispatch(None):
+            case Reports():
+                for reported in message.each:
+                    self._screen(reported)
+            case Dispatch() if message.only is None:
                 self._admission.admit(self._launch, may_load=message.may_load)
             case Dispatch(only):
                 self._admission.admit(
@@ -87,7 +95,7 @@ class FenceActor(Actor):
         execution, report = reported.execution, reported.report
         key = (execution.owner, execution.node)
         current = self._registry.objection(key, report.token) is None
-        if isinstance(report, tasks.Ended):
+        if type(report) is tasks.Ended:
             self._registry.revoke(key, report.token)
             if not current:  # its owner still has to learn that it is over
                 reported = Reported(execution, tasks.Ended(report.token, INTERRUPTED))

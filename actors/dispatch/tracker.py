@@ -16,6 +16,7 @@ from perdure.actors.dispatch.execution import (
     Execution,
     Lane,
     Reported,
+    Reports,
     Revoke,
     RunningCall,
 )
@@ -31,6 +32,7 @@ TIME_TO_BEGIN = 60.0
 TIME_TO_DIE = 3.0  # how long closing waits for killed steps
 MOST_LOADED = 8_000  # runs with executions; beyond that, those that wait go to the backlog
 MOST_FINISHING = 2_500  # more, which stay loaded between their steps
+ORDINARY_OUTCOMES = {tasks.Returned, tasks.Yielded}
 LOWEST = float("-inf")
 NO_EXECUTIONS: Mapping[int, Execution] = MappingProxyType({})
 
@@ -68,9 +70,12 @@ class TaskTracker:
 
     def offer(self, execution: Execution, now: float, *, is_committed: bool = False) -> None:
         """Have a step run, once the events that made it ready have committed."""
-        self._by_owner.setdefault(execution.owner, {})[execution.node] = execution
+        if (owned := self._by_owner.get(execution.owner)) is None:
+            owned = self._by_owner[execution.owner] = {}
+        owned[execution.node] = execution
         self.is_crowded = len(self._by_owner) > MOST_LOADED
-        execution.order = execution.order or self._admission.next_order(now)
+        if not execution.order:
+            execution.order = self._admission.next_order(now)
         if is_committed:
             self._admission.add(execution)
             self._best_uncommitted.setdefault(execution.lane, LOWEST)
@@ -224,6 +229,10 @@ class TaskTracker:
 
     def message_lost(self, ref: ActorRef, message: object) -> bool:
         """A step that has ended runs again if a crash lost its outcome, or output before it."""
+        if isinstance(message, Reports):
+            for reported in message.each:
+                self.message_lost(ref, reported)
+            return True
         if not isinstance(message, Reported):
             return False
         execution, token = message.execution, message.report.token
@@ -281,29 +290,34 @@ class TaskTracker:
 
     def receive_reports(self) -> None:
         """Take in what the executors have reported, and pass it on to the fence actor."""
-        tell = self._fences.tell
-        begun = []
-        for _ in range(len(self._reports)):
-            report = self._reports.popleft()
-            execution = self._live.get(report.token)
-            if execution is None:
+        reports, live = self._reports, self._live
+        if not reports:
+            return
+        passed: list[Reported] = []
+        begun: dict[int, tasks.Began] = {}
+        for _ in range(len(reports)):
+            report = reports.popleft()
+            if (execution := live.get(report.token)) is None:
                 continue
-            if isinstance(report, tasks.Ended):
-                self._end(execution, report)
-            elif isinstance(report, tasks.Began):
+            if type(report) is tasks.Ended:
+                begun.pop(report.token, None)  # its outcome brings that news too
+                if (ended := self._end(execution, report)) is not None:
+                    passed.append(Reported(execution, ended))
+            elif type(report) is tasks.Began:
                 if execution.began_at is None:
                     self._begin(execution, report)
-                    begun.append(Reported(execution, report))
+                    begun[report.token] = report
             else:
-                if isinstance(report, tasks.Progressed):
+                if type(report) is tasks.Progressed:
                     if execution.lease is not None:
                         self._renew_lease(execution, execution.lease)
                     if report.call is not None:
                         self._renew_call_lease(execution, report.call)
-                tell(Reported(execution, report))
-        for reported in begun:
-            if reported.report.token in self._live:  # else its outcome brings the news
-                tell(reported)
+                passed.append(Reported(execution, report))
+        for token, began in begun.items():
+            passed.append(Reported(live[token], began))
+        if passed:
+            self._fences.tell(Reports(passed))
 
     def _begin(self, execution: Execution, began: tasks.Began) -> None:
         execution.began_at = self._clock.now()
@@ -317,7 +331,8 @@ class TaskTracker:
             outcome = _timed_out(execution.timeout)
             execution.timeout_timer = self._kill_later(execution, execution.timeout, outcome)
 
-    def _end(self, execution: Execution, ended: tasks.Ended) -> None:
+    def _end(self, execution: Execution, ended: tasks.Ended) -> tasks.Ended | None:
+        """The result is what its owner is to be told, if anything."""
         del self._live[ended.token]
         self._best_uncommitted.setdefault(execution.lane, LOWEST)
         if execution.timeout_timer is not None:
@@ -326,25 +341,25 @@ class TaskTracker:
             execution.lease_timer.cancel()
         if execution.limits:
             self._admission.release(execution.limits, began=execution.began_at is not None)
-        for key in list(execution.calls) if execution.calls else ():
-            self.end_call(execution, key)
+        if execution.calls:
+            for key in list(execution.calls):
+                self.end_call(execution, key)
         outcome = ended.outcome
-        if type(outcome) is tasks.Returned and execution.killed_as is None:
-            self._fences.tell(Reported(execution, ended))
-            return
+        if type(outcome) in ORDINARY_OUTCOMES and execution.killed_as is None:
+            return ended
         if isinstance(outcome, tasks.Suspended) and outcome.parked:
             self.parked.add(execution, outcome.seen)
         if isinstance(outcome, tasks.Recalled) and execution.wanted and not execution.killed_as:
             execution.launched = False
             self._fences.tell(Revoke(execution, ended.token))
             self._admission.add(execution)
-            return
+            return None
         execution.refused_to_stop = isinstance(outcome, tasks.Killed) and outcome.alone
         if isinstance(outcome, tasks.Lost) and not outcome.counted:
             pass  # even if it was late, another step had frozen its event loop
         elif execution.killed_as or isinstance(outcome, tasks.Killed | tasks.Recalled):
             ended = tasks.Ended(ended.token, execution.killed_as or INTERRUPTED)
-        self._fences.tell(Reported(execution, ended))
+        return ended
 
     def _renew_lease(self, execution: Execution, seconds: float) -> None:
         if execution.lease_timer is not None:

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from perdure.actors.core.actor import WAKE, Actor, Mailbox, Wake
+from perdure.actors.core.actor import WAKE, Actor, Mailbox
 from perdure.actors.core.supervisor import MAX_CRASHES
 from perdure.actors.dispatch.execution import INTERRUPTED, Reported
 from perdure.actors.protocol import commands
@@ -67,19 +67,35 @@ class RunActor(Actor):
 
     def on_receive(self, message: object) -> object:
         run = self._run
-        if run.peers.is_erased(run.record):
+        if run.record.account is not None and run.peers.is_erased(run.record):
             if isinstance(message, Call):
                 raise RunNotFound.of(run.record.id)
             return None
         run.now = run.services.clock.now()
+        result, before = None, run.record
+        if type(message) is Reported:
+            if reports.receive(run, message.execution, message.report):
+                self._mailbox.crashes = 0
+        elif message is WAKE:
+            self._wake()
+        else:
+            result = self._obey(message)
+        self._advance()
+        if message is WAKE and before is run.record and before.wake_at is not None:
+            run.peers.update(before, before)  # put back a timer that fired as the clock went back
+        if run.state.lifecycle.closed_at is not None:
+            run.peers.touch(before.number, 0.0)
+            return result
+        if run.log.until_snapshot <= 0:
+            run.log.take_snapshot(run.state)
+        run.peers.touch(before.number, _upkeep(run.state, run.log))
+        return result
+
+    def _obey(self, message: object) -> object:
+        """Carry out a command, or take in news from another run. The result is the answer."""
+        run, lifecycle = self._run, self._run.state.lifecycle
         result: object = None
-        lifecycle, before = run.state.lifecycle, run.record
         match message:
-            case Reported():
-                if reports.receive(run, message.execution, message.report):
-                    self._mailbox.crashes = 0
-            case Wake():
-                self._wake()
             case commands.Send():
                 self._send(message)
             case commands.Cancel():
@@ -109,13 +125,6 @@ class RunActor(Actor):
                 run.emit(events.RunDecided(run.now, verdict))
             case Amended():
                 run.record = run.services.store.runs.require(run.key)
-        self._advance()
-        if message is WAKE and before is run.record and before.wake_at is not None:
-            run.peers.update(before, before)  # put back a timer that fired as the clock went back
-        is_open = lifecycle.closed_at is None
-        if run.log.until_snapshot <= 0 and is_open:
-            run.log.take_snapshot(run.state)
-        run.peers.touch(before.number, _upkeep(run.state, run.log) if is_open else 0.0)
         return result
 
     def _wake(self) -> None:

@@ -19,10 +19,16 @@ MOST_REASONS_REMEMBERED = 1_000
 MOST_INPUTS_NAMED = 10
 
 BLOCKS = "failed, and blocks its run"
-FAILURES = {
-    *(events.StepRetrying, events.StepFailed, events.StepLost, events.RunDecided),
-    *(events.StepExhausted, events.EntryRecorded, events.EntryChanged),
-}
+STEP_FAILURES = {events.StepRetrying, events.StepFailed, events.StepLost, events.StepExhausted}
+
+
+def may_be_failure(event: events.RunEvent) -> bool:
+    """A quick test, which most events do not pass."""
+    if type(event) is events.RunDecided:
+        return event.verdict.result is None
+    if type(event) is events.EntryRecorded:
+        return event.entry.error is not None or event.entry.attempts is not None
+    return type(event) in STEP_FAILURES or type(event) is events.EntryChanged
 
 
 class FailureLog:

@@ -11,7 +11,7 @@ from perdure.actors.dispatch.execution import Execution
 from perdure.actors.protocol import commands
 from perdure.actors.protocol.calls import RunRef
 from perdure.actors.protocol.code import QueueSpec
-from perdure.actors.run.failure_log import FAILURES
+from perdure.actors.run.failure_log import may_be_failure
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.machine import decide
 from perdure.actors.run.machine.node import Phase, Role
@@ -59,16 +59,15 @@ class RunInstance:
 
     def emit(self, event: RunEvent) -> None:
         """Record an event that must be durable before anything acts on it."""
-        kind = type(event)
         self.log.append(event)
-        if kind in FAILURES:
+        if may_be_failure(event):
             self.services.failure_log.note(self.record, self.state, event)
             self.needs_alert = self.needs_alert or self._is_for_operator(event)
             if self._is_last_loss(event):
                 self.services.event_counts[self.record.workflow, LAST_LOSS] += 1
         self.state.apply(event)
-        self.services.event_counts[self.record.workflow, kind] += 1
-        if isinstance(event, events.RunDecided):
+        self.services.event_counts[self.record.workflow, type(event)] += 1
+        if type(event) is events.RunDecided:
             verdict = event.verdict
             self.services.event_counts[self.record.workflow, verdict.status] += 1
             timed_out = verdict.status is RunStatus.FAILED and verdict.step is None

@@ -1,9 +1,11 @@
 """A run's log in the store: appending to it, and folding it from the latest snapshot."""
 
+import struct
 from collections.abc import Iterator
 from typing import cast
 
 import msgspec
+from msgspec import Struct, field
 
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine.state import SNAPSHOT_VERSION, Frozen, RunState
@@ -24,10 +26,12 @@ from perdure.storage.table import u64
 FEWEST_EVENTS_PER_SNAPSHOT = 256
 SNAPSHOT_BYTES_PER_EVENT = 32
 
+_record_key = struct.Struct("!QQ").pack  # of a run's number and the record's
+
 
 def start_of(store: Store, record: RunRecord) -> RunStarted:
     """A run's first event, read without a replay."""
-    return cast(RunStarted, store.log.require(u64(record.number) + u64(0))[0])
+    return cast(RunStarted, store.log.require(_record_key(record.number, 0))[0])
 
 
 def encoded_records(store: Store, number: int, start: int, size: int) -> tuple[list[bytes], bool]:
@@ -43,27 +47,16 @@ def encoded_records(store: Store, number: int, start: int, size: int) -> tuple[l
     return records, True
 
 
-class RunLog:
+class RunLog(Struct, eq=False, gc=False):
     """One run's log. Each record holds the events that one commit added."""
 
-    __slots__ = (
-        "_key",
-        "_open_key",
-        "_records",
-        "_store",
-        "readied_at",
-        "snapshot_size",
-        "until_snapshot",
-    )
-
-    def __init__(self, store: Store, number: int) -> None:
-        self._store = store
-        self._key = u64(number)
-        self._records = 0
-        self._open_key = b""
-        self.until_snapshot = FEWEST_EVENTS_PER_SNAPSHOT  # in events
-        self.snapshot_size = 0  # of the latest, in bytes
-        self.readied_at = 0.0  # when a node last became ready, in the events that `replay` read
+    _store: Store
+    _number: int
+    _records: int = 0
+    _open_key: bytes = b""
+    until_snapshot: int = field(default_factory=lambda: FEWEST_EVENTS_PER_SNAPSHOT)  # in events
+    snapshot_size: int = 0  # of the latest, in bytes
+    readied_at: float = 0.0  # when a node last became ready, in the events that `replay` read
 
     @property
     def has_staged(self) -> bool:
@@ -72,25 +65,27 @@ class RunLog:
 
     def append(self, event: RunEvent) -> None:
         table = self._store.log
-        if self._open_key not in table.open:
-            self._open_key = self._key + u64(self._records)
+        if (record := table.open.get(self._open_key)) is None:
+            self._open_key = key = _record_key(self._number, self._records)
             self._records += 1
-        elif type(event) is StepProgressed:
-            self.until_snapshot += 1  # it mostly takes the place of an earlier one
-        table.append(self._open_key, event)
+            table.begin(key, event)
+        else:
+            table.append(record, event)
+            if type(event) is StepProgressed:
+                return  # it mostly takes the place of an earlier one
         self.until_snapshot -= 1
 
     def take_snapshot(self, state: RunState) -> None:
         """`state` must be the fold of every event so far."""
         snapshot = Snapshot(SNAPSHOT_VERSION, self._records, state.freeze())
-        self._store.snapshots.put(self._key, snapshot)
+        self._store.snapshots.put(u64(self._number), snapshot)
         self._open_key = b""  # a snapshot covers whole records
         self._note_snapshot(snapshot)
 
     def replay(self, catalog: Catalog, *, use_snapshot: bool = True) -> RunState:
         """Fold the log, staged records included."""
         state = None
-        snapshot = self._store.snapshots.get(self._key) if use_snapshot else None
+        snapshot = self._store.snapshots.get(u64(self._number)) if use_snapshot else None
         if snapshot is not None and snapshot.version == SNAPSHOT_VERSION:
             frozen = msgspec.msgpack.decode(snapshot.state, type=Frozen)
             state = RunState.thaw(catalog.plan(frozen.lifecycle.start.graph), frozen)
@@ -117,7 +112,7 @@ class RunLog:
 
     def events(self) -> Iterator[RunEvent]:
         """The events that this object has not yet read or written."""
-        while (record := self._store.log.get(self._key + u64(self._records))) is not None:
+        while (record := self._store.log.get(_record_key(self._number, self._records))) is not None:
             self._records += 1
             yield from record
 

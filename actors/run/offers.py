@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from perdure.actors.dispatch.execution import Execution
 from perdure.actors.run import repairs
 from perdure.actors.run.instance import RunInstance
-from perdure.actors.run.machine.node import Phase
+from perdure.actors.run.machine.node import READY
 from perdure.actors.run.task_builder import route_of
 from perdure.storage.schema.records import BacklogPlace, Route
 
@@ -60,7 +60,7 @@ def _offer(run: RunInstance, candidates: Iterable[int]) -> None:
     called, is_committed = _take_from_backlog(run) if run.record.backlog else ((), False)
     for index in candidates:
         node = state.nodes[index]
-        if node.phase is not Phase.READY or index in tracker.owned_by(run.ref):
+        if node.phase is not READY or index in tracker.owned_by(run.ref):
             continue
         function = builder.find_code(state, node)
         if isinstance(function, str):

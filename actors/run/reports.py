@@ -1,6 +1,6 @@
 """What a run does with the reports of its steps: outcomes, effects, requests and output."""
 
-from typing import cast
+from typing import cast, get_args
 
 from perdure.actors.accounts import kv_page
 from perdure.actors.dispatch.execution import INTERRUPTED, Execution
@@ -9,10 +9,13 @@ from perdure.actors.run import contention, durable_calls, effects
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.log import start_of
 from perdure.actors.run.machine import activities, decide, partial_work, waits
-from perdure.actors.run.machine.node import Phase, Role
+from perdure.actors.run.machine.node import READY, Phase, Role
 from perdure.storage.schema import events
 from perdure.storage.store import Store
 from perdure.storage.table import u64
+
+LOOKUPS = frozenset(get_args(tasks.Lookup))
+SUCCEED = tasks.Ending.SUCCEED
 
 
 def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> bool:
@@ -21,49 +24,54 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
     node = run.state.nodes[index]
     current = tracker.owned_by(run.ref).get(index) is execution
     # The fence had passed the report, but the run may have been decided since.
-    wanted = current and node.phase is Phase.READY
+    wanted = current and node.phase is READY
     if wanted and not node.running and execution.began_at is not None:
         run.emit_status(events.StepStarted(execution.began_at, index, execution.worker))
-    match report:
-        case tasks.Ended():
-            if current:
-                tracker.release(execution)
+    if type(report) is tasks.Ended:
+        if current:
+            tracker.release(execution)
+            if run.followers:
                 run.followers.pop(index, None)
-            if (parked := tracker.parked.by_run.get(run.record.number)) is not None:
-                parked.is_sound = wanted and isinstance(report.outcome, tasks.Suspended)
-                if not parked.is_sound or parked.token != report.token:
-                    tracker.parked.drop(run.record.number)
-            if wanted:
-                if tracker.is_crowded or run.services.backlog.is_in_use:
-                    run.forerunner = execution if _is_progress(report.outcome) else None
-                _settle(run, execution, report.outcome)
-            if execution.contested is not None:
-                contention.after_execution(run, execution)
-            return wanted and isinstance(report.outcome, tasks.Returned)
-        case tasks.Asked(question=question) if isinstance(question, tasks.Lookup):
-            # In its turn at a key, a step must see the last turn's write, once that has committed.
-            is_early = execution.contested is not None and bool(run.services.store.kv.staged)
-            answer = _look_up(
-                run, index, question, run.services.store if is_early else run.services.committed
-            )
-            send = tracker.answer if is_early else tracker.notify
-            send(execution, tasks.Answer(report.token, report.request, answer))
-        case tasks.Asked(question=tasks.ConfirmStart()) if wanted:
-            run.services.work.flush()
-            tracker.answer(execution, tasks.Answer(report.token, report.request))
-        # A replay could not get past a call that is missing from the middle of its journal.
-        case tasks.Asked(question=question) if wanted and not execution.may_have_gap:
-            durable_calls.receive(run, execution, report, cast(tasks.JournalRequest, question))
-        case tasks.Asked():
-            tracker.refuse(execution, report)
-        case tasks.Progressed() if wanted:
-            event = events.StepProgressed(
-                run.now, index, report.done, report.total, report.note, report.call
-            )
-            run.emit_status(event)
-        case tasks.Emitted() if wanted:
-            effects.append_to_stream(run, index, report.value, report.call)
+        if (parked := tracker.parked.by_run.get(run.record.number)) is not None:
+            parked.is_sound = wanted and isinstance(report.outcome, tasks.Suspended)
+            if not parked.is_sound or parked.token != report.token:
+                tracker.parked.drop(run.record.number)
+        if wanted:
+            if tracker.is_crowded or run.services.backlog.is_in_use:
+                run.forerunner = execution if _is_progress(report.outcome) else None
+            _settle(run, execution, report.outcome)
+        if execution.contested is not None:
+            contention.after_execution(run, execution)
+        return wanted and type(report.outcome) is tasks.Returned
+    if type(report) is tasks.Asked:
+        _answer(run, execution, report, wanted=wanted)
+    elif wanted and type(report) is tasks.Progressed:
+        event = events.StepProgressed(
+            run.now, index, report.done, report.total, report.note, report.call
+        )
+        run.emit_status(event)
+    elif wanted and type(report) is tasks.Emitted:
+        effects.append_to_stream(run, index, report.value, report.call)
     return False
+
+
+def _answer(run: RunInstance, execution: Execution, asked: tasks.Asked, *, wanted: bool) -> None:
+    tracker, question = run.services.tracker, asked.question
+    if type(question) in LOOKUPS:
+        # In its turn at a key, a step must see the last turn's write, once that has committed.
+        is_early = execution.contested is not None and bool(run.services.store.kv.staged)
+        keys = run.services.store if is_early else run.services.committed
+        answer = _look_up(run, execution.node, cast(tasks.Lookup, question), keys)
+        send = tracker.answer if is_early else tracker.notify
+        send(execution, tasks.Answer(asked.token, asked.request, answer))
+    elif wanted and type(question) is tasks.ConfirmStart:
+        run.services.work.flush()
+        tracker.answer(execution, tasks.Answer(asked.token, asked.request))
+    # A replay could not get past a call that is missing from the middle of its journal.
+    elif wanted and not execution.may_have_gap:
+        durable_calls.receive(run, execution, asked, cast(tasks.JournalRequest, question))
+    else:
+        tracker.refuse(execution, asked)
 
 
 def _is_progress(outcome: tasks.Outcome) -> bool:
@@ -75,13 +83,13 @@ def _is_progress(outcome: tasks.Outcome) -> bool:
 
 def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> None:
     state, index, now = run.state, execution.node, run.now
-    if isinstance(outcome, tasks.Returned) and outcome.effects is not None:
+    if type(outcome) is tasks.Returned and outcome.effects is not None:
         outcome = contention.commit_in_turn(run, execution, None, outcome.effects) or outcome
-    if isinstance(outcome, tasks.Yielded):
+    if type(outcome) is tasks.Yielded:
         durable_calls.settle_call(run, execution, outcome.key, outcome.outcome)
         run.emit(events.StepWoke(now, index))
         return
-    if isinstance(outcome, tasks.CallOverdue):
+    if type(outcome) is tasks.CallOverdue:
         durable_calls.settle_call(run, execution, outcome.key, outcome.outcome)
         reason = "one of its activities ran out of time"
         outcome = tasks.Lost(reason, counted=False, alone=execution.refused_to_stop)
@@ -91,7 +99,7 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
     match outcome:
         case tasks.Returned():
             in_flight: tuple[int, ...] = ()
-            if outcome.ending is tasks.Ending.SUCCEED and state.lifecycle.verdict is None:
+            if outcome.ending is SUCCEED and state.lifecycle.verdict is None:
                 run.services.tracker.withdraw(run.ref)
                 in_flight = tuple(run.services.tracker.owned_by(run.ref))
             value = run.stow(outcome.value)

@@ -18,7 +18,7 @@ from perdure.actors.protocol.code import (
 from perdure.actors.protocol.tasks import Task
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine.decide import label
-from perdure.actors.run.machine.node import Node, Role
+from perdure.actors.run.machine.node import STEP, Node, Role
 from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema.records import Route, RunRecord
 
@@ -28,7 +28,7 @@ MOST_RESULTS_PER_ITEM = 16
 
 def function_of(state: RunState, node: Node) -> str:
     """The key of a node's function in its workflow's code."""
-    if node.role is Role.STEP:
+    if node.role is STEP:
         return state.plan.steps[node.step].name
     if node.undo is not None:
         return CALL_UNDO + node.undo.spec.name
@@ -136,13 +136,17 @@ class TaskBuilder(CodeFinder):
         """`order` is the one that the node had already, if it had one."""
         recovered = 0 < order < self._admission.first_order  # so it may have begun already
         node, start, steps = state.nodes[index], state.lifecycle.start, state.plan.steps
-        spec = state.graph.spec(node)
+        spec = steps[node.step] if node.role is STEP else state.graph.spec(node)
         # A start that a crash could erase would hide a crash loop, or a step that needs its undo.
         confirm = recovered or node.losses > 0 or spec.undoable
+        results = {}
+        if node.map is None or len(spec.after) <= MOST_RESULTS_PER_ITEM:
+            for parent in spec.after:
+                results[steps[parent].name] = state.nodes[parent].result
         task = Task(
             0,
             record.workflow,
-            function_of(state, node),
+            spec.name if node.role is STEP else function_of(state, node),
             function.duration_key,
             function.is_async and not node.alone,
             confirm,
@@ -151,9 +155,7 @@ class TaskBuilder(CodeFinder):
             record.account,
             start.nonce,
             start.input,
-            {steps[parent].name: state.nodes[parent].result for parent in spec.after}
-            if node.map is None or len(spec.after) <= MOST_RESULTS_PER_ITEM
-            else {},
+            results,
             node.attempt,
             node.round,
             node.state,
@@ -161,7 +163,7 @@ class TaskBuilder(CodeFinder):
             node.item,
             node.argument,
             None,
-            _salt(record, state, node),
+            0 if start.inherited is None else _salt(record, state, node),
             state.lifecycle.verdict,
             start.scheduled_at,
             start.trace,
@@ -219,7 +221,5 @@ class TaskBuilder(CodeFinder):
 
 
 def _salt(record: RunRecord, state: RunState, node: Node) -> int:
-    if state.lifecycle.start.inherited is None:
-        return 0
     # A retry inherits the nonce, but its on_finish is a new one.
     return record.number if node.role is Role.FINISH else state.inherited(node.step).salt

@@ -149,7 +149,7 @@ def the_fence_lets_every_token_pass(sound, fences, reported):
 def the_late_result_of_a_killed_step_counts(sound, tracker, execution, ended):
     if isinstance(ended.outcome, tasks.Returned):
         execution.killed_as = None
-    sound(tracker, execution, ended)
+    return sound(tracker, execution, ended)
 
 
 @breaks("G5", RunActor, "_cancel")
