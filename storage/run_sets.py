@@ -6,7 +6,7 @@ it. The runs of a rare one come from its index, which has few entries there.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import compress, groupby, takewhile
+from itertools import groupby, takewhile
 from typing import TypeVar
 
 from perdure.storage import blocks, run_index
@@ -17,6 +17,7 @@ from perdure.storage.store import Store
 
 FEWEST = 32  # runs of a block, for a workflow or an attribute to have a set
 WORKFLOW = b"w"  # no attribute's prefix begins with it
+_DIGITS = bytes.maketrans(b"\0\1", b"01")
 
 K = TypeVar("K")
 
@@ -131,4 +132,4 @@ def _sets_of(
 def _in_spaces(summary: RunSets, spaces: set[int]) -> int:
     if spaces.isdisjoint(summary.spaces):
         return 0
-    return blocks.bits_of(compress(range(blocks.SIZE), map(spaces.__contains__, summary.spaces)))
+    return int(bytes(map(spaces.__contains__, reversed(summary.spaces))).translate(_DIGITS), 2)

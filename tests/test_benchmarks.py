@@ -124,3 +124,12 @@ def test_publishing_replaces_the_results_and_keeps_the_rest_of_the_page(tmp_path
 
     before, after = original.split(BEGIN)[0], original.split(END)[1]
     assert page.read_text(encoding="utf-8") == f"{before}{BEGIN}\nnew figures\n{END}{after}"
+
+
+def test_the_dashboard_is_timed_apart_from_its_host_and_inside_it(tmp_path):
+    sizes = "--runs", "600", "--items", "60", "--rounds", "1"
+    command = [sys.executable, "-m", "benchmarks.dashboard", "--dir", tmp_path, *sizes]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    [line] = [line for line in done.stdout.splitlines() if line.startswith("| Then their history")]
+    assert len([int(cell.replace(",", "")) for cell in line.split("|")[2:-1]]) == 6

@@ -21,7 +21,7 @@ from perdure.storage.store import Counter, Store
 from perdure.storage.table import last_number, u64
 
 RUNS_PER_PAGE = 256
-RUNS_PER_COUNT = 1_024
+RUNS_PER_COUNT = 256
 
 Owned = TypeVar("Owned", RunRecord, ScheduleRecord)
 
@@ -109,7 +109,7 @@ def visible(store: Store, records: Iterable[Owned]) -> list[Owned]:
 def _tally_page(store: Store, query: ListRuns) -> Tally:
     if (search := _search(store, query, RUNS_PER_COUNT)) is None:
         return Tally({}, None)
-    page = _summarised(store, query, search, search.numbers.stop) if search.has_more else None
+    page = _summarised(store, query, search, search.candidates[0] + 1) if search.has_more else None
     if page is None:
         counts = collections.Counter(record.status for record in _read(store, query, search))
         return Tally(dict(counts), _if_more(query, search.before))

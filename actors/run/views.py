@@ -81,6 +81,8 @@ def info(
     steps: dict[str, StepInfo] = {}
     cleanup: dict[str, StepInfo] = {}
     for index, node in enumerate(state.nodes):
+        if node.map is not None and index not in delays:
+            continue
         shown = steps if node.role is Role.STEP else cleanup
         if node.map is None and (node.role is not Role.UNDO or state.graph.spec(node).undoable):
             shown[label(state, node)] = step_info(state, node)

@@ -8,6 +8,7 @@ nothing is imported, called or hashed, and time and memory are linear in the opc
 import pickletools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import length_hint
 from typing import Any
 
 import msgspec
@@ -70,6 +71,8 @@ def _read(encoded: bytes, budget: Iterator[int]) -> Any:
         return machine.stack.pop()
     if encoded.startswith(LIST):
         items = msgspec.msgpack.decode(encoded[1:], type=list[bytes])
+        if len(items) > length_hint(budget):  # no need to spend it all to find that out
+            raise TooManyParts("the value has too many parts")
         return Group(list, [_read(item, budget) for item in items])
     if encoded.startswith(ERROR):
         error = msgspec.msgpack.decode(encoded[1:], type=ErrorInfo)

@@ -21,7 +21,7 @@ from perdure._ui import overview, pages, run_page, runs_page
 from perdure._ui.action import perform
 from perdure._ui.actions import ACTIONS
 from perdure._ui.guard import Authorize, Guard
-from perdure._ui.render import problem
+from perdure._ui.render import compile_templates, problem
 from perdure._ui.site import Principal, Site
 from perdure.actors.protocol.errors import AccountLocked, ActorCrashed, RunNotFound, SystemClosed
 from perdure.actors.protocol.views import Stats
@@ -55,6 +55,7 @@ PROBLEMS: dict[type[Exception], tuple[int, str]] = {
 
 def build(client: Client, authorize: Authorize, principal: Principal | None = None) -> Guard:
     """The whole ASGI app: pages, actions and static files, behind a `Guard`."""
+    compile_templates()
     static = Mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     site = Site(client, principal)
     routes = [

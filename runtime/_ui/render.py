@@ -105,3 +105,9 @@ _templates.filters.update(
         )
     }
 )
+
+
+def compile_templates() -> None:
+    """Do now, once for the process, what would otherwise take longer than any first page."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)

@@ -26,7 +26,8 @@ from perdure.storage.schema.records import RunRecord
 
 # As an operator scans them: what moves, what is stuck, what has ended.
 STATUSES = ("running", "waiting", "queued", "paused", "blocked", "failed", "cancelled", "completed")
-PATIENCE = 0.25  # seconds, for finding a page of runs, and again for saying why each is as it is
+SEARCH_PATIENCE = 0.6  # seconds, for finding a page of runs
+PATIENCE = 0.25  # for saying why each is as it is
 FEWEST_PAGES = 4  # that are searched, however long they take
 
 
@@ -66,7 +67,7 @@ def runs(site: Site, request: Request, stats: Stats) -> Response:
 
 def _search(client: Client, listing: queries.ListRuns) -> tuple[list[RunRecord], int | None]:
     """A page of runs and more, and where the search can go on if it has not reached the end."""
-    found, pages, deadline = list[RunRecord](), 0, time.monotonic() + PATIENCE
+    found, pages, deadline = list[RunRecord](), 0, time.monotonic() + SEARCH_PATIENCE
     while True:
         page: queries.RunPage = client._port.perform(listing)
         found += page.records
