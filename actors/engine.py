@@ -117,6 +117,7 @@ class Engine:
         run_services = RunServices(
             store, committed, clock, work, catalog, accounts, tracker, builder, retries, backlog,
             FailureLog(clock, work), event_counts, runs_steps=not options.passive,
+            survivors=options.survivors,
         )  # fmt: skip
         runs = RunRegistry(run_services, supervisor, waiters, lambda at: expiry.expect(at))
         self._runs, self._recovery = runs, Recovery(store, work, runs)
@@ -233,7 +234,7 @@ class Engine:
 
     def close(self, failure: PerdureError | None = None) -> None:
         """Commit what is left, unless a `failure` has made it untrustworthy, and end all waits."""
-        error = failure or SystemClosed("the system is closed; open the directory again to go on")
+        error = failure or SystemClosed("the system is closed; open the store again to go on")
         try:
             if failure is None:
                 self._work.flush()

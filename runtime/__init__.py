@@ -73,6 +73,7 @@ if TYPE_CHECKING:
         StepStatus,
         WorkerInfo,
     )
+    from perdure.storage.backends.postgres.address import PostgresStore
 
 __all__ = [
     "MAX_KV_VALUE_SIZE",
@@ -104,6 +105,7 @@ __all__ = [
     "Outcome",
     "Output",
     "PerdureError",
+    "PostgresStore",
     "ProcessExecutor",
     "Progress",
     "PurgeConflict",
@@ -167,6 +169,7 @@ _LAZY = {
     "_executors.ray.executor": ("RayExecutor",),
     "_executors.remote.executor": ("RemoteExecutor",),
     "_host.system": ("ActorSystem",),
+    "storage.backends.postgres.address": ("PostgresStore",),
     "actors.protocol.views": (
         "Failure",
         "Progress",

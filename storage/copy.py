@@ -1,6 +1,6 @@
 """Copying a store while it is in use, for compaction and backups."""
 
-from perdure.storage.backends.protocol import END_OF_KEYS, FIRST_KEY, Backend, Batch, Draft
+from perdure.storage.backends.protocol import END_OF_KEYS, FIRST_KEY, Batch, Draft, Reader
 from perdure.storage.errors import StorageError
 
 RECORDS_PER_BATCH = 2_000
@@ -13,7 +13,7 @@ class LiveCopy:
     `target` may be any backend's draft. Only live records reach it, so no deleted byte does.
     """
 
-    def __init__(self, source: Backend, target: Draft) -> None:
+    def __init__(self, source: Reader, target: Draft) -> None:
         self._source, self._target = source, target
         self._next_key = FIRST_KEY
         self._failure: StorageError | None = None
@@ -44,3 +44,14 @@ class LiveCopy:
 
     def abandon(self) -> None:
         self._target.abandon()
+
+
+def copy_whole(source: Reader, target: Draft) -> None:
+    """Copy a source that does not change."""
+    copy = LiveCopy(source, target)
+    try:
+        while not copy.advance():
+            pass
+    except BaseException:
+        copy.abandon()
+        raise

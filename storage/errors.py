@@ -16,3 +16,10 @@ class StorageError(PerdureError):
 @public
 class CorruptStore(PerdureError):
     """The store is damaged, or was written in a format that this release cannot read."""
+
+
+class LeaseLost(BaseException):
+    """Another system may own the store by now, so the engine must stop and act on nothing more.
+
+    It is no `Exception`, since the supervisor would take that for the crash of one actor.
+    """

@@ -15,6 +15,7 @@ from perdure.storage.schema.records import (
     BlockTraffic,
     Emission,
     Hooks,
+    Refusal,
     RouteRecord,
     RunRecord,
     RunSets,
@@ -118,6 +119,7 @@ class Store:
         self.run_sets: Table[RunSets] = table(b"u", RunSets)  # a block's first run
         self.traffic: Table[BlockTraffic] = table(b"v", BlockTraffic)  # the same
         self.changed: Table[bool] = table(b"w", bool)  # run that those two are behind on
+        self.refusals: Table[Refusal] = table(b"x", Refusal)  # space, row of the inbox
 
     @property
     def keeps_first_format(self) -> bool:

@@ -11,6 +11,17 @@ from tests.support import Hosts, Signals, eventually, is_alive
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--on-postgres", action="store_true", help="keep the stores in PostgreSQL")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.on_postgres:
+        from tests.postgres.directory_only import keep_those_for_postgres
+
+        keep_those_for_postgres(config, items)
+
+
 @pytest.fixture(autouse=True)
 def nothing_leaks():
     """Fail a test that leaves a thread or a process behind."""
@@ -28,7 +39,10 @@ def nothing_leaks():
 
 
 @pytest.fixture
-def directory(tmp_path):
+def directory(request, tmp_path):
+    """Where the test's store is. With --on-postgres, that is the URL of a new database."""
+    if request.config.option.on_postgres:
+        return request.getfixturevalue("postgres_url")
     return tmp_path / "state"
 
 

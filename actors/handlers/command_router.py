@@ -7,6 +7,7 @@ from perdure.actors.core.actor import WAKE, ActorRef
 from perdure.actors.core.jobs import BackgroundJobs
 from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.dispatch.parked import ParkedFunctions
+from perdure.actors.handlers import refusals
 from perdure.actors.handlers.lookups import require_closed, require_run
 from perdure.actors.handlers.starts import Starter
 from perdure.actors.maintenance.copying import Copier
@@ -64,6 +65,8 @@ class CommandRouter(Struct, frozen=True):
                 self._crash(command, reply)
             case commands.Register():
                 self._register(command, reply)
+            case commands.CollectGarbage():
+                self.jobs.add(self.collector.sweep(), reply)
             case commands.CopyStore(None):
                 self.jobs.add(self.copier.compact(), reply)
             case commands.CopyStore(str(destination)):
@@ -88,6 +91,8 @@ class CommandRouter(Struct, frozen=True):
                 return False
             case commands.ReleaseGate():
                 return self.accounts.release_gate(command.account, command.holder, command.call_id)
+            case commands.NoteRefusals():
+                refusals.note(self.store, self.accounts, command.refusals)
             case commands.PutSchedule():
                 self.scheduler.put(command.schedule)
             case commands.Unschedule():

@@ -1,7 +1,7 @@
 """Finding the run or the step that a call names, or refusing the call."""
 
 from perdure.actors.accounts import unlocked_space
-from perdure.actors.protocol.calls import RunRef
+from perdure.actors.protocol.calls import BY_ID, RunRef
 from perdure.actors.protocol.errors import BadArgument, RunNotClosed, RunNotFound
 from perdure.actors.run.machine.state import RunState
 from perdure.storage import run_index
@@ -12,7 +12,10 @@ from perdure.storage.table import u64
 
 def require_run(store: Store, run: RunRef, *, despite_gate: bool = False) -> RunRecord:
     """A run's record. Raises if the run is gone or, unless `despite_gate`, its account locked."""
-    record = store.runs.get(u64(run.number))
+    if run.number == BY_ID:
+        record = run_index.find_run(store, run.id)
+    else:
+        record = store.runs.get(u64(run.number))
     if record is None or record.id != run.id or run_index.is_erased(store, record):
         raise RunNotFound.of(run.id)
     if not despite_gate:

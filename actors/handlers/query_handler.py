@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from perdure.actors.accounts import holdings, kv_page, unlocked_space
 from perdure.actors.core.replies import answer
 from perdure.actors.core.waiters import Waiters, record_of
+from perdure.actors.handlers import refusals
 from perdure.actors.handlers.listing import (
     RUNS_PER_PAGE,
     count_runs,
@@ -171,6 +172,8 @@ class QueryHandler:
                 before = None if query.before is None else u64(query.before)
                 logs = store.purge_log.scan(after=before, reverse=True, limit=RUNS_PER_PAGE)
                 return [last_number(key) for key, _ in logs]
+            case queries.ListRefusals():
+                return refusals.page(store, query.after)
             case queries.ListSchedules():
                 return self._schedules(visible(store, (each for _, each in store.schedules.scan())))
             case queries.ListLockedSchedules():

@@ -81,7 +81,7 @@ class GarbageCollector:
         schedules = list(islice(store.schedules_by_space.scan(space), RUNS_PER_BATCH))
         for _, schedule_id in schedules:
             self._scheduler.remove(schedule_id)
-        keyed = store.kv, store.account_rates
+        keyed = store.kv, store.account_rates, store.refusals
         return bool(runs or schedules or _delete_under(space, keyed, KEYS_PER_BATCH))
 
 

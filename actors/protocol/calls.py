@@ -6,6 +6,8 @@ from msgspec import Struct
 
 T = TypeVar("T", covariant=True)
 
+BY_ID = 0  # in place of a run's number: whichever run has the id
+
 
 class Reply(Protocol):
     """Where a call's answer goes. A `concurrent.futures.Future` is one."""

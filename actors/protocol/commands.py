@@ -7,7 +7,7 @@ from perdure.actors.protocol.code import Code
 from perdure.storage.schema.events import Inherited
 from perdure.storage.schema.graph import PackedGraph
 from perdure.storage.schema.purge_events import OrderRecord
-from perdure.storage.schema.records import Hooks, RunRecord, ScheduleRecord
+from perdure.storage.schema.records import Hooks, Refusal, RunRecord, ScheduleRecord
 
 
 class FreesRoom:
@@ -173,6 +173,16 @@ class CopyStore(Call[None]):
     """Copy the live records: a backup to `destination`, or a compaction."""
 
     destination: str | None  # None: compact in place
+
+
+class CollectGarbage(Call[None]):
+    """Delete the records of the runs and accounts that are gone, so that no copy has them."""
+
+
+class NoteRefusals(Call[None]):
+    """Store why calls from the inbox were refused."""
+
+    refusals: list[Refusal]
 
 
 class PutSchedule(Call[None]):

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Options(Struct, frozen=True):
-    """All but `passive` are the arguments of `ActorSystem` of the same names."""
+    """All but `passive` and `survivors` are the arguments of `ActorSystem` of the same names."""
 
     flush_threshold: int = 256
     flush_interval: float = 0.05
@@ -12,3 +12,4 @@ class Options(Struct, frozen=True):
     purge_timeout: float = 300.0
     passive: bool = False  # it answers calls, but runs no step and starts no scheduled run
     on_failure: str | None = None  # a workflow's name
+    survivors: tuple[str, ...] = ()  # the replicas that have outlived the last owner

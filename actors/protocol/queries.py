@@ -13,7 +13,7 @@ from perdure.actors.protocol.views import (
 )
 from perdure.storage.schema.events import Inherited, RunStatus, Verdict
 from perdure.storage.schema.graph import PackedGraph
-from perdure.storage.schema.records import Emission, RunRecord
+from perdure.storage.schema.records import Emission, Refusal, RunRecord
 from perdure.storage.schema.values import Value
 
 
@@ -303,3 +303,16 @@ class ExplainPurge(Query[Obstacle | None]):
 
 class ListLockedSchedules(Query[list[ScheduleInfo]]):
     """The schedules that `ListSchedules` leaves out."""
+
+
+class RefusalPage(Struct, array_like=True):
+    """Some refusals, and where the next page begins if there is one."""
+
+    refusals: list[Refusal]
+    after: bytes | None
+
+
+class ListRefusals(Query[RefusalPage]):
+    """The calls from the inbox that were refused."""
+
+    after: bytes | None

@@ -58,7 +58,8 @@ class RunActor(Actor):
         executions = run.services.tracker.owned_by(run.ref)
         lost = [i for i in state.graph.ready if state.nodes[i].running and i not in executions]
         for index in lost:
-            loss = INTERRUPTED if crashed else HOST_DIED
+            has_survived = (state.nodes[index].worker or "").endswith(run.services.survivors)
+            loss = INTERRUPTED if crashed or has_survived else HOST_DIED
             run.emit_all(activities.on_loss(state, index, loss, run.now))
         if crashes >= MAX_CRASHES and state.lifecycle.closed_at is None:
             run.block(None, "its actor keeps crashing; see the host's log")

@@ -55,3 +55,4 @@ class RunServices(Struct, frozen=True):
     # Since the store was opened, by workflow: events by their class, and verdicts by their status.
     event_counts: Counter[tuple[str, object]]
     runs_steps: bool  # False in a process that only answers calls
+    survivors: tuple[str, ...]  # replicas; the name of a worker ends with that of its own

@@ -52,7 +52,7 @@ def purge(
         if not yes:
             held = inspection.holdings(client, account)
             holds = "" if held is None else f"It holds {inspection.in_words(held)}. "
-            where = invocation.store().path
+            where = invocation.store()
             confirm(
                 f"Erase all data of account {account!r} in {where}? {holds}This cannot be undone.",
                 unasked="a purge cannot be undone",

@@ -66,7 +66,7 @@ def open_system(invocation: Invocation, target: str | None, attribute: Any) -> "
 
 
 def _open_with(invocation: Invocation, workflows: Sequence[Any]) -> "ActorSystem":
-    store, opener = invocation.path(), invocation.opener
+    store, opener = invocation.place(), invocation.opener
     if opener is None:
         return perdure.ActorSystem(store, workflows)
     system: ActorSystem = call_users_code("cannot open the system", opener, store, workflows)
@@ -78,7 +78,7 @@ def _is_workflow(value: object) -> bool:
 
 
 def _arguments_for(opener: Callable[..., object], invocation: Invocation, target: str) -> list[Any]:
-    """The directory, if the user's function takes one and should get it; or else nothing."""
+    """The store, if the user's function takes one and should get it; or else nothing."""
     parameter = next(iter(check.signature(opener).parameters.values()), None)
     if parameter is None or parameter.kind >= parameter.KEYWORD_ONLY:
         if invocation.dir is not None:
@@ -86,8 +86,8 @@ def _arguments_for(opener: Callable[..., object], invocation: Invocation, target
                 Exit.USAGE, f"{target} has no parameter to take --dir; drop it or add one"
             )
         return []
-    if parameter.default is parameter.empty or invocation.names_directory:
-        return [invocation.path()]
+    if parameter.default is parameter.empty or invocation.names_store:
+        return [invocation.place()]
     return []
 
 

@@ -1,4 +1,4 @@
-"""The options `--dir` and `--json`, which every command takes before or after its name."""
+"""The options `--dir`, `--schema` and `--json`, which a command takes before or after its name."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from click.shell_completion import CompletionItem
 import perdure
 from perdure._cli import output
 from perdure._cli.exits import Exit, Problem
-from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.backends.postgres.address import PostgresStore, is_url
 
 if TYPE_CHECKING:
     from perdure import ActorSystem, Client
@@ -26,38 +26,52 @@ Opener: TypeAlias = Callable[[Any, Sequence[Any]], "ActorSystem"]
 
 
 class Invocation:
-    """One use of the command line: its `--dir` and `--json`, and what `main` was given."""
+    """One use of the command line: its shared options, and what `main` was given."""
 
-    def __init__(self, store: str | None = None, opener: Opener | None = None) -> None:
+    def __init__(
+        self, store: str | PostgresStore | None = None, opener: Opener | None = None
+    ) -> None:
         self.default_store, self.opener = store, opener
-        self.dir: str | None = None
+        self.dir: str | PostgresStore | None = None
+        self.schema: str | None = None
         self.json = False
 
     @property
-    def names_directory(self) -> bool:
+    def names_store(self) -> bool:
         return self.dir is not None or bool(self._default())
 
-    def _default(self) -> str | None:
+    def _default(self) -> str | PostgresStore | None:
         return self.default_store or os.environ.get(DIRECTORY_VARIABLE)
 
-    def path(self) -> Path:
-        """The directory that was named, whether or not it exists."""
+    def place(self) -> Path | PostgresStore:
+        """The store that was named, whether or not it exists."""
         named = self._default() if self.dir is None else self.dir
         if not named:
             raise Problem(Exit.USAGE, f"name the store with --dir, or set {DIRECTORY_VARIABLE}")
-        return Path(os.path.expanduser(named)).absolute()
+        return self.locate(named)
 
-    def store(self) -> Directory:
-        """The directory that was named. It must already hold a store."""
-        directory = Directory(self.path())
-        if not directory.holds_store():
+    def locate(self, named: str | PostgresStore) -> Path | PostgresStore:
+        """Every URL on the command line gets `--schema`."""
+        if isinstance(named, str) and not is_url(named):
+            return Path(os.path.expanduser(named)).absolute()
+        store = PostgresStore(named) if isinstance(named, str) else named
+        return (
+            store if self.schema is None else PostgresStore(store._url, self.schema, store._lease)
+        )
+
+    def store(self) -> Path | PostgresStore:
+        """The store that was named, which must exist."""
+        from perdure.storage.backends.locations import holds_store  # which `--help` does without
+
+        if not holds_store(place := self.place()):
             default = "the settings" if self.default_store else DIRECTORY_VARIABLE
             source = default if self.dir is None else "--dir"
-            raise Problem(Exit.NOT_FOUND, f"there is no store in {directory.path}; check {source}")
-        return directory
+            source += "" if isinstance(place, Path) else " and --schema"
+            raise Problem(Exit.NOT_FOUND, f"there is no store in {place}; check {source}")
+        return place
 
     def connect(self) -> "Client":
-        return perdure.connect(self.store().path)
+        return perdure.connect(self.store())
 
     def report(self, data: object, message: str) -> None:
         """Print `message` or, with --json, `data`."""
@@ -90,22 +104,24 @@ def _directories(
 
 
 class Command(click.Command):
-    """A click command that also takes `--dir` and `--json`."""
+    """A click command that also takes the shared options."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         shared: dict[str, Any] = {"callback": _remember, "expose_value": False}
-        where = f"The store's directory.  [default: ${DIRECTORY_VARIABLE}]"
+        where = f"The store's directory or PostgreSQL URL.  [default: ${DIRECTORY_VARIABLE}]"
+        schema = "The schema of a store in PostgreSQL.  [default: perdure]"
         self.params += [
             click.Option(
                 ["--dir"], metavar="PATH", help=where, shell_complete=_directories, **shared
             ),
+            click.Option(["--schema"], metavar="NAME", help=schema, **shared),
             click.Option(["--json"], is_flag=True, help="Print JSON, an object a line.", **shared),
         ]
 
 
 class Group(Command, click.Group):
-    """A click group that takes `--dir` and `--json`, as do its commands."""
+    """A click group that takes the shared options, as do its commands."""
 
     command_class = Command
 

@@ -16,6 +16,7 @@ from perdure._cli import (
     kv,
     maintenance,
     output,
+    refused,
     repair,
     schedules,
     serving,
@@ -23,6 +24,7 @@ from perdure._cli import (
 )
 from perdure._cli.exits import Exit, Problem, as_problem
 from perdure._cli.invocation import Group, Invocation, Opener
+from perdure.storage.backends.postgres.address import PostgresStore, hide_passwords
 
 LONGEST_ERROR = 1000
 COMPLETION_VARIABLE = "_PERDURE_COMPLETE"
@@ -32,7 +34,7 @@ COMPLETION_VARIABLE = "_PERDURE_COMPLETE"
     cls=Group,
     commands=[
         *(inspect.ls, inspect.count, inspect.show, inspect.list_events, watch.watch),
-        *(inspect.stats, schedules.schedules, kv.kv),
+        *(inspect.stats, schedules.schedules, kv.kv, refused.refused),
         *(control.start, control.send, control.pause, control.resume),
         *(control.cancel, control.retry, control.retry_now, repair.complete),
         *(accounts.gates, accounts.purge),
@@ -50,7 +52,7 @@ def main(
     arguments: Sequence[str] | None = None,
     *,
     name: str = "perdure",
-    store: str | None = None,
+    store: str | PostgresStore | None = None,
     open_system: Opener | None = None,
 ) -> int:
     """Run one command, and return its exit code. `name` is what help calls the program.
@@ -86,7 +88,7 @@ def _run(arguments: list[str], name: str, invocation: Invocation) -> int:
     except Exception as error:
         problem = as_problem(error)
         with contextlib.suppress(OSError):
-            output.note(output.shortened(str(problem), LONGEST_ERROR))
+            output.note(output.shortened(hide_passwords(str(problem)), LONGEST_ERROR))
         return problem.code
 
 

@@ -10,16 +10,22 @@ from msgspec.structs import astuple
 from perdure._cli import output
 from perdure._cli.exits import Exit, Problem
 from perdure._cli.invocation import Command, Invocation, pass_invocation
+from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.backends.postgres.address import PostgresStore, is_url
 
 
 @click.command(cls=Command)
 @pass_invocation
 def compact(invocation: Invocation) -> None:
     """Rewrite the store, so that deleted bytes leave its files."""
-    directory = invocation.store()
+    store = invocation.store()
 
     def size() -> int:
-        files = (directory.data, directory.wal)
+        if isinstance(store, PostgresStore):
+            from perdure.storage.backends.postgres.schema import size_of  # which needs psycopg
+
+            return size_of(store)
+        files = (Directory(store).data, Directory(store).wal)
         return sum(file.stat().st_size for file in files if file.exists())
 
     before = size()
@@ -34,13 +40,13 @@ def compact(invocation: Invocation) -> None:
 @click.argument("destination", type=click.Path(file_okay=False))
 @pass_invocation
 def backup(invocation: Invocation, destination: str) -> None:
-    """Copy the store into a new directory, which opens as a store."""
+    """Copy the store into a new directory, or a new schema at a PostgreSQL URL."""
     if not destination:
         raise Problem(Exit.USAGE, "the destination must not be empty")
-    path = os.path.abspath(destination)
+    path = invocation.locate(destination) if is_url(destination) else os.path.abspath(destination)
     with invocation.connect() as client:
         client.backup(path)
-    invocation.report({"path": path}, f"backed up to {path}")
+    invocation.report({"path": str(path)}, f"backed up to {path}")
 
 
 @click.command(cls=Command)
@@ -75,12 +81,12 @@ def check(invocation: Invocation, target: str | None) -> Exit:
     from perdure._host.dry_run import dry_run
     from perdure.storage.store import Store
 
-    if invocation.names_directory:
+    if invocation.names_store:
         invocation.store()  # a mistyped one is refused before any of the user's code runs
     with contextlib.redirect_stdout(sys.stderr), dry_run() as host:
         applications.open_system(invocation, target, applications.load(target)).close()
-    if not invocation.names_directory:
-        invocation.dir = host.path
+    if not invocation.names_store:
+        invocation.dir = host.store
     with contextlib.redirect_stdout(sys.stderr), opened_copy(invocation.store()) as backend:
         if host.worker_init is not None:
             applications.call_users_code("worker_init failed", host.worker_init)

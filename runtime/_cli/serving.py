@@ -35,7 +35,7 @@ def serve(invocation: Invocation, target: str | None, grace: float) -> None:
     """Be the host that runs a store's steps, until SIGTERM.
 
     The attribute is a workflow or an activity, a list of them, or a function that opens and
-    returns an ActorSystem. If that function has a parameter, it is given the directory.
+    returns an ActorSystem. If that function has a parameter, it is given the store.
     """
     check.duration("--grace", grace)
     stops: queue.SimpleQueue[None] = queue.SimpleQueue()  # safe to fill from a signal handler

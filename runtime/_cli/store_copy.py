@@ -5,6 +5,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 import perdure
 from perdure._cli.exits import Exit, Problem
@@ -12,24 +13,33 @@ from perdure._cli.invocation import on_sigterm
 from perdure._host import lock
 from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.backends.lmdb.draft import begin_new_store
+from perdure.storage.backends.postgres.address import PostgresStore
+from perdure.storage.copy import copy_whole
 from perdure.storage.errors import CorruptStore
 
 STORE_FILES = ("data.mdb", "journal", "format", "seal")
 
 
 @contextlib.contextmanager
-def opened_copy(directory: Directory) -> Iterator[DirectoryBackend]:
+def opened_copy(place: Path | PostgresStore) -> Iterator[DirectoryBackend]:
     with (
         on_sigterm(lambda: sys.exit(Exit.TERMINATED)),  # so that the copy is removed
         tempfile.TemporaryDirectory(prefix="perdure-verify-") as scratch,
     ):
         copy = Directory(scratch)
         try:
-            _copy(directory, copy)
+            if isinstance(place, PostgresStore):
+                from perdure.storage.backends.postgres.snapshot import snapshot_of  # psycopg
+
+                with snapshot_of(place) as source:
+                    copy_whole(source, begin_new_store(copy))
+            else:
+                _copy(Directory(place), copy)
             with contextlib.closing(DirectoryBackend.open(copy)) as backend:
                 yield backend
         except CorruptStore as error:
-            raise CorruptStore(str(error).replace(str(copy.path), str(directory.path))) from error
+            raise CorruptStore(str(error).replace(str(copy.path), str(place))) from error
 
 
 def _copy(directory: Directory, copy: Directory) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -10,7 +11,7 @@ from perdure.actors.run import views
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.log import RunLog
 from perdure.storage import attribute_index, run_index
-from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.backends.postgres.address import PostgresStore
 from perdure.storage.errors import CorruptStore
 from perdure.storage.index_check import IndexCheck
 from perdure.storage.schema.records import RunRecord
@@ -26,10 +27,10 @@ class Findings(Struct):
     problems: list[str] = []
 
 
-def verify_store(directory: Directory) -> Findings:
+def verify_store(place: Path | PostgresStore) -> Findings:
     findings = Findings()
     try:
-        with opened_copy(directory) as backend:
+        with opened_copy(place) as backend:
             findings.records = backend.verify()
             _check_contents(Store(backend), findings)
     except CorruptStore as error:

@@ -1,6 +1,5 @@
 """The calls that every kind of system offers, blocking and awaitable."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -16,6 +15,7 @@ from perdure._base.checks import Duration
 from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, iterating
 from perdure._base.values import encode
 from perdure._client import checkpoints
+from perdure._client.by_id import ById
 from perdure._client.cron import check_timetable
 from perdure._client.fences import AsyncCompletionFences, CompletionFences
 from perdure._client.filters import AnyWorkflow, query_for
@@ -27,6 +27,7 @@ from perdure._client.registry import Registry
 from perdure._client.run import Run
 from perdure._client.starts import start_all
 from perdure._client.transport import Transport
+from perdure._client.within import Insert
 from perdure._define.functions import (
     Bindable,
     Call,
@@ -41,7 +42,7 @@ from perdure._define.workflow import Workflow
 from perdure._step.tracing import start_span
 from perdure.actors.protocol import calls, commands, queries
 from perdure.actors.protocol.views import ScheduleInfo, Stats
-from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.backends.locations import Location, destination_of
 from perdure.storage.exports import public
 from perdure.storage.schema.events import RunStatus
 from perdure.storage.schema.records import Hooks, RunRecord, ScheduleRecord
@@ -62,6 +63,7 @@ class RunOptions(TypedDict, total=False):
     delay: Duration | None
     tags: Mapping[str, str] | None
     busy: str
+    within: Any
 
 
 class StartOptions(RunOptions, total=False):
@@ -104,11 +106,15 @@ class _SystemCalls:
         delay: Duration | None = None,
         tags: Mapping[str, str] | None = None,
         busy: str = "queue",
+        within: Any = None,
     ) -> Op[Run[Out]]:
         """Start a run, which is on disk when this returns. The same `id` gives the same run.
 
         `busy` is about the undecided runs of the same workflow, account and `serial_key`: "queue"
         behind them, "join" the newest, or "replace" those that have not begun.
+
+        `within` is a connection to the store's PostgreSQL database. The run then starts if and only
+        if that connection's transaction commits, and until then its handle raises `RunNotFound`.
         """
         if checkpoint is not None and input is None and not isinstance(wf, Call | str):
             wf = workflow_of("the workflow", wf)  # whose arguments are in the checkpoint
@@ -123,13 +129,21 @@ class _SystemCalls:
             start.busy = check.one_of("busy", busy, ("queue", "join", "replace"))
             if serial_key is None:
                 raise ValueError(f"busy={busy!r} needs a serial_key, to say which runs it is about")
+        if within is not None and busy == "join":
+            raise ValueError("busy='join' cannot go with within=, whose handle goes by its own id")
+        inbox = None if within is None else self._port.inbox()
         start.workflow, start.graph = yield from self._registry.ensure(target.workflow)
         if checkpoint is not None:
             saved = checkpoints.read(check.typed("checkpoint", checkpoint, str), start.workflow)
             start.inherited = saved.steps
             if target.input is None:
                 start.inputs = [saved.input]
-        return (yield from self._launch(start))[0]
+        if inbox is None:
+            return (yield from self._launch(start))[0]
+        with start_span(start.workflow, start.ids) as start.trace:
+            yield Insert(inbox, within, start)
+        ref = calls.RunRef(calls.BY_ID, start.ids[0])
+        return Run(ById(self._port), ref, self._registry.names(start.workflow))
 
     def _start_many(
         self,
@@ -260,9 +274,9 @@ class _SystemCalls:
         """Rewrite the live store, so that deleted bytes leave its files."""
         yield commands.CopyStore(None)
 
-    def _backup(self, path: str | os.PathLike[str]) -> Op[None]:
-        """Copy the live store into a new directory, which opens as a store of its own."""
-        yield commands.CopyStore(str(Directory(path).path))
+    def _backup(self, path: Location) -> Op[None]:
+        """Copy the live store into a new directory or schema, which opens as a store of its own."""
+        yield commands.CopyStore(destination_of(path))
 
     def _schedule(
         self,

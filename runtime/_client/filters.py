@@ -31,7 +31,7 @@ def query_for(
         None if status is None else RunStatus(check.one_of("status", status, list(RunStatus))),
         check.optional_name("workflow", name),
         check.optional_name("account", account),
-        None if before is None else check.typed("before", before, Run)._ref.number,
+        None if before is None else check.typed("before", before, Run)._number(),
         check.tags(tags),
         _id_of("parent", parent),
         _id_of("retry_of", retry_of),

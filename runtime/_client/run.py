@@ -15,6 +15,7 @@ from perdure._client.ids import new_call_id, new_ids
 from perdure._client.records import Event, Output, StoredValue
 from perdure._client.transport import Transport
 from perdure._client.waiting import wait_for
+from perdure._client.within import Insert
 from perdure._define.functions import definition_of
 from perdure._define.graph import StepNames, StepRef
 from perdure.actors.protocol import calls, commands, queries
@@ -125,16 +126,26 @@ class _RunCalls(Generic[Out]):
         return cast(bool, (yield cancel))
 
     def _send(
-        self, name: str, value: Any = None, *, id: str | None = None, step: StepRef | None = None
+        self,
+        name: str,
+        value: Any = None,
+        *,
+        id: str | None = None,
+        step: StepRef | None = None,
+        within: Any = None,
     ) -> Op[None]:
-        """Give input to a `ctx.wait(name)`. A second send with the same `id` does nothing."""
-        yield commands.Send(
+        """Give input to a `ctx.wait(name)`. A second send with the same `id` does nothing.
+
+        With `within`, as in `start`, it is given if and only if that transaction commits.
+        """
+        send = commands.Send(
             self._ref,
             check.name("name", name),
             encode("the value", value),
             new_call_id().hex() if id is None else check.name("id", id),
             None if step is None else self._name_of(step),
         )
+        yield send if within is None else Insert(self._port.inbox(), within, send)
 
     def _resume_input(self, step: StepRef) -> Op[Any]:
         """The latest input that `step` received, or None."""
@@ -282,11 +293,18 @@ class Run(_RunCalls[Out]):
     def aio(self) -> AsyncRun[Out]:
         return AsyncRun(self._port, self._ref, self._names)
 
+    def _number(self) -> int:
+        if self._ref.number != calls.BY_ID:
+            return self._ref.number
+        return cast(RunRecord, self._port.perform(queries.ReadRecord(self._ref))).number
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Run) and other._ref == self._ref
+        if not isinstance(other, Run) or other.id != self.id:
+            return False
+        return other._ref == self._ref or calls.BY_ID in (other._ref.number, self._ref.number)
 
     def __hash__(self) -> int:
-        return hash(self._ref)
+        return hash(self.id)
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r}>"

@@ -2,16 +2,27 @@
 
 import time
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from perdure._base.replies import AwaitedReply, BlockingReply
 from perdure.actors.protocol.calls import Call, Reply
 from perdure.actors.protocol.errors import SystemClosed
 
+if TYPE_CHECKING:
+    from perdure._client.within import Inbox
+
+
+class ReplicaView(NamedTuple):
+    """A system that runs the steps of a store in PostgreSQL."""
+
+    name: str
+    joined_at: float
+    is_owner: bool
+
 
 def closed() -> SystemClosed:
     """The error for a call that comes after `close`."""
-    return SystemClosed("the system is closed; open the directory again to go on")
+    return SystemClosed("the system is closed; open the store again to go on")
 
 
 class Transport(ABC):
@@ -30,12 +41,20 @@ class Transport(ABC):
         """The clock by which callers' timeouts run."""
         return time.monotonic()
 
-    def perform(self, call: Call[Any], /) -> Any:
+    def replicas(self) -> list[ReplicaView]:
+        """A directory has none."""
+        return []
+
+    def inbox(self) -> "Inbox":
+        """Where an `Insert` goes. A transport that has one performs those too."""
+        raise ValueError("within= needs a store in PostgreSQL, in the connection's own database")
+
+    def perform(self, call: Any, /) -> Any:
         reply = BlockingReply()
         self.submit(call, reply)
         return reply.wait()
 
-    async def perform_async(self, call: Call[Any], /) -> Any:
+    async def perform_async(self, call: Any, /) -> Any:
         reply = AwaitedReply()
         self.submit(call, reply)
         return await reply.future

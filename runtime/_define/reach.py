@@ -21,6 +21,7 @@ class Reach(NamedTuple):
 
     used: list[Definition]
     started: list[Definition]
+    functions: list[FunctionType]  # all that were gone through
 
 
 def reachable(roots: Collection[object]) -> Reach:
@@ -28,7 +29,7 @@ def reachable(roots: Collection[object]) -> Reach:
 
     It does not go into code that runs as a child, nor into libraries other than the roots'.
     """
-    reach = Reach([], [])
+    reach = Reach([], [], [])
     if not Definition.any_made:
         return reach
     pending: list[object] = [
@@ -53,8 +54,33 @@ def reachable(roots: Collection[object]) -> Reach:
         elif (definition := definition_of(value)) is not None:
             pending.append(definition)
         else:
+            if type(value) is FunctionType and _is_users(value, packages):
+                reach.functions.append(value)
             pending += _parts(value, packages)
     return reach
+
+
+def patch_names(roots: Collection[object]) -> frozenset[str]:
+    """What the code passes to `patched`, where that is a literal or a module's constant."""
+    names: list[object] = []
+    for function in reachable(roots).functions:
+        for code in _codes_in(function):
+            if "patched" in code.co_names:
+                loads = (each for each in dis.get_instructions(code) if "LOAD" in each.opname)
+                for method, argument in pairwise(loads):
+                    if method.argval == "patched" and argument.opname == "LOAD_GLOBAL":
+                        names.append(function.__globals__.get(argument.argval))
+                    elif method.argval == "patched" and argument.opname == "LOAD_CONST":
+                        names.append(argument.argval)
+    return frozenset(name for name in names if type(name) is str)
+
+
+def _codes_in(function: FunctionType) -> list[CodeType]:
+    """Its code, and that of the functions inside it."""
+    codes = [function.__code__]
+    for code in codes:
+        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return codes
 
 
 def _parts(value: object, packages: set[str]) -> Iterable[object]:
@@ -87,10 +113,8 @@ def _variables(function: FunctionType, packages: set[str]) -> Iterator[object]:
         yield from (value for _, value in variables)
         return
     yield from (function.__defaults__, function.__kwdefaults__)
-    codes, names = [function.__code__], set[str]()
-    for code in codes:
-        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-        names.update(code.co_names)
+    codes = _codes_in(function)
+    names = {name for code in codes for name in code.co_names}
     for scope in (scopes := [function.__globals__]):
         for name in sorted(names & scope.keys()):
             if type(value := scope[name]) is not ModuleType:

@@ -6,7 +6,7 @@ A call that a running step depends on is made again after the backoff.
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import NoneType
 from typing import Any
@@ -28,6 +28,22 @@ LOG_AGAIN_AFTER = 300.0  # a fault that was absent for this long is logged anew
 Action = Callable[[], object]
 
 _decoder: Decoder[tasks.Report] = Decoder(tasks.Report)
+
+
+class GuardedExecutors:
+    """A system's executors, each behind a guard. Names that share an executor share its guard."""
+
+    def __init__(self, executors: Mapping[str, TaskExecutor]) -> None:
+        self._guards = {id(each): GuardedExecutor(name, each) for name, each in executors.items()}
+        self.by_name = {name: self._guards[id(each)] for name, each in executors.items()}
+
+    def open(self, host: ExecutorHost) -> None:
+        for guard in self._guards.values():
+            guard.open(host)
+
+    def close(self) -> None:
+        for guard in reversed(self._guards.values()):
+            guard.close()
 
 
 class GuardedExecutor:

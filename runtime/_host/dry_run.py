@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from perdure.actors.protocol.code import Code
+from perdure.storage.backends.postgres.address import PostgresStore
 
 
 @dataclass
@@ -14,7 +15,7 @@ class DryRun:
     """While one is current, an `ActorSystem` opens `scratch`, runs no step, and fills this in."""
 
     scratch: str
-    path: str | None = None  # the directory that it was asked to open
+    store: str | PostgresStore | None = None  # what it was asked to open
     code: Callable[[], dict[str, Code]] = dict
     executors: Collection[str] = ()
     worker_init: Callable[[], object] | None = None

@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple, Self
 
 from perdure._base.replies import BlockingReply
+from perdure._executors.guard import GuardedExecutors
 from perdure._executors.protocol import TaskExecutor
 from perdure._host import lock
 from perdure._host.dispatcher import Dispatcher
@@ -22,7 +23,7 @@ REPAIR_EVERY = 1.0  # how soon a deleted lock file or socket is made anew
 
 
 class OwnerConfig(NamedTuple):
-    """How a process runs the engine, should it come to own the directory."""
+    """How a process runs the engine, should it come to own the store."""
 
     options: Options
     executors: Mapping[str, TaskExecutor]
@@ -95,8 +96,9 @@ def _start(
         guard.release_in_child, backend.holds_lock = backend.disown, held.renew
         server = Server(directory, config.worker_init)
         on_failure.callback(server.stop_listening)
+        executors = GuardedExecutors(config.executors)
         dispatcher = Dispatcher(
-            backend, config.executors, config.options, held.descriptor, guard.in_use, release
+            backend, executors, config.options, held.descriptor, guard.in_use, release
         )
         on_failure.callback(dispatcher.release)
         server.open(dispatcher)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from perdure._base.pending import PendingRequests
 from perdure.actors.protocol import calls, commands, queries
 from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.backends.postgres.address import PostgresStore
 
 WAITS = (queries.AwaitRun, queries.AwaitStep, queries.AwaitPurge, queries.ReadStream)
 
@@ -30,9 +31,9 @@ class PendingCall:
         call = self.call
         if isinstance(call, WAITS):
             return replace(call, timeout=max(call.timeout - (time.monotonic() - self._began), 0.0))
-        if isinstance(call, commands.CopyStore) and call.destination is not None:
+        if isinstance(call, commands.CopyStore) and _is_path(call.destination):
             with contextlib.suppress(OSError):  # the owner will say what is wrong with it
-                return self._rest_of_backup(Directory(call.destination))
+                return self._rest_of_backup(Directory(str(call.destination)))
         return call
 
     def _rest_of_backup(self, target: Directory) -> calls.Call[Any]:
@@ -45,6 +46,10 @@ class PendingCall:
         else:
             target.discard_backup()
         return self.call
+
+
+def _is_path(destination: str | None) -> bool:
+    return destination is not None and PostgresStore._from_destination(destination) is None
 
 
 class PendingCalls:

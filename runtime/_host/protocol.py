@@ -57,16 +57,16 @@ def encode_error(error: BaseException) -> bytes:
     return encode((kind.__name__, [storable(str(argument)) for argument in arguments]))
 
 
-def decode_error(body: bytearray) -> Exception:
+def decode_error(body: bytes | bytearray) -> Exception:
     name, arguments = decode(body, type=tuple[str, list[str]])
     return _ERRORS.get(name, PerdureError)(*arguments)
 
 
-def decode_call(body: bytearray) -> calls.Call[object]:
+def decode_call(body: bytes | bytearray) -> calls.Call[object]:
     return _call_decoder().decode(body)
 
 
-def decode_result(call: calls.Call[Any], body: bytearray) -> object:
+def decode_result(call: calls.Call[Any], body: bytes | bytearray) -> object:
     return _result_decoder(type(call)).decode(body)
 
 

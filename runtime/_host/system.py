@@ -1,6 +1,5 @@
 """The system that a host opens."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,27 +15,30 @@ from perdure._executors.processes import ProcessExecutor
 from perdure._executors.protocol import TaskExecutor
 from perdure._executors.threads import ThreadExecutor
 from perdure._host.dry_run import current_dry_run
+from perdure._host.opening import open_transport
 from perdure._host.owner import OwnerConfig
 from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup, optional_hook
-from perdure._host.transport import DirectoryTransport
 from perdure._step.program import AroundStep
 from perdure._worker.shipping import Packer, dumps
 from perdure.actors.protocol.options import Options
 from perdure.storage.backends.lmdb.directory import Directory
+from perdure.storage.backends.locations import Location, locate
 from perdure.storage.exports import public
 
 
 @public
 class ActorSystem(Client):
-    """Durable workflows in the directory `path`, which is created if need be.
+    """Durable workflows in the store at `path`, which is created if need be.
 
-    It is open on return, and every unfinished run is under way again. Any number of systems may
-    open one directory: one of them runs the steps, and another takes over when that one goes.
+    `path` is a directory, a PostgreSQL URL or a `PostgresStore`. The system is open on return, and
+    every unfinished run is under way again. Any number of systems may open one store. One of them
+    is the owner, and another takes over when that one goes. In a directory the owner runs the
+    steps; on PostgreSQL they all do.
     """
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: Location,
         workflows: Iterable[Workflow[Any, Any] | Bindable] = (),
         *,
         workers: int | None = None,
@@ -68,10 +70,11 @@ class ActorSystem(Client):
         options = replace(options, on_failure=setup.on_failure)
         config = OwnerConfig(options, named, _pickled(worker_init))
         if (dry := current_dry_run.get()) is not None:
-            dry.path, dry.code = os.path.abspath(path), setup.registry.code
+            place, dry.code = locate(path), setup.registry.code
+            dry.store = str(place.path) if isinstance(place, Directory) else place
             dry.executors, dry.worker_init = named.keys(), worker_init
             path, config = dry.scratch, OwnerConfig(Options(passive=True), {})
-        transport = DirectoryTransport(Directory(path), config, setup.registrations)
+        transport = open_transport(path, config, setup.registrations)
         super().__init__(transport, setup.registry, setup.hooks)
 
 

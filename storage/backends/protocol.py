@@ -29,8 +29,8 @@ class Draft(Protocol):
         """Discard the records. It never raises, and may follow a `finish` that did."""
 
 
-class Backend(Protocol):
-    """An ordered map of bytes with atomic, durable batches. One thread uses it at a time."""
+class Reader(Protocol):
+    """An ordered map of bytes. One thread uses it at a time."""
 
     format_version: int  # says which kinds of record it may hold
 
@@ -47,6 +47,10 @@ class Backend(Protocol):
         Values can be large and the caller may stop early, so a backend fetches a bounded amount
         at a time. The iterator must not be used after a write.
         """
+
+
+class Backend(Reader, Protocol):
+    """A map with atomic, durable batches. Any call may raise `LeaseLost`, if it has a lease."""
 
     def commit(self, batch: Batch) -> None:
         """Apply all of `batch` or none. After `StorageError` either may be true."""

@@ -143,3 +143,16 @@ class Hooks(Struct, frozen=True, array_like=True):
     runner: bool = False
     release: bool = False
     on_failure: str | None = None  # a workflow's name
+
+
+class Refusal(Struct, frozen=True, array_like=True):
+    """Why a call that committed with a user's transaction was refused. It has no value."""
+
+    row: int  # of the inbox
+    at: float
+    error_type: str
+    message: str
+    call: str  # "start" or "send"
+    run_id: str
+    name: str  # of the workflow, or of the input
+    account: str | None = None  # of a start

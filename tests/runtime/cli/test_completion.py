@@ -59,4 +59,4 @@ def test_bash_completes_a_command(hosts):
     """
     path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     shell = hosts.launch("bash", "-c", script, env=os.environ | {"PATH": path})
-    assert shell.communicate()[0] == "resume retry retry-now\n"
+    assert shell.communicate()[0] == "refused resume retry retry-now\n"

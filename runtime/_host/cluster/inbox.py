@@ -1,0 +1,165 @@
+"""Applies the starts and inputs that users have committed with their own transactions.
+
+A row is deleted right after the commit that applies it, and before any later one. So if it comes
+again after a crash, the store is as that commit left it, and the repeat does nothing.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple
+
+from perdure._host import protocol
+from perdure._host.dispatcher import Dispatcher
+from perdure.actors.protocol import commands, queries
+from perdure.actors.protocol.calls import Call, Reply
+from perdure.actors.protocol.errors import RunConflict, SystemClosed
+from perdure.storage.errors import StorageError
+from perdure.storage.schema.records import Refusal
+from perdure.storage.schema.values import storable
+
+ROWS_PER_PAGE = 200
+TRY_AGAIN_AFTER = 0.25
+# These must see every run whose transaction has committed. A handle begins with `FindRun`.
+AFTER_INBOX = frozenset({
+    queries.FindRun, queries.ListRuns, queries.CountRuns, queries.TallyRuns, queries.ReadStats,
+    queries.ListRefusals, commands.CollectGarbage, commands.EnqueuePurge,
+})  # fmt: skip
+
+
+class Held(NamedTuple):
+    """A call that waits until the rows up to `last_row` are applied, once that is known."""
+
+    call: Call[object]
+    reply: Reply
+    last_row: int | None = None
+
+
+class Page(NamedTuple):
+    """The oldest rows, the id of the newest, and the calls that were held before they were read."""
+
+    rows: list[tuple[int, bytes]]
+    last_row: int
+    held: list[Held]
+
+
+class Inbox:
+    """The replica's thread reads a page whenever this `is_idle`, and gives it to `apply`."""
+
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        consume: Callable[[Sequence[int]], None],
+        wake: Callable[[], None],
+    ) -> None:
+        self._dispatcher, self._engine = dispatcher, dispatcher.engine
+        self._consume, self._wake = consume, wake
+        self.held: deque[Held] = deque()
+        self.is_idle = True
+
+    def perform(self, call: Call[object], reply: Reply) -> None:
+        """Pass a call to the engine, behind the inbox if it must be. Any thread may."""
+        if type(call) in AFTER_INBOX:
+            self.held.append(Held(call, reply))
+            self._wake()
+        else:
+            self._engine.call(call, reply)
+
+    def apply(self, page: Page) -> None:
+        if not page.rows:
+            self._release(page.held)
+            return
+        self.is_idle = False
+        calls = [_decode(body) for _, body in page.rows]
+        self._call_all(calls, partial(self._settle, page, calls))
+
+    def _settle(self, page: Page, calls: Sequence[Call[Any] | None], errors: list[object]) -> None:
+        """Delete the rows that were applied, and store why the others were refused."""
+        applied, refused = [], []
+        for (row, _), call, error in zip(page.rows, calls, errors, strict=True):
+            if isinstance(error, StorageError | SystemClosed):
+                break  # the rest must come after it
+            if isinstance(error, commands.Started) and error.differing:
+                error = RunConflict("the id is taken by a run with another input; use another id")
+            if isinstance(error, Exception):
+                refused.append(_refusal(row, call, error))
+            else:
+                applied.append(row)
+
+        def finish(outcomes: list[object]) -> None:
+            is_noted = not any(outcomes) and self._delete([each.row for each in refused])
+            if is_whole and is_noted:
+                self._finish(page)
+            else:
+                self._release(page.held)  # reads go on while commits fail
+                self._dispatcher.call_later(TRY_AGAIN_AFTER, self._resume)
+
+        is_whole = self._delete(applied) and len(applied) + len(refused) == len(page.rows)
+        self._call_all([commands.NoteRefusals(refused)] if refused else [], finish)
+
+    def _finish(self, page: Page) -> None:
+        held = [each._replace(last_row=each.last_row or page.last_row) for each in page.held]
+        reached = page.rows[-1][0]
+        self.held.extendleft(each for each in held[::-1] if (each.last_row or 0) > reached)
+        self._release([each for each in held if (each.last_row or 0) <= reached])
+        self._resume()
+
+    def _resume(self) -> None:
+        self.is_idle = True
+        self._wake()
+
+    def _release(self, held: list[Held]) -> None:
+        for call, reply, _ in held:
+            self._engine.call(call, reply)
+
+    def _delete(self, rows: list[int]) -> bool:
+        try:
+            if rows:
+                self._consume(rows)
+        except StorageError:
+            return False
+        return True
+
+    def _call_all(
+        self, calls: Sequence[Call[Any] | None], done: Callable[[list[object]], None]
+    ) -> None:
+        """`done` gets each result or error, on the dispatcher, before its next commit."""
+        futures: list[Future[object]] = [Future() for _ in calls]
+        waiting = set(futures)
+
+        def note(future: Future[object]) -> None:
+            waiting.remove(future)
+            if not waiting:
+                self._dispatcher.post(gather)
+
+        def gather() -> None:
+            done([future.exception() or future.result() for future in futures])
+
+        def send() -> None:
+            for call, future in zip(calls, futures, strict=True):
+                future.add_done_callback(note)
+                if call is None:
+                    future.set_exception(ValueError("the row is no call that this release knows"))
+                else:
+                    self._engine.call(call, future)
+
+        self._dispatcher.post(send if calls else gather)
+
+
+def _decode(body: bytes) -> commands.Start | commands.Send | None:
+    try:
+        call = protocol.decode_call(body)
+    except Exception:
+        return None
+    return call if isinstance(call, commands.Start | commands.Send) else None
+
+
+def _refusal(row: int, call: Call[Any] | None, error: Exception) -> Refusal:
+    refusal = partial(Refusal, row, time.time(), type(error).__name__, storable(str(error)))
+    if isinstance(call, commands.Start):
+        return refusal("start", call.ids[0], call.workflow, call.account)
+    if isinstance(call, commands.Send):
+        return refusal("send", call.run.id, call.name)
+    return refusal("call", "", "")
