@@ -108,13 +108,26 @@ class _SystemCalls:
         busy: str = "queue",
         within: Any = None,
     ) -> Op[Run[Out]]:
-        """Start a run, which is on disk when this returns. The same `id` gives the same run.
+        """Start a run, which is stored when this returns. It registers `wf` if need be.
 
-        `busy` is about the undecided runs of the same workflow, account and `serial_key`: "queue"
-        behind them, "join" the newest, or "replace" those that have not begun.
+        Ids are global. The same `id` gives the same run for as long as that is kept, or raises
+        `RunConflict` with another workflow, another account or an unequal input.
 
-        `within` is a connection to the store's PostgreSQL database. The run then starts if and only
-        if that connection's transaction commits, and until then its handle raises `RunNotFound`.
+        Args:
+            wf: A workflow function, an activity, a `Call`, a `Workflow`, or the name of one.
+            input: A function's one argument, or a graph's `ctx.input`.
+            id: By default it is a new one.
+            account: Whose data it is. An account has keys of its own, and can be purged.
+            priority: Higher goes first.
+            checkpoint: What `Run.checkpoint` gave. The steps that it has completed are skipped.
+            serial_key: An account's runs with one key go one at a time, in the order of their
+                starts.
+            delay: How much later the run begins.
+            tags: Pairs of names, by which `runs` finds it.
+            busy: What to do about undecided runs of the same workflow, account and `serial_key`:
+                "queue" behind them, "join" the newest, or "replace" those that have not begun.
+            within: A connection to the store's PostgreSQL database. The run then starts if and only
+                if its transaction commits, and until then the handle raises `RunNotFound`.
         """
         if checkpoint is not None and input is None and not isinstance(wf, Call | str):
             wf = workflow_of("the workflow", wf)  # whose arguments are in the checkpoint
@@ -157,7 +170,7 @@ class _SystemCalls:
     ) -> Op[list[Run[Out]]]:
         """Start a run for each input, or for each `Call` in a list. Each gets all of `tags`.
 
-        They commit in batches. With `ids`, it is safe to repeat.
+        They commit in batches of 250, so give `ids` if you may have to repeat the call.
         """
         if isinstance(inputs, str | bytes | Mapping) or isinstance(ids, str):
             raise TypeError("inputs and ids take one item for each run; put them in a list")
@@ -179,7 +192,7 @@ class _SystemCalls:
         return [Run(self._port, ref, names) for ref in refs]
 
     def _run(self, id: str, *, account: str | None = ANY_ACCOUNT) -> Op[Run[Any]]:
-        """The run with this id. If `account` is given and is not its own, there is no such run."""
+        """The run with this id, or `RunNotFound`: also if `account` is given and is not its own."""
         owner = None if account is ANY_ACCOUNT else check.optional_name("account", account)
         find = queries.FindRun(check.name("id", id), owner, account is ANY_ACCOUNT)
         return self._handle((yield find))
@@ -257,7 +270,15 @@ class _SystemCalls:
         details: Any = None,
         compact: bool = False,
     ) -> Op[PurgeJob]:
-        """Lock the account out, as of this call's return, and queue its erasure."""
+        """Lock the account out, as of this call's return, and queue its erasure.
+
+        Args:
+            reason: Stays in the job's record, as do `principal` and `details`.
+            principal: Who asked for it.
+            expect_empty: Fails the job, destroying nothing, if a run of the account is unfinished.
+            details: JSON data for your `purge_runner`.
+            compact: Rewrites the store afterwards, so that the account's bytes leave it.
+        """
         order = PurgeOrder(  # checked before an id is spent on it
             account,
             1,
@@ -410,7 +431,16 @@ class AsyncClient(_SystemCalls):
 
 @public
 class Client(_SystemCalls):
-    """The calls of a system. It is a context manager, and any thread may use it."""
+    """The calls of a system. It is a context manager, and any thread may use it.
+
+    Attributes:
+        kv: The committed keys, as bytes: `kv.get(key, *, account=None)`, and `kv.scan(prefix="", *,
+            account=None)` for pairs in order.
+        gates: The locks on accounts: `take`, `release`, `holders` and `held`.
+        purges: The `PurgeQueue`.
+        fences: The `CompletionFences`.
+        aio: The same calls, as awaitables and async iterators.
+    """
 
     register = blocking(_SystemCalls._register)
     run = blocking(_SystemCalls._run)
@@ -489,7 +519,11 @@ class Client(_SystemCalls):
         return self.stats().buffered_updates
 
     def close(self, timeout: Duration = 10) -> None:
-        """Give running steps `timeout` to finish, then kill them; they run again at no cost."""
+        """Start no more steps, give those that are running `timeout` to finish, and then kill them.
+
+        They run again at the next open, at no cost. Ctrl-C and the interpreter's exit close without
+        waiting.
+        """
         self._port.close(check.duration("timeout", timeout))
 
     def __enter__(self) -> Self:

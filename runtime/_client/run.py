@@ -1,5 +1,6 @@
 """The handle of one run."""
 
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
@@ -48,7 +49,11 @@ class _RunCalls(Generic[Out]):
         return status is RunStatus.PAUSED
 
     def _info(self, *, steps: bool = True) -> Op[RunInfo]:
-        """The run and its steps. Without `steps` it is quick at any size, and leaves them out."""
+        """The run and its steps.
+
+        Without `steps` it is quick at any size, and has no steps, `started_at`, `ended_at` or
+        `unread`.
+        """
         return cast(RunInfo, (yield queries.ReadInfo(self._ref, bool(steps))))
 
     def _history(self, *, after: int = 0, limit: int | None = None) -> Op[list[Event]]:
@@ -66,15 +71,20 @@ class _RunCalls(Generic[Out]):
         return cast(list[Failure], (yield queries.ReadFailures(self._ref)))
 
     def _checkpoint(self) -> Op[str]:
-        """JSON with which `start(wf, checkpoint=...)` skips the completed steps, in any store."""
+        """JSON with which `start(wf, checkpoint=...)` skips the completed steps, in any store.
+
+        It carries the undos of their activities, but no journal.
+        """
         return checkpoints.write((yield queries.ReadCheckpoint(self._ref)))
 
     def _result(self, step: StepRef | None = None, *, timeout: Duration | None = None) -> Op[Out]:
         """Wait for the outcome and its clean-up; give the result of the run, or of one `step`.
 
         Raises `RunFailed`, `RunCancelled` or `TimeoutError`. A step gives its result as soon as it
-        completes, whatever becomes of the run.
+        completes, whatever becomes of the run. An activity's label is not a step here.
         """
+        if isinstance(step, int | float | timedelta):  # as a future's `result` would take it
+            raise TypeError("the first argument is a step; to limit the wait, pass timeout=")
         if step is None:
             verdict = (yield from self._await(False, timeout, "has no outcome")).verdict
             value = None if verdict is None else verdict.result
@@ -91,7 +101,7 @@ class _RunCalls(Generic[Out]):
         return cast(Out, decode((yield from self._fetch(value))))
 
     def _wait(self, timeout: Duration | None = None) -> Op[RunInfo]:
-        """Wait until the run is closed, or is paused, blocked or in need of input."""
+        """Wait until the run is closed, blocked, in need of input, or paused and idle."""
         yield from self._await(True, timeout, "is still going")
         return (yield from self._info())
 
@@ -121,7 +131,11 @@ class _RunCalls(Generic[Out]):
             raise RunConflict(f"step {name!r} has been completed by hand with another value")
 
     def _cancel(self, reason: str = "", *, kill: bool = False) -> Op[bool]:
-        """True if this call decided the run. With `kill`, its steps' processes are ended."""
+        """Cancel the run, which is final on return. True only for the call that decided the run.
+
+        Steps in flight see `ctx.cancelled` and may finish, but their outcomes and effects are
+        dropped. With `kill`, their processes are ended.
+        """
         cancel = commands.Cancel(self._ref, check.text("reason", reason), bool(kill), new_call_id())
         return cast(bool, (yield cancel))
 
@@ -134,9 +148,10 @@ class _RunCalls(Generic[Out]):
         step: StepRef | None = None,
         within: Any = None,
     ) -> Op[None]:
-        """Give input to a `ctx.wait(name)`. A second send with the same `id` does nothing.
+        """Give input to a `wait(name)`. A second send with the same `id` does nothing.
 
-        With `within`, as in `start`, it is given if and only if that transaction commits.
+        With `step`, it raises `NotWaiting` unless that step waits for it now. With `within`, as in
+        `Client.start`, it is given if and only if that transaction commits.
         """
         send = commands.Send(
             self._ref,
@@ -249,7 +264,10 @@ class AsyncRun(_RunCalls[Out]):
 
 @public
 class Run(_RunCalls[Out]):
-    """A handle, which holds no state of its own: every call asks the store."""
+    """A handle to one run. It holds no state of its own: every call asks the store.
+
+    Giving up on a wait, by `TimeoutError` or by cancelling it, never touches the run.
+    """
 
     info = blocking(_RunCalls._info)
     history = blocking(_RunCalls._history)
@@ -279,18 +297,22 @@ class Run(_RunCalls[Out]):
 
     @property
     def id(self) -> str:
+        """The run's id."""
         return self._ref.id
 
     @property
     def status(self) -> RunStatus:
+        """Its status at this moment."""
         return drive(self._status(), self._port)
 
     @property
     def is_paused(self) -> bool:
+        """Whether it is paused, which the status `blocked` may hide."""
         return drive(self._is_paused(), self._port)
 
     @property
     def aio(self) -> AsyncRun[Out]:
+        """The same calls, as awaitables. There `status()` and `is_paused()` are methods."""
         return AsyncRun(self._port, self._ref, self._names)
 
     def _number(self) -> int:

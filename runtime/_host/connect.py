@@ -14,7 +14,8 @@ from perdure.storage.schema.records import Hooks
 def connect(path: Location) -> Client:
     """The calls of an `ActorSystem`, from a process that never runs a step.
 
-    With no owner alive it answers its own calls, and gives way as soon as a system opens `path`.
+    It creates the store if there is none, and takes workflows by object or by name. With no owner
+    alive it answers its own calls, and gives way as soon as a system opens `path`.
     """
     transport = open_transport(path, OwnerConfig(Options(passive=True), {}))
     return Client(transport, Registry(None), Hooks())

@@ -33,7 +33,28 @@ class ActorSystem(Client):
     `path` is a directory, a PostgreSQL URL or a `PostgresStore`. The system is open on return, and
     every unfinished run is under way again. Any number of systems may open one store. One of them
     is the owner, and another takes over when that one goes. In a directory the owner runs the
-    steps; on PostgreSQL they all do.
+    steps; on PostgreSQL they all do. It has all the calls of a `Client`.
+
+    Args:
+        workflows: Are registered at once: workflow functions, activities and graphs.
+        workers: The most worker processes. By default it is `min(32, cores + 4)`.
+        worker_init: Is called in each worker, before any workflow's code is loaded.
+        around_step: Is called with the `Context`, and gives a context manager for each execution
+            and, nested in that, for each attempt of a recorded activity. It sees errors but cannot
+            swallow them. Around an async function it is entered with `async with`, if it supports
+            that.
+        executors: More executors, by name.
+        flush_threshold: Status updates (a step began; its progress) are written with the next
+            commit, or else once there are this many.
+        flush_interval: Or else after this long.
+        retention: How long a closed run is kept: one duration, or one for each outcome. By default
+            it is for ever.
+        purge_runner: Is called with the `PurgeOrder`, to erase an account in your other systems.
+        gate_release: Is called with the account and the job's id, once a purge has unlocked it.
+        purge_timeout: The longest that a purge waits for steps to end, or for either of those
+            hooks.
+        on_failure: A workflow or an activity. It is started with the `RunInfo` of each run that
+            fails, becomes blocked or has its clean-up fail.
     """
 
     def __init__(

@@ -81,3 +81,8 @@ def test_a_wait_that_times_out_says_when_more_waiting_would_not_help(system, ste
     asking.pause()
     assert "is paused" in advice(asking)
     assert "wait again" in advice(system.start(single(echo, "later"), delay=3600))
+
+
+def test_a_number_given_to_result_is_shown_where_a_timeout_goes(system):
+    with pytest.raises(TypeError, match="pass timeout="):
+        system.start(single(echo)).result(5)
