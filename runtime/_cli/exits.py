@@ -56,6 +56,8 @@ def as_problem(error: Exception) -> Problem:
             return Problem(Exit.USAGE, f"{message} (see `{command} --help`)")
         case click.ClickException():
             return Problem(Exit.USAGE, error.format_message())
+        case ModuleNotFoundError(name="psycopg"):
+            return Problem(Exit.UNAVAILABLE, str(error))
     for kind, code in _CODES:
         if isinstance(error, kind):
             return Problem(code, str(error))

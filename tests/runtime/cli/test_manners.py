@@ -131,3 +131,14 @@ def test_start_up_loads_neither_rich_nor_the_engine(hosts):
 def test_ui_says_how_to_install_its_extra(cli, host, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert cli("ui").is_error(5, "pip install 'perdure[ui]'")
+
+
+def test_a_url_says_how_to_install_its_extra(hosts):
+    output = hosts.run("""
+        import sys
+        from perdure._cli.main import main
+
+        sys.modules["psycopg"], sys.stderr = None, sys.stdout
+        print(main(["--dir", "postgresql://app@127.0.0.1:1/shop", "ls"]))
+    """)
+    assert output.endswith("its extra 'postgres'\n5\n") and "unexpected" not in output
