@@ -79,13 +79,14 @@ class RecordTable:
     def _with_values(
         self, keys: list[bytes], records: dict[bytes, Cached]
     ) -> Iterator[tuple[bytes, bytes]]:
-        large: dict[bytes, bytes] = {}
+        large: dict[bytes, bytes | None] = {}
         for place, key in enumerate(keys):
-            if isinstance(value := records[key], int):
-                if key not in large:
-                    large = self._values(list(_large_ones(keys[place:], records)))
-                value = large[key]
-            yield key, value
+            if isinstance(records[key], int) and key not in large:
+                wanted = list(_large_ones(keys[place:], records))
+                large = dict.fromkeys(wanted) | self._values(wanted)
+            value = large.get(key, records[key])
+            if isinstance(value, bytes):  # else a fold that is under way has deleted it
+                yield key, value
 
     def _values(self, keys: list[bytes]) -> dict[bytes, bytes]:
         return dict(self._read("read_values", keys))
