@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import Enum
+from itertools import compress
 from typing import Any
 
 from perdure.storage.backends.protocol import FIRST_FORMAT, Backend
@@ -121,6 +122,8 @@ class Store:
         self.changed: Table[bool] = table(b"w", bool)  # run that those two are behind on
         self.refusals: Table[Refusal] = table(b"x", Refusal)  # space, row of the inbox
 
+        self._staged = [table.staged for table in self._tables]
+
     @property
     def keeps_first_format(self) -> bool:
         """Whether the first release can still open the store after the next commit."""
@@ -143,7 +146,7 @@ class Store:
     def commit(self) -> None:
         """Make the staged writes durable. If that fails they stay staged, for another try."""
         self.log.seal()
-        written = [table for table in self._tables if table.staged]
+        written = list(compress(self._tables, self._staged))
         batch: dict[bytes, bytes | None] = {}
         for table in written:
             table.add_staged_to(batch)
@@ -163,8 +166,8 @@ class Store:
 
     def allocate(self, counter: Counter) -> int:
         """The counter's next number, from 1."""
-        number = (self.counters.get(counter.value) or 0) + 1
-        self.counters.put(counter.value, number)
+        number = (self.counters.get(key := counter.value) or 0) + 1
+        self.counters.put(key, number)
         return number
 
     def stow(self, run_key: bytes, encoded: bytes) -> Value:

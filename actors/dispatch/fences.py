@@ -37,9 +37,11 @@ class FenceRegistry:
             return "no_current_generation"
         return None if token == current else "stale_generation"
 
-    def revoke(self, key: Hashable, token: int | None) -> None:
-        if token is None or self._current.get(key) == token:
-            self._current.pop(key, None)
+    def revoke(self, key: Hashable, token: int | None) -> bool:
+        """True if `token` was the current one. None stands for whichever is."""
+        if token is not None and self._current.get(key) != token:
+            return False
+        return self._current.pop(key, None) is not None
 
 
 class FenceActor(Actor):
@@ -94,12 +96,10 @@ class FenceActor(Actor):
     def _screen(self, reported: Reported) -> None:
         execution, report = reported.execution, reported.report
         key = (execution.owner, execution.node)
-        current = self._registry.objection(key, report.token) is None
         if type(report) is tasks.Ended:
-            self._registry.revoke(key, report.token)
-            if not current:  # its owner still has to learn that it is over
+            if not self._registry.revoke(key, report.token):  # its owner must learn that it is over
                 reported = Reported(execution, tasks.Ended(report.token, INTERRUPTED))
-        elif not current:
+        elif self._registry.objection(key, report.token) is not None:
             if not isinstance(report, tasks.Asked):
                 return
             if not isinstance(report.question, tasks.Lookup):

@@ -1,6 +1,5 @@
 """What a caller asks of a purge."""
 
-import json
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -48,6 +47,8 @@ class PurgeOrder:
 
 
 def _as_json_data(details: Any) -> Any:
+    import json  # here, since every worker imports this module
+
     try:
         text = json.dumps(details, allow_nan=False)
         msgspec.msgpack.encode(data := json.loads(text))  # a huge integer would fail its commit

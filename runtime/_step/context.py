@@ -101,12 +101,14 @@ class _StepCalls:
             )
         return self._port.session.open_ledger()
 
-    def _result(self, step: StepRef, default: Any = NO_DEFAULT) -> Op[Any]:
+    def _name_of(self, step: StepRef) -> str:
         try:
-            name = self._names.of(step)
+            return self._names.of(step)
         except LookupError as error:
             raise StepMisuse(f"in workflow {self._task.workflow!r}, {error}") from None
-        results = self._task.results
+
+    def _result(self, step: StepRef, default: Any = NO_DEFAULT) -> Op[Any]:
+        name, results = self._name_of(step), self._task.results
         value = results[name] if name in results else (yield tasks.ReadResult(name))
         if value is False:
             raise StepMisuse(
@@ -387,6 +389,8 @@ class Context(_StepCalls, Generic[In]):
 
         If that has none, this gives `default`, or else raises `NoResult`.
         """
+        if type(value := self._task.results.get(self._name_of(step))) is bytes:
+            return self._load(value)  # as most are, it came with the task
         return drive(self._result(step, default), self._port)
 
     def once(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

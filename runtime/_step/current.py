@@ -1,6 +1,5 @@
 """The context variables that say what the running code belongs to."""
 
-from collections import Counter
 from contextvars import ContextVar
 from hashlib import blake2b
 from typing import Any
@@ -23,12 +22,12 @@ class DerivedKeys:
 
     def __init__(self, key: str) -> None:
         self._key = key
-        self._calls: Counter[str] = Counter()
+        self._calls: dict[str, int] = {}
 
     def next(self, name: str) -> str:
         """Other services keep it, so no release may compute it differently."""
-        self._calls[name] += 1
-        identity = msgspec.msgpack.encode((self._key, name, self._calls[name]))
+        calls = self._calls[name] = self._calls.get(name, 0) + 1
+        identity = msgspec.msgpack.encode((self._key, name, calls))
         return blake2b(identity, digest_size=16).hexdigest()
 
 

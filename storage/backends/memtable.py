@@ -11,6 +11,8 @@ from perdure.storage.backends.protocol import Batch
 
 V = TypeVar("V")
 
+MOST_INSERTED = 64  # new keys; for more than that, sorting all is quicker
+
 
 class Memtable:
     """Writes in key order. A deletion is kept too, as None, so that it hides an older record."""
@@ -30,8 +32,12 @@ class Memtable:
     ) -> Iterator[tuple[bytes, bytes]]:
         """`older`, a scan from `start` to `stop`, with these writes applied to it."""
         keys, entries = self._keys, self.entries
-        for key in islice(reversed(entries), len(entries) - len(keys)):
-            insort(keys, key)
+        if (added := len(entries) - len(keys)) > MOST_INSERTED:
+            keys += islice(entries, len(keys), None)
+            keys.sort()
+        else:
+            for key in islice(reversed(entries), added):
+                insort(keys, key)
         places = range(bisect_left(keys, start), bisect_left(keys, stop))
         newer = ((keys[i], entries[keys[i]]) for i in (reversed(places) if reverse else places))
         return overlay(older, newer, reverse=reverse) if places else older

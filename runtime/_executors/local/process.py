@@ -22,9 +22,10 @@ from perdure._worker import wire
 from perdure._worker.shipping import search_path
 
 # A fresh interpreter: it copies none of the host's locks, and never runs the host's script again.
+# What its own imports make is there to stay, so the cycle collector need never look at it.
 BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from perdure._worker.main import main; main(sys.argv[1])"
+    "import gc, sys; sys.path[:] = sys.argv[2:]; gc.disable(); "
+    "from perdure._worker.main import main; gc.freeze(); gc.enable(); del gc; main(sys.argv[1])"
 )
 REAP_EVERY = 1.0
 MOST_OUTPUT_KEPT = 2**20  # of what a worker writes to standard error before it is ready

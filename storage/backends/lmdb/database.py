@@ -1,9 +1,10 @@
 """The records in one LMDB file, each with checksums over its key and its value."""
 
 from collections.abc import Callable, Iterator
+from operator import add
 from pathlib import Path
 from struct import Struct
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from zlib import crc32
 
 import lmdb
@@ -64,14 +65,18 @@ class ChecksummedDatabase:
     def commit(self, batch: Batch) -> None:
         self._end_reading()
 
+        deleted = [key for key, value in batch.items() if value is None]
+        kept: dict[bytes, Any] = dict(batch)
+        for key in deleted:
+            del kept[key]
+
         def change(transaction: Transaction) -> None:
-            for key in [key for key, value in batch.items() if value is None]:
+            for key in deleted:
                 transaction.delete(key)
-            transaction.cursor().putmulti(
-                (key, _pack_checksums(of_key := crc32(key), crc32(value, of_key)) + value)
-                for key, value in batch.items()
-                if value is not None
-            )
+            # With `map`, since a loop here would cost about as much as LMDB's own work.
+            of_keys, values = list(map(crc32, kept)), kept.values()
+            checksums = map(_pack_checksums, of_keys, map(crc32, values, of_keys))
+            transaction.cursor().putmulti(zip(kept, map(add, checksums, values), strict=True))
 
         self.require_in_place()
         self.settle()

@@ -33,7 +33,7 @@ class LogFile:
     def __init__(self, directory: Directory) -> None:
         """Write every block now, so that later syncs need no room and no metadata."""
         self._directory = directory
-        self._generation, self._offset = b"", SIZE
+        self._generation, self._empty_frame, self._offset = b"", b"", SIZE
         with writing(directory.wal):
             flags = os.O_RDWR | os.O_CREAT
             self._descriptor = descriptors.hold(descriptors.open_file(directory.wal, flags))
@@ -51,7 +51,7 @@ class LogFile:
         return is_same_file(self._directory.wal, self._identity)
 
     def begin_generation(self, generation: bytes, commit: int) -> None:
-        self._generation, self._offset = generation, 0
+        self._generation, self._empty_frame, self._offset = generation, _frame(generation, b""), 0
         with contextlib.suppress(OSError):  # an older number is only a weaker check
             os.pwrite(self._descriptor, _footer(commit), FOOTER_AT)
 
@@ -67,14 +67,16 @@ class LogFile:
         frame = _frame(self._generation, _encode(batch))
         if (end := offset + _padded(len(frame))) >= SIZE:
             return False
-        with contextlib.suppress(OSError):
-            if os.pwrite(self._descriptor, frame, offset) == len(frame):
-                sync_data(self._descriptor)
-                # An empty frame shows that this one was whole, so damage is not taken for a tear.
-                os.pwrite(self._descriptor, _frame(self._generation, b""), end)
-                self._offset = end
-                return True
-        return False
+        try:
+            if os.pwrite(self._descriptor, frame, offset) != len(frame):
+                return False
+            sync_data(self._descriptor)
+            # An empty frame shows that this one was whole, so damage is not taken for a tear.
+            os.pwrite(self._descriptor, self._empty_frame, end)
+        except OSError:
+            return False
+        self._offset = end
+        return True
 
     def close(self) -> None:
         descriptors.forget(self._descriptor)
