@@ -48,17 +48,18 @@ class AllowedImports(_Chains):
 
 
 class PublicApiOnly(_Chains):
-    """Of the root package, each of `packages` imports only the top module and its own modules.
+    """Of the root package, each of `packages` imports only itself, the top and `also_public`.
 
     The built-in `forbidden` would need a list of every private package.
     """
 
     packages = fields.ListField(subfield=fields.StringField())
+    also_public = fields.ListField(subfield=fields.StringField())
 
     def find(self, graph):
         for package in self.packages:
             root, own = package.partition(".")[0], {package, *graph.find_descendants(package)}
             for module in sorted(own):
                 for imported in sorted(graph.find_modules_directly_imported_by(module) - own):
-                    if imported.startswith(f"{root}."):
+                    if imported.startswith(f"{root}.") and imported not in self.also_public:
                         yield module, imported

@@ -42,6 +42,7 @@ def test_the_readme_example_runs_and_runs_again(hosts):
         "durable-code",
         "finding",
         "functions",
+        "migrating",
         "purging",
         "repairing",
         "telemetry",
