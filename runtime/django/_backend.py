@@ -6,12 +6,11 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from django.core.checks import CheckMessage
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections
 
 from perdure import Retry, RunNotFound
 from perdure.django._api import (
@@ -23,9 +22,9 @@ from perdure.django._api import (
 )
 from perdure.django._checks import check_options, check_settings
 from perdure.django._clients import client_of
+from perdure.django._enqueueing import Enqueued, on_its_way, submit
 from perdure.django._messages import AnyTask, Message, TaskNotFound, find_task
 from perdure.django._options import Options, retry_problem, timeout_problem
-from perdure.django._outbox import Outbox
 from perdure.django._results import AnyResult, new_result, result_from
 from perdure.django._workflows import LONGEST_NAME, TaskWorkflows, path_in
 
@@ -44,7 +43,8 @@ class PerdureTask(Task):  # type: ignore[type-arg]
 class Backend(BaseTaskBackend):
     """Runs tasks durably. A task is enqueued if, and only if, the caller's transaction commits.
 
-    Its option `STORE` is a directory or a PostgreSQL URL. `manage.py perdure serve` runs the tasks.
+    Its option `STORE` is a directory, a PostgreSQL URL or a `PostgresStore`.
+    `manage.py perdure serve` runs the tasks.
     """
 
     __module__ = "perdure.django"
@@ -86,7 +86,7 @@ class Backend(BaseTaskBackend):
         self.validate_task(task)
         declared, message = self._declared(task), Message.of(task, args, kwargs)
         result = new_result(_new_id(), declared, self.alias, message)
-        self._submit(result, message)
+        submit(self._workflows, Enqueued(result.id, declared.module_path, message))
         signals.task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -129,12 +129,6 @@ class Backend(BaseTaskBackend):
         _check_name("The task's path and queue", self._workflows.name_of(declared, task.queue_name))
         return declared
 
-    def _submit(self, result: AnyResult, message: Message) -> None:
-        connection, outbox = connections[self._options.database], Outbox(self._workflows)
-        row = outbox.add(result.id, result.task.module_path, message)
-        if connection.in_atomic_block or connection.get_autocommit():  # or `on_commit` raises
-            connection.on_commit(partial(outbox.relay_at_once, row))
-
     def _in_store(self, id: str) -> "AnyResult | None":
         with contextlib.suppress(RunNotFound):
             run = self.client.run(id)
@@ -143,9 +137,9 @@ class Backend(BaseTaskBackend):
         return None
 
     def _on_its_way(self, id: str) -> "AnyResult | None":
-        if (row := Outbox(self._workflows).find(id)) is None:
+        if (task := on_its_way(self._workflows, id)) is None:
             return None
-        return new_result(id, find_task(row.task), self.alias, Message.loads(row.message))
+        return new_result(id, find_task(task.path), self.alias, task.message)
 
 
 def _new_id() -> str:

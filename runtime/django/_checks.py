@@ -12,7 +12,7 @@ from django.db import router
 
 from perdure import Workflow
 from perdure.django._api import Task
-from perdure.django._options import DOTTED_PATHS, Options, problems_in
+from perdure.django._options import DOTTED_PATHS, Options, as_store, problems_in
 
 
 def check_settings(alias: str, params: Mapping[str, Any]) -> Iterator[CheckMessage]:
@@ -47,18 +47,22 @@ def _problems(alias: str, options: Options, queues: set[str]) -> Iterator[tuple[
         if queues and name not in queues:
             yield "E004", f"LIMITS has the queue {name!r}, which is not in QUEUES"
     for other, params in settings.TASKS.items():
-        theirs = params.get("OPTIONS")
-        is_same = isinstance(theirs, Mapping) and str(theirs.get("STORE")) == str(options.store)
-        if is_same and other != alias:
+        if other != alias and _has_store(params, options):
             yield "E005", f"STORE is also that of {other!r}; use one backend with several QUEUES"
     if not router.allow_migrate(options.database, "perdure", model_name="outboxrow"):
         yield "E006", f"a router keeps the outbox table out of the database {options.database!r}"
-    if options.is_directory:
-        directory = os.fspath(options.store)
+    if isinstance(directory := options.store, str):
         if os.path.isfile(directory):
             yield "E007", f"STORE must be a directory, but {directory} is a file"
         if not os.path.isabs(directory):
             yield "W001", "STORE is a relative path, so each working directory gets its own store"
+
+
+def _has_store(params: Mapping[str, Any], options: Options) -> bool:
+    try:
+        return str(as_store(params["OPTIONS"]["STORE"])) == str(options.store)
+    except (KeyError, TypeError, ValueError):  # another kind of backend, or one that is reported
+        return False
 
 
 def _import_problem(path: str, *, must_start: bool = False) -> str | None:

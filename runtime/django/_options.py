@@ -1,18 +1,20 @@
 """A backend's `OPTIONS`, and what can be wrong with each."""
 
+import importlib.util
 import inspect
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS
 
 import perdure
-from perdure import Queue, Retry, Workflow
+from perdure import PostgresStore, Queue, Retry, Workflow
 
 # The arguments of `ActorSystem` that take code, which settings cannot import.
 DOTTED_PATHS = "worker_init", "around_step", "purge_runner", "gate_release", "on_failure"
@@ -22,7 +24,7 @@ DOTTED_PATHS = "worker_init", "around_step", "purge_runner", "gate_release", "on
 class Options:
     """The `OPTIONS` of one entry of `TASKS`, under their names in lower case."""
 
-    store: Any
+    store: str | PostgresStore
     database: str = DEFAULT_DB_ALIAS
     workflows: Sequence[str] = ()
     limits: Sequence[Queue] = ()
@@ -30,9 +32,31 @@ class Options:
     timeout: float | timedelta | None = None
     system: Mapping[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "store", as_store(self.store))
+
     @property
     def is_directory(self) -> bool:
-        return isinstance(self.store, str | os.PathLike) and _scheme(self.store) is None
+        return isinstance(self.store, str)
+
+
+_store_at = cache(PostgresStore)  # one for each URL, since clients are kept by the object
+
+
+def as_store(given: object) -> str | PostgresStore:
+    """A directory's path, or a `PostgresStore`. Raises `ValueError` if it stands for neither."""
+    if isinstance(given, PostgresStore):
+        return given
+    if not (given and isinstance(given, str | os.PathLike)):
+        raise ValueError("must be a directory or a PostgreSQL URL")
+    if not (url := re.match(r"\s*([\w+.-]+)://", text := os.fsdecode(given))):
+        return text
+    try:
+        return _store_at(text)
+    except ValueError:
+        raise ValueError(
+            f"must be a directory or a PostgreSQL URL, not a {url[1]}:// one"
+        ) from None
 
 
 def problems_in(options: object) -> Iterator[str]:
@@ -59,16 +83,13 @@ def retry_problem(retry: object) -> str | None:
     return None if isinstance(retry, Retry) else "must be a perdure.Retry"
 
 
-def _scheme(store: object) -> str | None:
-    found = re.match(r"([\w+.-]+)://", store) if isinstance(store, str) else None
-    return found[1] if found else None
-
-
-def _store_problem(store: object) -> str | None:
-    if not (store and isinstance(store, str | os.PathLike)):
-        return "must be a directory or a PostgreSQL URL"
-    if (scheme := _scheme(store)) not in (None, "postgres", "postgresql"):
-        return f"must be a directory or a PostgreSQL URL, not a {scheme}:// one"
+def _store_problem(given: object) -> str | None:
+    try:
+        store = as_store(given)
+    except ValueError as error:
+        return str(error)
+    if isinstance(store, PostgresStore) and importlib.util.find_spec("psycopg") is None:
+        return "is in PostgreSQL, which needs the extra: pip install 'perdure[postgres]'"
     return None
 
 

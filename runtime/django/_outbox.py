@@ -28,6 +28,10 @@ ROWS_PER_READ = 100
 logger = logging.getLogger("perdure.django")
 
 
+def warn_of_delay(id: str, error: Exception) -> None:
+    logger.warning("task %s waits in the outbox: %r", id, error)
+
+
 class Outbox:
     """The rows of one backend."""
 
@@ -59,7 +63,7 @@ class Outbox:
         try:
             self.relay(row)
         except Exception as error:
-            logger.warning("task %s waits in the outbox: %r", row.run_id, error)
+            warn_of_delay(row.run_id, error)
 
     def _table(self) -> "QuerySet[OutboxRow]":
         # This module is imported before models can be.

@@ -51,7 +51,9 @@ def project(request, place, database_options, tmp_path, directory, signals, monk
         database["OPTIONS"] = parts
     store = str(directory) if "directory" in place else url
     if place == "two postgres databases":
-        store = request.getfixturevalue("postgres").create_database()
+        postgres = request.getfixturevalue("postgres")
+        store = postgres.create_database()
+        request.addfinalizer(lambda: postgres.drop_database(store))
     given = {"database": database | database_options, "store": store}
     monkeypatch.setenv("TEST_PROJECT", json.dumps(given | {"signals": str(signals.folder)}))
     monkeypatch.setenv("DJANGO_SETTINGS_MODULE", f"{APP}.settings")

@@ -1,13 +1,17 @@
 """The system checks."""
 
+import sys
+
 import pytest
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.test import modify_settings, override_settings
 
-from perdure import Queue
+from perdure import PostgresStore, Queue
 from tests.integrations.django.conftest import APP
+
+URL = "postgresql://app@127.0.0.1:1/shop"
 
 
 def entry(queues=("default",), **options):
@@ -29,7 +33,9 @@ class NoOutbox:
 
 def test_good_settings_pass_and_open_no_store(project, directory):
     assert checks.run_checks() == []
-    assert reported(default=entry(STORE="postgresql://app@127.0.0.1:1/shop")) == []
+    assert reported(default=entry(STORE=URL)) == []
+    schemas = {name: entry(STORE=PostgresStore(URL, name)) for name in ("default", "other")}
+    assert reported(**schemas) == []
     assert not directory.exists()
 
 
@@ -66,12 +72,16 @@ def test_a_bad_setting_is_reported(project, settings, code, words):
     assert found == code and words in message and "secret" not in message
 
 
-def test_so_is_one_that_does_not_fit_the_others(project):
+def test_so_is_one_that_does_not_fit_the_others(project, monkeypatch):
     with modify_settings(INSTALLED_APPS={"remove": "perdure.django"}):
         assert [code for code, _ in reported(default=entry())] == ["E001"]
     assert [code for code, _ in reported(default=entry(), other=entry())] == ["E005"] * 2
     with override_settings(DATABASE_ROUTERS=[NoOutbox()]):
         assert [code for code, _ in reported(default=entry())] == ["E006"]
+    same = reported(default=entry(STORE=URL), other=entry(STORE=PostgresStore(URL)))
+    assert [code for code, _ in same] == ["E005"] * 2
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    assert "perdure[postgres]" in reported(default=entry(STORE=URL))[0][1]
 
 
 def test_a_server_that_runs_no_checks_gets_the_same_message(tasks):

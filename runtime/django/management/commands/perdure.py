@@ -1,7 +1,6 @@
 """`manage.py perdure`."""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -35,7 +34,7 @@ class Command(BaseCommand):
         code = main(
             args[1:] if args[:1] == ("--",) else args,
             name="manage.py perdure",
-            store=os.fspath(backend._options.store),
+            store=backend._options.store,
             open_system=backend._open_system,
         )
         if code:
