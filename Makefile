@@ -96,8 +96,9 @@ lint: .venv/.dev .typing
 	.ci/lint-imports $(BIN)
 	$(BIN)/mypy
 
-bench: .venv-bench/.peers postgres
-	.venv-bench/bin/python -m benchmarks $(ARGS)
+# Temporal is installed only if ARGS names it among the engines.
+bench: .venv-bench/.peers postgres $(if $(filter temporal,$(ARGS)),.venv-bench/.temporal)
+	BENCH_TEMPORAL="$(CURDIR)/.conda/temporal/bin/temporal" .venv-bench/bin/python -m benchmarks $(ARGS)
 
 bench-ray: .venv/.ray
 	tests/ray/isolated $(BIN)/python -m benchmarks.on_ray $(ARGS)
@@ -129,6 +130,14 @@ bench-ray: .venv/.ray
 .venv-bench/.peers: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet --editable . --requirement benchmarks/requirements.txt
+	touch $@
+
+.venv-bench/.temporal: .venv-bench/.peers
+	@command -v micromamba >/dev/null || \
+		{ echo "Put micromamba on PATH; it installs conda-forge's temporalio-cli" >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.conda/temporal" \
+		--override-channels --channel conda-forge temporalio-cli=1.7.0
+	.venv-bench/bin/pip install --quiet temporalio==1.35.0
 	touch $@
 
 .typing:

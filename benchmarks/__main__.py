@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import shlex
+import shutil
 import sys
 import tempfile
 from importlib.util import find_spec
@@ -12,7 +13,14 @@ from pathlib import Path
 import msgspec
 
 from benchmarks import chart, report
-from benchmarks.engines import DBOS_POSTGRES, POSTGRES_URL_VARIABLE, TITLES
+from benchmarks.engines import (
+    DBOS_POSTGRES,
+    POSTGRES_URL_VARIABLE,
+    TEMPORAL,
+    TITLES,
+    package_of,
+    temporal_program,
+)
 from benchmarks.postgres_workloads import GROUPS
 from benchmarks.results import Results, describe_machine
 from benchmarks.runner import ROOT, Runner, cases_of
@@ -42,11 +50,14 @@ def choose_engines(options: argparse.Namespace) -> list[str]:
     if options.postgres:
         os.environ[POSTGRES_URL_VARIABLE] = options.postgres
     has_postgres = POSTGRES_URL_VARIABLE in os.environ
-    chosen = options.engines or [name for name in TITLES if has_postgres or name != DBOS_POSTGRES]
+    left_out = {TEMPORAL} if has_postgres else {TEMPORAL, DBOS_POSTGRES}
+    chosen = options.engines or [name for name in TITLES if name not in left_out]
     if DBOS_POSTGRES in chosen and not has_postgres:
         sys.exit(f"{DBOS_POSTGRES} needs --postgres URL")
     for name in chosen:
-        if find_spec(name.partition("-")[0]) is None:
+        if find_spec(package_of(name)) is None or (
+            name == TEMPORAL and not shutil.which(temporal_program())
+        ):
             sys.exit(f"{name} is not installed; use `make bench`, or `--engines perdure`")
     return [name for name in TITLES if name in chosen]
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.engines import DBOS_POSTGRES, DBOS_SQLITE, HUEY, PERDURE, TITLES
+from benchmarks.engines import DBOS_POSTGRES, DBOS_SQLITE, HUEY, PERDURE, TEMPORAL, TITLES
 from benchmarks.figures import Comparison, Figure, OnPostgres, Round, Summary, Target, summarise
 from benchmarks.results import Results
 
@@ -53,7 +53,7 @@ def _side_by_side(
         for engine in results.engines:
             row[TITLES[engine]] = _spread(summarise(rounds, comparison.of(engine)))
         goal = comparison.lead_over_dbos
-        for peer, limit in ((DBOS_SQLITE, goal), (HUEY, goal and 1)):
+        for peer, limit in ((DBOS_SQLITE, goal), (HUEY, goal and 1), (TEMPORAL, None)):
             if {PERDURE, peer} <= set(results.engines):
                 lead = summarise(rounds, comparison.lead(PERDURE, over=peer))
                 row[f"Lead over {TITLES[peer]}"] = _lead(lead, limit)

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import sqlite3
+import subprocess
 from collections.abc import Iterator
 from datetime import date
 from importlib.metadata import version
@@ -12,6 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
+from benchmarks.engines import TEMPORAL, package_of, temporal_program
 from benchmarks.figures import Comparison, Figure, OnPostgres, Round
 from benchmarks.workloads import WORKLOADS
 
@@ -44,13 +46,16 @@ class Results(msgspec.Struct):
 
 def describe_machine(engines: list[str], postgres: bool) -> str:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    packages = dict.fromkeys(engine.partition("-")[0] for engine in engines)
+    packages = dict.fromkeys(map(package_of, engines))
     software = [
         platform.system(),
         f"Python {platform.python_version()}",
         f"SQLite {sqlite3.sqlite_version}",
         *(f"{package} {version(package)}" for package in packages),
     ]
+    if TEMPORAL in engines:
+        said = subprocess.check_output([temporal_program(), "--version"], text=True)
+        software += [f"Temporal Server {number}" for number in re.findall(r"Server ([\d.]+)", said)]
     if postgres:
         from benchmarks import database
 

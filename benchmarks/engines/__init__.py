@@ -26,11 +26,13 @@ from typing import Any, Self
 
 PERDURE, DBOS_SQLITE, DBOS_POSTGRES, HUEY = "perdure", "dbos-sqlite", "dbos-postgres", "huey"
 PERDURE_POSTGRES = "perdure-postgres"  # only in the workloads on PostgreSQL
+TEMPORAL = "temporal"  # only if it is asked for
 TITLES = {
     PERDURE: "Perdure",
     DBOS_SQLITE: "DBOS, SQLite",
     DBOS_POSTGRES: "DBOS, PostgreSQL",
     HUEY: "huey, SQLite",
+    TEMPORAL: "Temporal, SQLite",
 }
 CLASSES = {
     PERDURE: ("on_perdure", "Perdure"),
@@ -38,11 +40,13 @@ CLASSES = {
     DBOS_SQLITE: ("on_dbos", "DbosOnSqlite"),
     DBOS_POSTGRES: ("on_dbos", "DbosOnPostgres"),
     HUEY: ("on_huey", "Huey"),
+    TEMPORAL: ("on_temporal", "Temporal"),
 }
 
 POSTGRES_URL_VARIABLE = "BENCH_POSTGRES_URL"
 DELAY_VARIABLE = "BENCH_DELAY"  # set if the way to the database is slowed
 HOLD_VARIABLE = "BENCH_HOLD"
+TEMPORAL_PROGRAM_VARIABLE = "BENCH_TEMPORAL"
 
 
 class Engine(ABC):
@@ -85,6 +89,14 @@ class Engine(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def package_of(name: str) -> str:
+    return "temporalio" if name == TEMPORAL else name.partition("-")[0]
+
+
+def temporal_program() -> str:
+    return os.environ.get(TEMPORAL_PROGRAM_VARIABLE, "temporal")
 
 
 def load(name: str) -> type[Engine]:
