@@ -27,6 +27,8 @@ from perdure.actors.dispatch.execution import Dispatch
 from perdure.actors.dispatch.fences import FenceActor
 from perdure.actors.dispatch.tracker import TaskTracker
 from perdure.actors.handlers.command_router import CommandRouter
+from perdure.actors.handlers.log_queries import LogQueries
+from perdure.actors.handlers.preloader import FOR_A_RUN, Preloader
 from perdure.actors.handlers.query_handler import QueryHandler
 from perdure.actors.handlers.starts import Starter
 from perdure.actors.handlers.stats import StatsReader
@@ -60,6 +62,7 @@ from perdure.storage.errors import PerdureError
 from perdure.storage.store import Store
 
 CALLS_PER_TURN = 256
+WRITES_PER_TURN = 2_000  # once timers or calls have staged so many, the rest of them wait a turn
 TOKENS_PER_EPOCH = 2**40
 LOADS_PER_TURN = 256  # runs, from the backlog
 DISPATCH_ALL, DISPATCH_LOADED = Dispatch(may_load=True), Dispatch()
@@ -86,6 +89,7 @@ class Engine:
         self._reports: deque[Report] = deque()
         self._posted: deque[Callable[[], object]] = deque()
         self._recovering = True
+        self._turn_ends_at = 0  # a mark in the staged writes
         self._has_more_to_load = False
 
         # A passive engine runs no step, so it writes no record that the first format lacks.
@@ -129,8 +133,9 @@ class Engine:
         self._summariser = Summariser(store, jobs, lambda: committer.refusal is None)
         retention = Retention(options.retention, store, clock, work, runs, collector)
         expiry: DurableTimers = retention.closed
-        self._durable_timers = [runs.timers, *retention.timers]
-        self._durable_timers += [] if options.passive else [scheduler.timers]
+        self._expiry_timers = retention.timers
+        self._waking_timers = [runs.timers] if options.passive else [runs.timers, scheduler.timers]
+        self._durable_timers = self._expiry_timers + self._waking_timers
 
         meter = PurgeMeter()
         purge_services = PurgeServices(
@@ -145,12 +150,16 @@ class Engine:
             tracker, runs, meter, store, builder, clock,
         )  # fmt: skip
         obstacle = partial(obstacle_of, purge_services, committed)
-        self._queries = QueryHandler(committed, catalog, waiters, runs.delays, stats.read, obstacle)
+        from_logs = LogQueries(committed, catalog, timers, jobs, runs.delays)
+        self._queries = QueryHandler(
+            committed, from_logs, waiters, runs.delays, stats.read, obstacle
+        )
         self._commands = CommandRouter(
             store, work, jobs, catalog, accounts, runs, self._recovery,
             Starter(store, catalog, accounts, runs, retries), scheduler, collector, copier,
             tracker.parked, backlog, fences, self._purges,
         )  # fmt: skip
+        self._preloader = Preloader(store, runs, jobs, self._carry_out)
 
     def open(self, registrations: Iterable[commands.Register], reply: Reply) -> None:
         """Recover the store. Code comes first, so that no run is blocked for want of it."""
@@ -192,12 +201,18 @@ class Engine:
         self._tracker.receive_reports()  # before the timers: a step that ended in time lives
         self.timers.fire()
         if self._committer.refusal is None:
-            for timers in self._durable_timers:
-                timers.fire_due()
+            for timers in self._expiry_timers:  # first, so that a run's waiters see it close
+                timers.fire_due(lambda: True)
+            drain()
+            for timers in self._waking_timers:
+                self._turn_ends_at = self._store.mark() + WRITES_PER_TURN
+                timers.fire_due(self._may_go_on)
         drain()
+        self._turn_ends_at = self._store.mark() + WRITES_PER_TURN
         for _ in range(min(len(self._inbox), CALLS_PER_TURN)):
             self._receive(*self._inbox.popleft())
-            drain()
+            if not self._may_go_on():
+                break
         self._dispatch()
         if self._committer.delay(self._tracker.executors_are_fed) <= 0:
             self._commit()
@@ -246,11 +261,22 @@ class Engine:
             refuse(waiting + self._take_calls(), error)
             self._store.backend.close()
 
+    def _may_go_on(self) -> bool:
+        """Deliver what a timer or a call has sent, and say if the turn has room for another."""
+        self._supervisor.drain()
+        return self._store.mark() < self._turn_ends_at
+
     def _receive(self, call: Call[object], reply: Reply) -> None:
         if isinstance(call, queries.Query):
             self._committer.expect_no_writer()
             self._queries.receive(call, reply)
-        elif (refusal := self._committer.refusal_of(call)) is not None:
+        elif type(call) in FOR_A_RUN:
+            self._preloader.receive(call, reply)
+        else:
+            self._carry_out(call, reply)
+
+    def _carry_out(self, call: Call[object], reply: Reply) -> None:
+        if (refusal := self._committer.refusal_of(call)) is not None:
             refuse([reply], refusal)
         else:
             if isinstance(call, commands.FreesRoom):

@@ -122,6 +122,10 @@ class Table(Generic[V]):
         start = self._tag + prefix
         return (key[1:] for key, _ in self._backend.scan(start, _successor(start), limit=limit))
 
+    def has_any_between(self, first: bytes, last: bytes) -> bool:
+        """Whether a committed key lies under the prefix `first`, under `last`, or between them."""
+        return any(self._backend.scan(self._tag + first, _successor(self._tag + last), limit=1))
+
     def stored_bytes(self, prefix: bytes, first: bytes) -> Iterator[tuple[bytes, bytes]]:
         """The committed records under `prefix`, from the key `first` on, left encoded."""
         found = self._backend.scan(self._tag + first, _successor(self._tag + prefix))

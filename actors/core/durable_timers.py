@@ -42,7 +42,8 @@ class DurableTimers:
     def delay(self) -> float:
         return self._next_at + self._lag - self._clock.now()
 
-    def fire_due(self) -> None:
+    def fire_due(self, may_go_on: Callable[[], bool]) -> None:
+        """`may_go_on` is asked after each firing. What is left is due in the next turn."""
         now = self._clock.now()
         if self._next_at + self._lag > now:
             return
@@ -57,3 +58,5 @@ class DurableTimers:
         for key in due:
             self._table.delete(key)
             self._fire(key[start + 8 :])
+            if not may_go_on():
+                return

@@ -1,9 +1,23 @@
 """Giving a caller its answer."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, cast
 
 from perdure.actors.core import logs
 from perdure.actors.protocol.calls import Reply
+
+
+class Then:
+    """A reply that is passed to functions inside the engine."""
+
+    def __init__(self, done: Callable[[], object], failed: Callable[[Exception], object]) -> None:
+        self._done, self._failed = done, failed
+
+    def set_result(self, result: Any, /) -> None:
+        self._done()
+
+    def set_exception(self, error: BaseException, /) -> None:
+        self._failed(cast(Exception, error))  # the engine catches no other kind
 
 
 def answer(reply: Reply, value: object) -> None:

@@ -1,5 +1,6 @@
 """The one record of a task in flight, and the messages that are about it."""
 
+from collections import deque
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -82,6 +83,16 @@ class Execution(Ready, kw_only=True):
     lease_timer: Timer | None = None
     calls: dict[str, RunningCall] | None = None  # by key
     contested: str | None = None  # the queue of the last key that it conflicted on or waited for
+
+
+class Window(Struct, eq=False):
+    """A run's many ready nodes that need one executor and queue. Only the first are on offer."""
+
+    workflow: str
+    queue: str | None
+    order: int  # which they all have
+    offered: deque[Execution]
+    deferred: deque[int]
 
 
 class Reported(Struct, gc=False):

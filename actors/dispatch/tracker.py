@@ -19,6 +19,7 @@ from perdure.actors.dispatch.execution import (
     Reports,
     Revoke,
     RunningCall,
+    Window,
 )
 from perdure.actors.dispatch.key_queues import KeyQueues
 from perdure.actors.dispatch.parked import ParkedFunctions
@@ -63,6 +64,8 @@ class TaskTracker:
         self._starts = itertools.count()
         self.parked = ParkedFunctions(executors)
         self.key_queues = KeyQueues(admission, timers)
+        self.windows: dict[ActorRef, dict[object, Window]] = {}  # and then by what they need
+        self.next_order = admission.next_order
         self.is_crowded = False  # as of the last offer
         self.is_closing = self._is_out_of_patience = False
 
@@ -98,6 +101,7 @@ class TaskTracker:
 
     def withdraw(self, owner: ActorRef) -> None:
         """Take back every step of `owner` that has not begun."""
+        self.windows.pop(owner, None)
         self.take_back(*self.owned_by(owner).values())
 
     def take_back(self, *executions: Execution) -> None:
@@ -201,7 +205,11 @@ class TaskTracker:
         return itertools.chain.from_iterable(map(dict.values, self._by_owner.values()))
 
     def count_waiting(self) -> int:
-        return max(sum(map(len, self._by_owner.values())) - len(self._live), 0)
+        deferred = sum(len(window.deferred) for window in self.every_window())
+        return max(sum(map(len, self._by_owner.values())) - len(self._live), 0) + deferred
+
+    def every_window(self) -> Iterator[Window]:
+        return itertools.chain.from_iterable(map(dict.values, self.windows.values()))
 
     def delays(self, owner: ActorRef) -> dict[int, str]:
         """By node, the reason that an executor gives for taking no step at all."""

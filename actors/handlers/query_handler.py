@@ -17,20 +17,17 @@ from perdure.actors.handlers.listing import (
     tally_runs,
     visible,
 )
-from perdure.actors.handlers.lookups import require_run, step_of
+from perdure.actors.handlers.log_queries import LogQueries, Paged
+from perdure.actors.handlers.lookups import require_run
 from perdure.actors.handlers.traffic import read_traffic
 from perdure.actors.protocol import queries, views
 from perdure.actors.protocol.calls import Call, Reply
 from perdure.actors.protocol.errors import BadArgument, RunNotFound
 from perdure.actors.purge.job import Job
 from perdure.actors.run import views as run_views
-from perdure.actors.run.catalog import Catalog
-from perdure.actors.run.log import RunLog, encoded_records
-from perdure.actors.run.machine import inheritance
-from perdure.actors.run.machine.state import RunState
+from perdure.actors.run.log import encoded_records
 from perdure.storage import attribute_index, run_index
 from perdure.storage.errors import CorruptStore
-from perdure.storage.schema.events import StepCompleted, StepSettled
 from perdure.storage.schema.records import RunRecord, ScheduleRecord
 from perdure.storage.schema.values import Value
 from perdure.storage.store import Counter, Store
@@ -45,14 +42,14 @@ class QueryHandler:
     def __init__(
         self,
         committed: Store,
-        catalog: Catalog,
+        logs: LogQueries,
         waiters: Waiters,
         delays: Callable[[int], dict[int, str]],
         stats: Callable[[], views.Stats],
         obstacle: Callable[[Job], queries.Obstacle | None],
     ) -> None:
         """`delays` says, for a run's number, why executors hold up its steps."""
-        self._store, self._catalog, self._waiters = committed, catalog, waiters
+        self._store, self._logs, self._waiters = committed, logs, waiters
         self._delays, self._stats, self._obstacle = delays, stats, obstacle
         self._last_awaited = -1
         self._closed_runs: dict[int, RunRecord] = {}  # read ahead; good until the next commit
@@ -85,23 +82,24 @@ class QueryHandler:
                     query.timeout,
                 )
             case queries.AwaitStep():
-                wait(query.run.number, self._watch_step(query), reply, query.timeout)
+                begin = partial(wait, query.run.number, reply=reply, timeout=query.timeout)
+                self._logs.run(query.run, self._logs.watch_step(query), begin, reply)
             case queries.ReadStream():
                 wait(query.run.number, partial(self._stream, query), reply, query.timeout)
             case queries.AwaitPurge(job_id):
                 wait(("purge", job_id), partial(self._ended_purge, job_id), reply, query.timeout)
             case queries.RunQuery():
-                answer(reply, self._of_run(query, require_run(self._store, query.run)))
+                reading = self._of_run(query, require_run(self._store, query.run))
+                self._logs.run(query.run, reading, partial(answer, reply), reply)
             case _:
                 answer(reply, self._of_store(query))
 
-    def _of_run(self, query: queries.RunQuery[object], record: RunRecord) -> object:
-        fetch = partial(self._store.fetch, u64(record.number))
+    def _of_run(self, query: queries.RunQuery[object], record: RunRecord) -> Paged[object]:
         match query:
             case queries.ReadRecord():
                 return record
             case queries.ReadValue():
-                return fetch(query.value)
+                return self._whole(record, query.value)
             case queries.ReadLog():
                 page = encoded_records(self._store, record.number, query.start, query.size)
                 record = attribute_index.complete(self._store, record)
@@ -110,25 +108,7 @@ class QueryHandler:
                 return bool(self._store.sent.get(u64(record.number) + query.id.encode()))
             case queries.ReadInfo() if record.quarantined or not query.steps:
                 return run_views.bare_info(attribute_index.complete(self._store, record))
-        state = self._replay(record)
-        match query:
-            case queries.ReadInfo():
-                log = RunLog(self._store, record.number).events()
-                record = attribute_index.complete(self._store, record)
-                return run_views.info(record, state, self._delays(record.number), log)
-            case queries.ReadFailures():
-                return run_views.failures(state)
-            case queries.ReadHistory():
-                log = RunLog(self._store, record.number).events()
-                return run_views.history(state, log, query.after, query.limit)
-            case queries.ReadCheckpoint():
-                steps = inheritance.for_checkpoint(state, fetch)
-                return queries.Checkpoint(
-                    record.workflow, fetch(state.lifecycle.start.input), steps
-                )
-            case queries.ReadLastInput():
-                return state.nodes[step_of(state, query.step)].last_input
-        raise BadArgument(f"{type(query).__name__} is not a call that this release knows")
+        return (yield from self._logs.answer(query, record.number))
 
     def _of_store(self, query: queries.Query[object]) -> object:
         store = self._store
@@ -214,32 +194,9 @@ class QueryHandler:
             return record
         return replace(record, verdict=replace(verdict, result=self._whole(record, verdict.result)))
 
-    def _watch_step(self, wait: queries.AwaitStep) -> Callable[[], queries.StepResult | None]:
-        """The check of a wait for a step. It replays once, and then reads only the new events."""
-        log = RunLog(self._store, require_run(self._store, wait.run).number)
-        state = log.replay(self._catalog)
-        step = step_of(state, wait.step)
-        value = state.nodes[step].result
-
-        def check() -> queries.StepResult | None:
-            nonlocal value
-            record = require_run(self._store, wait.run)
-            for event in log.events():
-                match event:
-                    case StepCompleted() | StepSettled(key=None) if event.node == step:
-                        value = event.value
-            if value is not None:
-                return queries.StepResult(self._whole(record, value), record.verdict)
-            return None if record.verdict is None else queries.StepResult(None, record.verdict)
-
-        return check
-
     def _whole(self, record: RunRecord, value: Value) -> bytes:
         """A result goes with the answer to a wait, as the run may expire before another call."""
         return self._store.fetch(u64(record.number), value)
-
-    def _replay(self, record: RunRecord) -> RunState:
-        return RunLog(self._store, record.number).replay(self._catalog)
 
     def _stream(self, query: queries.ReadStream) -> queries.StreamPage | None:
         record = require_run(self._store, query.run)

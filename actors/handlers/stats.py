@@ -99,6 +99,9 @@ class StatsReader(Struct, frozen=True):
                 figures.add_ready(1, now - execution.order / 1e6)
             elif self.tracker.is_live(execution):
                 figures.running += 1
+        for window in self.tracker.every_window():
+            figures = _figures(queues, window.workflow, window.queue)
+            figures.add_ready(len(window.deferred), now - window.order / 1e6)
         return queues
 
     def _add_backlog(self, queues: Queues) -> int:

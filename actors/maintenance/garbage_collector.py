@@ -60,9 +60,19 @@ class GarbageCollector:
     def _delete_oldest_trash(self) -> None:
         store, budget = self._store, KEYS_PER_BATCH
         self._work.may_spend_reserve = True
-        owned = (store.log, store.sent, store.streams, store.snapshots, store.blobs)
-        for run in list(islice(store.trash.stored_keys(), 2 * RUNS_PER_BATCH)):
-            for key in list(islice(store.joins_by_run.stored_keys(run), budget)):
+        runs = list(islice(store.trash.stored_keys(), 2 * RUNS_PER_BATCH))
+        # Most tables have nothing of any of them, which one scan shows.
+        has_joins = store.joins_by_run.has_any_between(runs[0], runs[-1])
+        tables: list[Table[Any]] = [
+            store.log,
+            store.sent,
+            store.streams,
+            store.snapshots,
+            store.blobs,
+        ]
+        owned = [table for table in tables if table.has_any_between(runs[0], runs[-1])]
+        for run in runs:
+            for key in list(store.joins_by_run.stored_keys(run, limit=budget)) if has_joins else ():
                 store.joins.delete(key[len(run) :])
                 store.joins_by_run.delete(key)
                 budget -= 1

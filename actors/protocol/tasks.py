@@ -103,6 +103,17 @@ class Spawn(Message):
     has_given_id: bool = False  # so that another run may have it
     tags: dict[str, str] | None = None
 
+    @property
+    def workflow_name(self) -> str:
+        return self.workflow if isinstance(self.workflow, str) else self.workflow.workflow
+
+
+class SpawnSlices(Message):
+    """Spawns that are too many to build in one turn, packed as they will be stored."""
+
+    slices: list[bytes]
+    samples: list[Spawn]  # one of each graph, and those whose ids may be taken
+
 
 class Effects(Message):
     """All that commits together with an outcome."""
@@ -111,6 +122,7 @@ class Effects(Message):
     reads: dict[bytes, bytes | None]  # a digest of what it saw at each key that it also writes
     spawns: list[Spawn]
     tags: dict[str, str] | None = None
+    more_spawns: SpawnSlices | None = None
 
 
 def kv_digest(value: bytes | None) -> bytes | None:
@@ -261,6 +273,12 @@ class ReadChild(Message):
     id: str
 
 
+class FindClash(Message):
+    """Asks for the position of the first spawn whose id is another's, if there is one."""
+
+    spawns: list[tuple[str, str]]  # each an id and a workflow
+
+
 class ReadChildStart(Message):
     """Asks for the workflow and the input of a child run, if that still exists."""
 
@@ -379,6 +397,7 @@ Lookup: TypeAlias = (
     | ReadChildStart
     | ReadEarlierCalls
     | ReadTags
+    | FindClash
 )
 Recording: TypeAlias = (
     OpenCall

@@ -9,7 +9,7 @@ from perdure.actors.protocol import commands
 from perdure.actors.protocol.calls import Call
 from perdure.actors.protocol.errors import RunEnded, RunNotFound
 from perdure.actors.protocol.tasks import Lost
-from perdure.actors.run import alerts, durable_calls, offers, repairs, reports, views
+from perdure.actors.run import alerts, durable_calls, offers, repairs, reports, spawning, views
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.machine import activities, decide, waits
@@ -79,6 +79,8 @@ class RunActor(Actor):
                 self._mailbox.crashes = 0
         elif message is WAKE:
             self._wake()
+            if run.state.spawns:
+                spawning.build_slice(run)
         else:
             result = self._obey(message)
         self._advance()

@@ -5,7 +5,7 @@ from perdure.actors.protocol.errors import InvalidWorkflow, RunConflict, TooMany
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.machine import decide
 from perdure.actors.run.messages import NewRun, check_same_run
-from perdure.storage.schema.events import RunTagged
+from perdure.storage.schema.events import RunTagged, SpawnsStored
 from perdure.storage.schema.records import Emission
 from perdure.storage.schema.values import ErrorInfo
 from perdure.storage.table import last_number, u64
@@ -20,6 +20,8 @@ def commit_effects(run: RunInstance, effects: tasks.Effects) -> tasks.Lost | tas
         return CONFLICT
     try:
         graphs = [graph_of(run, child) for child in effects.spawns]
+        for sample in effects.more_spawns.samples if effects.more_spawns else ():
+            graph_of(run, sample)
         if effects.tags:  # last, since it stages them
             add_tags(run, effects.tags)
     except (InvalidWorkflow, RunConflict, TooManyTags) as error:
@@ -28,6 +30,8 @@ def commit_effects(run: RunInstance, effects: tasks.Effects) -> tasks.Lost | tas
         kv.put(space + key, value)
     for child, graph in zip(effects.spawns, graphs, strict=True):
         spawn(run, child, graph)
+    if effects.more_spawns is not None:
+        run.emit(SpawnsStored(run.now, [run.stow(each) for each in effects.more_spawns.slices]))
     return None
 
 
@@ -47,9 +51,8 @@ def add_tags(run: RunInstance, tags: dict[str, str]) -> None:
 
 def graph_of(run: RunInstance, spawn: tasks.Spawn) -> bytes:
     """The digest of a child's graph. Raises if there is none, or if its id is another run's."""
-    workflow = spawn.workflow if isinstance(spawn.workflow, str) else spawn.workflow.workflow
     if spawn.has_given_id and (existing := run.peers.find(spawn.id)) is not None:
-        check_same_run(existing, workflow, run.record.account)
+        check_same_run(existing, spawn.workflow_name, run.record.account)
     return run.services.catalog.resolve(spawn.workflow)
 
 

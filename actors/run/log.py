@@ -25,6 +25,10 @@ from perdure.storage.table import u64
 # stay linear in the number of events.
 FEWEST_EVENTS_PER_SNAPSHOT = 256
 SNAPSHOT_BYTES_PER_EVENT = 32
+# A snapshot is written and read in one go, unlike a log. So a run with many nodes has one only
+# after it has had `RARELY` events for each, which a map alone never does.
+MANY_NODES, RARELY = 5_000, 10
+EVENTS_PER_PAGE = 500
 
 _record_key = struct.Struct("!QQ").pack  # of a run's number and the record's
 
@@ -77,6 +81,8 @@ class RunLog(Struct, eq=False, gc=False):
 
     def take_snapshot(self, state: RunState) -> None:
         """`state` must be the fold of every event so far."""
+        if len(state.nodes) >= MANY_NODES and -self.until_snapshot < RARELY * len(state.nodes):
+            return
         snapshot = Snapshot(SNAPSHOT_VERSION, self._records, state.freeze())
         self._store.snapshots.put(u64(self._number), snapshot)
         self._open_key = b""  # a snapshot covers whole records
@@ -84,31 +90,27 @@ class RunLog(Struct, eq=False, gc=False):
 
     def replay(self, catalog: Catalog, *, use_snapshot: bool = True) -> RunState:
         """Fold the log, staged records included."""
-        state = None
-        snapshot = self._store.snapshots.get(u64(self._number)) if use_snapshot else None
-        if snapshot is not None and snapshot.version == SNAPSHOT_VERSION:
-            frozen = msgspec.msgpack.decode(snapshot.state, type=Frozen)
-            state = RunState.thaw(catalog.plan(frozen.lifecycle.start.graph), frozen)
-            self._records = snapshot.records
-            self._note_snapshot(snapshot)
-        suspended_at = None
-        for event in self.events():
-            self.until_snapshot -= 1
-            if state is not None:
-                readied = len(state.graph.newly_ready)
-                state.apply(event)
-                # A node that was lost, or suspended only for a queue, has been ready all along.
-                if type(event) is StepWaiting:
-                    suspended_at = event.at
-                elif len(state.graph.newly_ready) > readied and type(event) is not StepLost:
-                    self.readied_at = self.readied_at if event.at == suspended_at else event.at
-            elif isinstance(event, RunStarted):
-                state = RunState.begin(catalog.plan(event.graph), event)
-            else:
-                break
-        if state is None:
-            raise CorruptStore("the run's log has lost its beginning; restore a backup")
-        return state
+        return Replay(self, catalog, use_snapshot=use_snapshot).finish()
+
+    def load_snapshot(self, catalog: Catalog) -> RunState | None:
+        """The state at the latest snapshot, from which reading then goes on."""
+        snapshot = self._store.snapshots.get(u64(self._number))
+        if snapshot is None or snapshot.version != SNAPSHOT_VERSION:
+            return None
+        frozen = msgspec.msgpack.decode(snapshot.state, type=Frozen)
+        self._records = snapshot.records
+        self._note_snapshot(snapshot)
+        return RunState.thaw(catalog.plan(frozen.lifecycle.start.graph), frozen)
+
+    def read_page(self) -> tuple[list[RunEvent], bool]:
+        """The next of `events`, in whole records, and whether they are the last."""
+        page: list[RunEvent] = []
+        while len(page) < EVENTS_PER_PAGE:
+            if (record := self._store.log.get(_record_key(self._number, self._records))) is None:
+                return page, True
+            self._records += 1
+            page += record
+        return page, False
 
     def events(self) -> Iterator[RunEvent]:
         """The events that this object has not yet read or written."""
@@ -120,3 +122,42 @@ class RunLog(Struct, eq=False, gc=False):
         self.snapshot_size = len(snapshot.state)
         worth = self.snapshot_size // SNAPSHOT_BYTES_PER_EVENT
         self.until_snapshot = max(worth, FEWEST_EVENTS_PER_SNAPSHOT)
+
+
+class Replay:
+    """The fold of a log, made a page at a time. `page` has the events that were folded last."""
+
+    def __init__(self, log: RunLog, catalog: Catalog, *, use_snapshot: bool = True) -> None:
+        self.log, self._catalog = log, catalog
+        self.page: list[RunEvent] = []
+        self._state = log.load_snapshot(catalog) if use_snapshot else None
+        self._suspended_at: float | None = None
+
+    @property
+    def state(self) -> RunState:
+        if self._state is None:
+            raise CorruptStore("the run's log has lost its beginning; restore a backup")
+        return self._state
+
+    def advance(self) -> bool:
+        """Fold the next page. True if that was the last."""
+        log = self.log
+        self.page, is_last = log.read_page()
+        log.until_snapshot -= len(events := self.page)
+        if self._state is None and events and isinstance(start := events[0], RunStarted):
+            self._state, events = RunState.begin(self._catalog.plan(start.graph), start), events[1:]
+        state = self.state
+        for event in events:
+            readied = len(state.graph.newly_ready)
+            state.apply(event)
+            # A node that was lost, or suspended only for a queue, has been ready all along.
+            if type(event) is StepWaiting:
+                self._suspended_at = event.at
+            elif len(state.graph.newly_ready) > readied and type(event) is not StepLost:
+                log.readied_at = log.readied_at if event.at == self._suspended_at else event.at
+        return is_last
+
+    def finish(self) -> RunState:
+        while not self.advance():
+            pass
+        return self.state

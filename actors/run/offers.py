@@ -1,9 +1,10 @@
 """Offers a run's ready nodes for dispatch, takes them back, or leaves them in the backlog."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
+from itertools import chain
 
 from perdure.actors.dispatch.execution import Execution
-from perdure.actors.run import repairs
+from perdure.actors.run import repairs, windows
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.machine.node import READY
 from perdure.actors.run.task_builder import route_of
@@ -26,11 +27,15 @@ def follow_state(run: RunInstance) -> Places:
     places: Places = ()
     for index in state.journals.answered:
         _leave_queue(run, index)
-    if (may_dispatch := state.lifecycle.may_dispatch) and not services.runs_steps:
+    if (may_dispatch := state.lifecycle.may_dispatch) and state.spawns:
+        return ()  # the nodes that become ready meanwhile stay in `newly_ready`
+    if may_dispatch and not services.runs_steps:
         ready = state.graph.ready.keys() - state.journals.answered
         places = tuple(place for place in run.record.backlog if ready >= set(place.nodes))
     elif may_dispatch and (state.graph.newly_ready or not run.is_offering):
         _offer(run, state.graph.newly_ready if run.is_offering else list(state.graph.ready))
+    if services.tracker.windows and state.lifecycle.may_dispatch:
+        _offer_each(run, windows.refill(run), (), False)
     state.graph.newly_ready.clear()
     run.forerunner = None
     if not run.is_offering:
@@ -54,10 +59,19 @@ def _leave_queue(run: RunInstance, index: int) -> None:
         run.state.graph.newly_ready.append(index)
 
 
-def _offer(run: RunInstance, candidates: Iterable[int]) -> None:
-    state, tracker, builder = run.state, run.services.tracker, run.services.task_builder
+def _offer(run: RunInstance, candidates: Sequence[int]) -> None:
     run.is_offering = True
     called, is_committed = _take_from_backlog(run) if run.record.backlog else ((), False)
+    offered: Iterable[int] = candidates
+    if len(candidates) > windows.WINDOW:
+        offered = chain(windows.defer(run, candidates), windows.refill(run))
+    _offer_each(run, offered, called, is_committed)
+
+
+def _offer_each(
+    run: RunInstance, candidates: Iterable[int], called: Container[int], is_committed: bool
+) -> None:
+    state, tracker, builder = run.state, run.services.tracker, run.services.task_builder
     for index in candidates:
         node = state.nodes[index]
         if node.phase is not READY or index in tracker.owned_by(run.ref):
@@ -110,12 +124,13 @@ def _places_of(run: RunInstance) -> Places:
     by_route: dict[Route, list[Execution]] = {}
     for execution in run.services.tracker.owned_by(run.ref).values():
         by_route.setdefault(route_of(run.state, execution), []).append(execution)
+    deferred = windows.deferred_by_route(run)
     return tuple(
         BacklogPlace(
             route,
             executions[0].priority,
             min(execution.order for execution in executions),
-            tuple(execution.node for execution in executions),
+            (*(execution.node for execution in executions), *deferred.get(route, ())),
             {each.node: each.reserved_for for each in executions if each.reserved_for} or None,
         )
         for route, executions in by_route.items()

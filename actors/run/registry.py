@@ -15,7 +15,7 @@ from perdure.actors.protocol.calls import Reply
 from perdure.actors.protocol.errors import RunNotFound
 from perdure.actors.run import alerts
 from perdure.actors.run.actor import RunActor
-from perdure.actors.run.log import RunLog
+from perdure.actors.run.log import Replay, RunLog
 from perdure.actors.run.machine.inheritance import place
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.messages import Amended, ChildEnded, NewRun, Refresh
@@ -49,6 +49,7 @@ class RunRegistry:
         self._spaces: dict[int, int] = {}  # of the loaded runs that have an account
         self._touched: dict[int, float] = {}  # since they were last retired, each with its upkeep
         self._lingering: dict[int, float] = {}  # the idle runs that stay loaded, oldest first
+        self._replays: dict[int, Replay] = {}  # of runs that are about to be loaded
         self._erasing: set[int] = set()  # spaces whose erasure may be staged
         self._last_number, self._last_created = -1, 0.0  # of the newest run, unless rolled back
         self.timers = DurableTimers(self._store.timers, services.clock, self._timer_fired)
@@ -63,6 +64,20 @@ class RunRegistry:
     def tell(self, number: int, message: object, reply: Reply | None = None) -> None:
         """Send a message to a run, which is loaded if need be."""
         (self._refs.get(number) or self._spawn(number)).tell(message, reply)
+
+    def read_ahead(self, number: int) -> bool:
+        """Fold one more page of a run's log. True once loading the run will take no time."""
+        if number in self._refs:
+            return True
+        replay = self._replays.pop(number, None)  # and so it is dropped if this raises
+        replay = replay or Replay(RunLog(self._store, number), self._services.catalog)
+        if is_last := replay.advance():
+            self._spawn(number)
+        self._replays[number] = replay
+        return is_last
+
+    def forget_read_ahead(self, number: int) -> None:
+        self._replays.pop(number, None)
 
     def load_due(self) -> int:
         """Load the runs of the backlog whose turn has come, and say how many they were."""
@@ -216,13 +231,13 @@ class RunRegistry:
 
     def _rebuild(self, mailbox: Mailbox) -> RunActor:
         number = int(mailbox.ref.name)
-        record = self._store.runs.get(u64(number))
+        replay, record = self._replays.pop(number, None), self._store.runs.get(u64(number))
         if record is None or run_index.is_erased(self._store, record):
             raise RunNotFound("the run was deleted, expired or purged")
         if record.account is not None:
             self._services.accounts.sync_gate(record.account)
-        log = RunLog(self._store, number)
-        return self._actor(mailbox, record, log, log.replay(self._services.catalog))
+        replay = replay or Replay(RunLog(self._store, number), self._services.catalog)
+        return self._actor(mailbox, record, replay.log, replay.finish())
 
     def _actor(self, mailbox: Mailbox, record: RunRecord, log: RunLog, state: RunState) -> RunActor:
         if record.account is not None:
@@ -257,6 +272,8 @@ class RunRegistry:
 
     def _stop(self, number: int) -> None:
         self._spaces.pop(number, None)
+        if self._replays:
+            self.forget_read_ahead(number)
         self._supervisor.stop(self._refs.pop(number))
 
     def _pass_turn(self, record: RunRecord) -> None:

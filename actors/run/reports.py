@@ -5,7 +5,7 @@ from typing import cast, get_args
 from perdure.actors.accounts import kv_page
 from perdure.actors.dispatch.execution import INTERRUPTED, Execution
 from perdure.actors.protocol import tasks
-from perdure.actors.run import contention, durable_calls, effects
+from perdure.actors.run import contention, durable_calls, effects, spawning
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.log import start_of
 from perdure.actors.run.machine import activities, decide, partial_work, waits
@@ -160,6 +160,8 @@ def _look_up(run: RunInstance, index: int, lookup: tasks.Lookup, keys: Store) ->
                 return None
             input = start_of(run.services.store, child).input
             return child.workflow, run.services.store.fetch(u64(child.number), input)
+        case tasks.FindClash():
+            return spawning.find_clash(run, lookup.spawns)
         case tasks.ReadChild():
             child = run.peers.find(lookup.id)
             return child and child.workflow

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import islice
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from msgspec.structs import asdict, replace
@@ -46,6 +47,7 @@ DETAILS = {
     *("tags", "retry_of"),
 }
 
+BOOKKEEPING = events.EntryChanged, events.UndoRegistered, events.SpawnsStored, events.SpawnsBuilt
 # An event, with the activity's call that it belongs to, if any, and with its kind.
 ShownEvent: TypeAlias = tuple[events.RunEvent, StepInfo | None, str]
 
@@ -109,8 +111,8 @@ def failures(state: RunState) -> list[Failure]:
     return [
         Failure(state.graph.spec(node).name, node.error, node.item, node.role in UNDOING)
         for node in state.nodes
-        if node.phase is Phase.FAILED
-        and node.error is not None
+        if node.error is not None
+        and node.phase is Phase.FAILED
         and all(item.error != node.error for item in state.graph.items_of(node))
     ]
 
@@ -150,7 +152,7 @@ def as_shown(event: events.RunEvent, calls: ActivityViews) -> ShownEvent | None:
 def _is_bookkeeping(event: events.RunEvent) -> bool:
     if isinstance(event, events.EntryRecorded):
         return parts_of(event.key)[0] == RAISED
-    return isinstance(event, events.EntryChanged | events.UndoRegistered)
+    return isinstance(event, BOOKKEEPING)
 
 
 def _activity_content(
@@ -177,12 +179,21 @@ def status_of(node: Node) -> StepStatus:
     return StepStatus.RUNNING if node.running else STATUS_OF_PHASE[node.phase]
 
 
+def _count_statuses(nodes: list[Node]) -> dict[StepStatus, int]:
+    """They may be very many, so each kind of node is looked at once."""
+    counts = Counter[StepStatus]()
+    kinds = Counter(map(attrgetter("phase", "running", "is_exhausted"), nodes))
+    for (phase, running, is_exhausted), count in kinds.items():
+        counts[status_of(Node(0, 0, phase=phase, running=running, is_exhausted=is_exhausted))] += (
+            count
+        )
+    return dict(counts)
+
+
 def step_info(state: RunState, node: Node) -> StepInfo:
     spec, wait = state.graph.spec(node), node.wait
     awaited = None if wait is None else (node.journal or {}).get(wait.key)
-    items = (
-        None if node.items is None else dict(Counter(map(status_of, state.graph.items_of(node))))
-    )
+    items = None if node.items is None else _count_statuses(state.graph.items_of(node))
     after = spec.after if node.role is Role.STEP else ()
     return StepInfo(
         name=label(state, node),

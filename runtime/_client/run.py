@@ -27,6 +27,8 @@ from perdure.storage.schema.events import RunStatus
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.schema.values import Value
 
+EVENTS_PER_QUERY = 1_000
+
 
 class _RunCalls(Generic[Out]):
     """The calls that a `Run` and its `aio` share, each written once as a generator."""
@@ -60,7 +62,15 @@ class _RunCalls(Generic[Out]):
         """The run's events, in order: up to `limit` of those whose `number` is above `after`."""
         after = check.integer("after", after, 0)
         limit = None if limit is None else check.integer("limit", limit, 0)
-        views: list[EventView] = yield queries.ReadHistory(self._ref, after, limit)
+        views: list[EventView] = []
+        while True:  # in parts, since each is sent in one go
+            wanted = (
+                EVENTS_PER_QUERY if limit is None else min(EVENTS_PER_QUERY, limit - len(views))
+            )
+            part = yield queries.ReadHistory(self._ref, after + len(views), wanted)
+            views += part
+            if len(part) < wanted or len(views) == limit:
+                break
         return [
             Event(v.kind, v.at, v.step, v.item, v.details, self._stored(v.value), number)
             for number, v in enumerate(views, after + 1)

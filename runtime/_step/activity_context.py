@@ -75,11 +75,10 @@ class ActivityContext(Context[Any]):
         return datetime.now(UTC)
 
     def _spawn(self, target: Target, options: ChildOptions) -> Op[str]:
-        yield from ()
         ledger, child = self._ledger("spawn"), spawn_of(target, options)
         ledger.check_open("ctx.spawn")
         child.id = child.id or self._derived.next(f"\0spawn in run {self._task.run_number}")
-        ledger.spawns.append(child)
+        yield from ledger.spawns.add(child)
         return child.id
 
 

@@ -173,7 +173,7 @@ class DurableCalls:
             ledger = journal.session.open_ledger()
             ledger.check_open("ctx.spawn")
             child.id = child.id or self.child_id(self._keys("spawn", names[0])[0])
-            ledger.spawns.append(child)
+            yield from ledger.spawns.add(child)
             return child.id
         with (yield from self._begin("spawn", names, _digest(target))) as call:
             yield from call.keep_answer()

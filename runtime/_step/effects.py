@@ -6,7 +6,8 @@ from perdure._base import checks as check
 from perdure._base.checks import MAX_KV_KEY_SIZE, MAX_KV_VALUE_SIZE
 from perdure._base.errors import ConflictingEffect, EffectsSealed, ReservedKey, StepMisuse
 from perdure._step.current import inside_once
-from perdure.actors.protocol.tasks import Effects, Spawn, kv_digest
+from perdure._step.spawns import Spawns
+from perdure.actors.protocol.tasks import Effects, kv_digest
 from perdure.storage.exports import public
 
 RESERVED_PREFIX = b"workflow/"
@@ -24,7 +25,7 @@ class Ledger:
     def __init__(self) -> None:
         self.sealed = False
         self.writes: dict[bytes, bytes | None] = {}
-        self.spawns: list[Spawn] = []
+        self.spawns = Spawns()
         self.tags: dict[str, str] = {}
         self._first_seen: dict[bytes, bytes | None] = {}
         self._scanned: dict[bytes, bytes] = {}  # how far each prefix has been read
@@ -45,11 +46,12 @@ class Ledger:
         self._prefix_sizes.add(len(prefix))
 
     def effects(self) -> Effects | None:
-        if not (self.writes or self.spawns or self.tags):
+        if not (self.writes or self.spawns.all or self.tags):
             return None
         seen = self._first_seen
         reads = {key: seen.get(key) for key in self.writes if key in seen or self._was_scanned(key)}
-        return Effects(self.writes, reads, self.spawns, self.tags or None)
+        spawns, more_spawns = self.spawns.split()
+        return Effects(self.writes, reads, spawns, self.tags or None, more_spawns)
 
     def _was_scanned(self, key: bytes) -> bool:
         return any(key <= self._scanned.get(key[:size], b"") for size in self._prefix_sizes)

@@ -112,7 +112,7 @@ class RecordingContext(Context[In]):
     @property
     def spawned(self) -> list[tuple[str, Any]]:
         """The workflow's name and the input of each run that the step spawned."""
-        spawns = self._first_session.open_ledger().spawns
+        spawns = self._first_session.open_ledger().spawns.all
         return [(_workflow_of(spawn), decode(spawn.input)) for spawn in spawns]
 
     def _receive(self, report: tasks.Report) -> None:

@@ -273,6 +273,16 @@ class RunTagged(Event, tag=13):
     tags: dict[str, str]
 
 
+class SpawnsStored(Event, tag=14):
+    """A step has spawned more runs than are built at once. These are the others, in slices."""
+
+    slices: list[Value]
+
+
+class SpawnsBuilt(Event, tag=15):
+    """The runs of the oldest stored slice now exist, and the slice itself is deleted."""
+
+
 class NodeEvent(Event):
     """An event of one node: a step, a map's item, an undo or `on_finish`."""
 
@@ -415,6 +425,8 @@ RunEvent: TypeAlias = (
     | CleanupBegan
     | RunClosed
     | RunTagged
+    | SpawnsStored
+    | SpawnsBuilt
     | StepStarted
     | StepProgressed
     | StepCompleted

@@ -64,6 +64,8 @@ RUN_EVENTS = {
     11: "CleanupBegan at",
     12: "RunClosed at",
     13: "RunTagged at tags",
+    14: "SpawnsStored at slices",
+    15: "SpawnsBuilt at",
     20: "StepStarted at node worker",
     21: "StepProgressed at node done total note",
     22: "StepCompleted at node value",

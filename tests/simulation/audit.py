@@ -27,6 +27,7 @@ class Audit:
         self.keyspaces = defaultdict(dict)  # as the recorded outcomes say that they should be
         self.dispatches = DispatchAudit(self)
         self.purges = PurgeAudit(self)
+        self._unbuilt = {}  # the runs that have yet to be built, each with its parent
         self._accepted = []  # the effects that belong in the commit at hand
         self.finding = FindingAudit(self)
 
@@ -171,6 +172,7 @@ class Audit:
         if effects is None:
             return
         self._accepted.append(effects)
+        self._unbuilt |= dict.fromkeys(probe.spawned_later(effects), trail)
         self.finding.expect(trail, effects.tags)
         keyspace = self.keyspaces[trail.record.space]
         for key, value in effects.writes.items():
@@ -189,6 +191,13 @@ class Audit:
         due = {spawn.id for effects in self._accepted for spawn in effects.spawns}
         started = {trail.record.id for trail in new_trails} & self.dispatches.spawn_ids
         require(started == due, "G3", "the runs spawned are {}, and not {}", started, due)
+        for trail in new_trails:
+            self._unbuilt.pop(trail.record.id, None)
+        for child, parent in self._unbuilt.items():
+            is_due = parent.closed_at is None and (
+                parent.record.wake_at or parent.record.quarantined
+            )
+            require(is_due or parent.gone, "G3", "{} will never build {}", parent, child)
 
     def _check_backlog(self):
         """Its indexes list what the runs' records say, those that await deletion included."""
@@ -224,5 +233,5 @@ class Audit:
         if trail.began and trail.verdict is None and trail.graph.timeout and not trail.paused:
             require(timer, "G6", "{} has no timer for its deadline", trail)
         awaits = resting or (not trail.began and (timer or audit_events.ahead_of(self, trail)))
-        is_ready = record.active or record.backlog
+        is_ready = record.active or record.backlog or trail in self._unbuilt.values()
         require(is_ready or trail.paused or awaits, "G6", "nothing will wake {}", trail)

@@ -16,7 +16,7 @@ from perdure._client.client import AsyncClient
 from perdure._client.registry import Registry
 from perdure._client.run import AsyncRun
 from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup
-from perdure._step import instances, journal
+from perdure._step import instances, journal, spawns
 from perdure._worker.shipping import Packer
 from perdure.actors import engine
 from perdure.actors.core import committer
@@ -30,7 +30,7 @@ from perdure.actors.protocol.errors import NotMigrated
 from perdure.actors.protocol.options import Options
 from perdure.actors.purge.actor import PurgeActor
 from perdure.actors.run import actor as run_actor
-from perdure.actors.run import backlog, log, recovery
+from perdure.actors.run import backlog, log, recovery, windows
 from perdure.actors.run.actor import RunActor
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine import repairs
@@ -40,10 +40,18 @@ from perdure.actors.run.task_builder import function_of
 from perdure.storage import backlog_index, blocks, copy, run_index, run_sets
 from perdure.storage.index_check import IndexCheck
 from perdure.storage.schema.events import RunStarted
+from perdure.storage.schema.spawns import unpack
 from perdure.storage.store import Store
 from perdure.storage.table import last_number, u64
 
 __all__ = ["CALL_UNDO", "HOOKS", "ON_FINISH", "RUNNER", "UNDO", "NotMigrated", "decode"]
+
+
+def spawned_later(effects):
+    """The ids of the runs that are built after the commit of `effects`."""
+    slices = effects.more_spawns.slices if effects.more_spawns else []
+    return [spawn.id for packed in slices for spawn in unpack(packed)]
+
 
 HOUSEKEEPING = "housekeeping failed"  # what `logged_errors` names a background job by
 
@@ -51,6 +59,9 @@ HOUSEKEEPING = "housekeeping failed"  # what `logged_errors` names a background 
 SMALL_SIZES = [
     (log, "FEWEST_EVENTS_PER_SNAPSHOT", 4),
     (log, "SNAPSHOT_BYTES_PER_EVENT", 10**6),
+    (log, "EVENTS_PER_PAGE", 6),
+    (spawns, "SLICE", 1),
+    (windows, "WINDOW", 2),
     (garbage_collector, "RUNS_PER_BATCH", 2),
     (garbage_collector, "KEYS_PER_BATCH", 12),
     (copy, "RECORDS_PER_BATCH", 30),
@@ -64,6 +75,7 @@ SMALL_SIZES = [
     (run_actor, "LARGE_RUN", 4),
     (run_actor, "LARGE_RUNS_KEPT", 1),
     (engine, "CALLS_PER_TURN", 2),
+    (engine, "WRITES_PER_TURN", 20),
     (committer, "MOST_BYTES_ON_RESERVE", 100),
 ]
 FALLIBLE = os.path.dirname(log.__file__), os.path.dirname(copy.__file__)

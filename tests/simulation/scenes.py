@@ -95,6 +95,20 @@ class Children(Scene):
         await self.counted(3)
 
 
+class ManySpawns(Scene):
+    workflows = (
+        workflow("spawned", Script("count")),
+        workflow("spawner", Script("spawn_many", child="spawned"), Script("count")),
+    )
+
+    async def play(self):
+        await self.ends(await self.start("spawner"), "completed")
+        family = [t for t in self.world.audit.trails.values() if t.record.account == self.account]
+        for member in family:
+            await self.ends(member, "completed")
+        await self.counted(4)
+
+
 class Saga(Scene):
     """A map and an activity that are undone, though the undo of the bad item fails too."""
 

@@ -146,6 +146,11 @@ class Actions:
         await self.write()
         self._job.saw.append(self._ctx.spawn(self._script.child, self._ctx.input))
 
+    async def spawn_many(self):
+        await self.write()
+        for _ in range(3):
+            self._job.saw.append(self._ctx.spawn(self._script.child, self._ctx.input))
+
     async def tag(self):
         await self.write()
         await self._ctx.aio.tag(by=self.stamp)
@@ -185,7 +190,7 @@ RANDOM_ENDINGS = ["value"] * 14 + ["large", "large", "skip", "succeed", "fail", 
 def random_workflows(chance):
     """A small one, and one or two that may start it as a child."""
     leaf = _random_workflow(chance, "leaf", chance.randint(1, 2), SIMPLE + WAITS)
-    actions = SIMPLE + WAITS + ["call", "spawn", "reserve"]
+    actions = SIMPLE + WAITS + ["call", "spawn", "spawn_many", "reserve"]
     names = ["first", "second"][: chance.randint(1, 2)]
     return [leaf, *(_random_workflow(chance, n, chance.randint(1, 4), actions) for n in names)]
 

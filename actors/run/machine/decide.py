@@ -6,6 +6,7 @@ before it asks for the next.
 
 import zlib
 from collections.abc import Callable, Iterator
+from typing import cast
 
 from perdure.actors.protocol import tasks
 from perdure.actors.run.machine.node import Node, Phase
@@ -18,6 +19,7 @@ from perdure.storage.schema.values import MAX_VALUE_SIZE, ErrorInfo, Value
 Events = Iterator[RunEvent]
 
 DONE = tasks.Ending.DONE
+MANY_ITEMS = 1_000
 
 
 def on_return(
@@ -107,9 +109,14 @@ def on_gathered(
 ) -> RunEvent:
     """Settle a map whose items have all settled."""
     node = state.nodes[index]
-    encoded, size = [], 0
-    for item in state.graph.items_of(node):
-        if item.phase is not Phase.FAILED or item.error is None:
+    encoded, size, items = [], 0, state.graph.items_of(node)
+    results = [item.result for item in items]
+    if len(items) >= MANY_ITEMS and set(map(type, results)) == {bytes}:  # none needs fetching
+        whole = values.encode_list(cast(list[bytes], results))
+        if len(whole) <= MAX_VALUE_SIZE:
+            return events.StepCompleted(now, index, stow(whole))
+    for item in items:
+        if item.error is None or item.phase is not Phase.FAILED:
             encoded.append(values.NONE if item.result is None else fetch(item.result))
         elif state.graph.spec(node).collect:
             encoded.append(values.encode_error(item.error))
@@ -127,6 +134,8 @@ def on_gathered(
 def next_in_lifecycle(state: RunState, *, executing: bool, now: float) -> RunEvent | None:
     """The next step of the lifecycle that follows from the state alone."""
     lifecycle, graph = state.lifecycle, state.graph
+    if state.spawns:
+        return None
     if lifecycle.verdict is None:
         if graph.unsettled and not (state.first_failure is not None and state.plan.graph.fail_fast):
             return None

@@ -6,6 +6,7 @@ The first nodes are the graph's steps; items and clean-up are appended as they c
 
 import heapq
 from collections.abc import Collection, Iterable, Sequence
+from itertools import repeat
 
 from perdure.actors.run.machine.node import FIRST_SETTLED, UNDOING, Node, Phase, Role
 from perdure.actors.run.machine.plan import Plan
@@ -102,17 +103,27 @@ class Readiness:
             self.move(index, Phase.COMPLETED, at)
 
     def settle_rest(self, phase: Phase, at: float, keep: Collection[int] = ()) -> None:
-        for index, node in enumerate(self.nodes):
+        nodes, kept = self.nodes, [index for index in self.ready if index in keep] if keep else []
+        for index in self.ready:  # they may be very many, so they are spared `_enter`
+            if index not in keep:
+                node = nodes[index]
+                node.phase, node.running, node.ended_at = phase, False, at
+                node.journal = node.state = None
+        self.unsettled -= len(self.ready) - len(kept)
+        self.ready = dict.fromkeys(kept)
+        for index, node in enumerate(nodes):
+            if self.unsettled == len(kept):
+                break
             if node.phase < FIRST_SETTLED and index not in keep:
                 self._enter(index, node, phase, at)
 
     def expand(self, index: int, items: Sequence[Value], done: dict[int, Value], at: float) -> None:
-        first = self._append_items(index, enumerate(items))
+        first = self._append_items(
+            index, range(len(items)), items, Phase.PENDING if done else READY
+        )
         self._enter(index, self.nodes[index], Phase.EXPANDED, at)
         if not done:  # as `move` would for each
-            ready = range(first, len(self.nodes))
-            for node in self.nodes[first:]:
-                node.phase = READY
+            ready = list(range(first, len(self.nodes)))
             self.ready.update(dict.fromkeys(ready))
             self.newly_ready += ready
             return
@@ -124,7 +135,7 @@ class Readiness:
     def keep_items(self, index: int, items: Sequence[Value], at: float) -> None:
         """Give a map that an earlier run completed its items, so that each can be undone."""
         unmet = self.nodes[index].unmet
-        for item in range(self._append_items(index, enumerate(items)), len(self.nodes)):
+        for item in range(self._append_items(index, range(len(items)), items), len(self.nodes)):
             self.nodes[item].result = NONE
             self._enter(item, self.nodes[item], Phase.COMPLETED, at)
         self.nodes[index].unmet = unmet  # it waits for its parents, if for anything
@@ -231,15 +242,20 @@ class Readiness:
         items = [item for item in self.items_of(done) if spec.undoable and _was_dispatched(item)]
         if not items:
             return [(index, Phase.PASSED_OVER)]
-        first = self._append_items(index, ((item.item, item.argument) for item in items))
+        first = self._append_items(index, [i.item for i in items], [i.argument for i in items])
         return [(index, Phase.EXPANDED)] + [(first + i, READY) for i in range(len(items))]
 
-    def _append_items(self, index: int, items: Iterable[tuple[int | None, Value | None]]) -> int:
+    def _append_items(
+        self,
+        index: int,
+        items: Iterable[int | None],
+        arguments: Iterable[Value | None],
+        phase: Phase = Phase.PENDING,
+    ) -> int:
+        """A map may have very many, so the loop is left to `map`."""
         owner, first = self.nodes[index], len(self.nodes)
-        self.nodes += [
-            Node(owner.step, 0, owner.role, map=index, item=item, argument=argument)
-            for item, argument in items
-        ]
+        shared = owner.step, 0, owner.role, phase, None, index  # the fields before `item`
+        self.nodes += map(Node, *map(repeat, shared), items, arguments)
         owner.items, owner.unmet = (first, len(self.nodes)), len(self.nodes) - first
         self.unsettled += owner.unmet
         return first

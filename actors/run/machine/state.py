@@ -62,6 +62,7 @@ class Frozen(Struct, array_like=True):
     undos: dict[str, OwedUndo]
     exhausted: list[tuple[int, str | None]]
     by_hand: dict[str, Value]
+    spawns: tuple[Value, ...] = ()
 
 
 class RunState(Struct, eq=False, gc=False):
@@ -84,6 +85,7 @@ class RunState(Struct, eq=False, gc=False):
     # The nodes, and the keys of the calls, that have spent their attempts. Some may be over.
     exhausted: dict[tuple[int, str | None], None] = {}
     by_hand: dict[str, Value] = {}  # what people have settled, by `settlement_key`
+    spawns: tuple[Value, ...] = ()  # the slices of spawned runs that have yet to be built
 
     @classmethod
     def begin(cls, plan: Plan, start: events.RunStarted) -> "RunState":
@@ -107,7 +109,7 @@ class RunState(Struct, eq=False, gc=False):
         graph = Readiness.restore(plan, frozen.nodes)
         journals = Journals.restore(frozen.nodes, frozen.changes)
         state = cls(frozen.lifecycle, graph, plan, frozen.nodes, journals)
-        state.labels, state.undos = frozen.labels, frozen.undos
+        state.labels, state.undos, state.spawns = frozen.labels, frozen.undos, frozen.spawns
         state.exhausted, state.by_hand = dict.fromkeys(frozen.exhausted), frozen.by_hand
         state.inbox = {name: deque(values) for name, values in frozen.inbox.items()}
         state.children, state.first_failure = frozen.children, frozen.first_failure
@@ -126,6 +128,7 @@ class RunState(Struct, eq=False, gc=False):
             self.undos,
             list(self.exhausted),
             self.by_hand,
+            self.spawns,
         )
         return msgspec.msgpack.encode(frozen)
 
@@ -153,7 +156,7 @@ class RunState(Struct, eq=False, gc=False):
             return RunStatus.PAUSED
         if lifecycle.began_at is None:
             return RunStatus.QUEUED
-        return RUNNING if self.graph.ready else RunStatus.WAITING
+        return RUNNING if self.graph.ready or self.spawns else RunStatus.WAITING
 
     def apply(self, event: events.Event) -> None:
         if not isinstance(event, events.NodeEvent):
@@ -180,6 +183,10 @@ class RunState(Struct, eq=False, gc=False):
                     self.graph.settle_rest(Phase.CANCELLED, event.at)
             case events.InputSent():
                 self._keep_input(event.name, event.value)
+            case events.SpawnsStored():
+                self.spawns += tuple(event.slices)
+            case events.SpawnsBuilt():
+                self.spawns = self.spawns[1:]
             case events.ResultChosen():
                 self.graph.settle_rest(Phase.PASSED_OVER, event.at, keep=set(event.in_flight))
             case events.CleanupBegan():

@@ -8,6 +8,8 @@ from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema.events import RunStatus
 from perdure.storage.schema.records import BacklogPlace, RunRecord
 
+ALREADY = 0.001  # seconds before now, so that no rounding makes it a time to come
+
 
 def summarise(
     old: RunRecord,
@@ -21,7 +23,9 @@ def summarise(
     lifecycle, graph, verdict = state.lifecycle, state.graph, state.lifecycle.verdict
     closed = lifecycle.closed_at is not None
     only_input_helps = bool(graph.listeners) and not graph.ready and not graph.asleep
-    stalled = not closed and not executing and (lifecycle.held or only_input_helps)
+    stalled = (
+        not closed and not executing and (lifecycle.held or only_input_helps) and not state.spawns
+    )
     # Blocked clean-up hides behind the verdict's status, so it stays active in order to be found.
     finishing = verdict is not None and not closed and (not lifecycle.cleaning_up or lifecycle.held)
     active = executing or finishing or (lifecycle.may_dispatch and bool(graph.ready))
@@ -75,6 +79,8 @@ def _failures(state: RunState) -> dict[str, int] | None:
 
 def _wake_at(state: RunState, now: float) -> float | None:
     lifecycle = state.lifecycle
+    if state.spawns:
+        return now - ALREADY  # so the next slice is built in the next turn, or after a restart
     if lifecycle.began_at is None and lifecycle.verdict is None:
         until = lifecycle.start.queued_until
         return until if until is not None and until > now else None

@@ -1,0 +1,84 @@
+"""No turn of the engine does work in proportion to a large run's size."""
+
+import threading
+
+import pytest
+
+import perdure
+from perdure import Queue, Workflow
+from tests.support import DEADLINE, eventually
+
+ITEMS = 3000
+FEW = 1500  # events, of more than twice `ITEMS`
+
+
+def count_to(ctx):
+    return list(range(ctx.input))
+
+
+def all_but_last(ctx, value):
+    return ctx.wait("go") if value == ctx.input - 1 else value
+
+
+def mapping(**options):
+    built = Workflow("map")
+    built.step(count_to)
+    built.map(all_but_last, over=count_to, name="item", **options)
+    return built
+
+
+def test_a_large_map_is_run_read_and_loaded_again_a_part_at_a_time(
+    open_system, directory, turns, monkeypatch
+):
+    monkeypatch.setattr("perdure.actors.run.log.MANY_NODES", ITEMS)
+    with open_system() as system:
+        system.start(mapping(), ITEMS, id="map").wait(timeout=DEADLINE)
+    assert turns.most("offered") <= 600
+
+    run = open_system(mapping()).run("map")
+    turns.clear()
+    history = run.history()
+    assert [event.number for event in history] == list(range(1, len(history) + 1))
+    assert {event.item for event in history if event.kind == "step_completed"} >= {0, ITEMS - 2}
+    assert turns.total("folded") == len(history)  # each page went on from the last
+    assert [each.at for each in run.history(after=2500, limit=2000)] == [
+        each.at for each in history[2500:4500]
+    ]
+    with perdure.connect(directory) as client:
+        assert len(client.run("map").history()) == len(history)
+    assert run.info().steps["item"].items == {"completed": ITEMS - 1, "waiting": 1}
+    assert len(run.result("count_to")) == ITEMS
+    run.send("go", -1)
+    assert run.result(timeout=DEADLINE) == [*range(ITEMS - 1), -1]
+    assert turns.most("folded") <= FEW
+
+
+@pytest.mark.parametrize("room", ["in memory", "on disk"])
+def test_items_that_wait_count_as_ready_through_a_pause_and_a_restart(
+    open_system, monkeypatch, room
+):
+    if room == "on disk":
+        monkeypatch.setattr("perdure.actors.dispatch.tracker.MOST_LOADED", 0)
+    with open_system() as system:
+        run = system.start(mapping(queue=Queue("daily", rate=1, per=86_400)), 300, id="map")
+        eventually(lambda: system.stats().steps_ready == 299)
+        run.pause()
+        assert system.stats().steps_ready == 0
+        run.resume()
+        eventually(lambda: system.stats().steps_ready == 299)
+
+    run = open_system(mapping()).run("map")
+    run.send("go", -1)
+    assert run.result(timeout=DEADLINE) == [*range(299), -1]
+
+
+def test_starts_from_many_threads_are_spread_over_turns(system, turns):
+    job = Workflow.sequence("job", [lambda ctx: None])
+    system.register(job)
+    threads = [threading.Thread(target=system.start_many, args=(job, range(250))) for _ in range(6)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+    assert (turns.total("created"), turns.most("created")) == (1500, 250)
