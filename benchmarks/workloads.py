@@ -1,15 +1,14 @@
 """Every workload, with its sizes and its targets. Titles give the full sizes, not the quick."""
 
-from benchmarks import postgres_workloads
-from benchmarks.engines import DBOS_POSTGRES, DBOS_SQLITE, PERDURE, TITLES
+from benchmarks import growth_workloads, postgres_workloads
+from benchmarks.engines import DBOS_POSTGRES, DBOS_SQLITE, HUEY, PERDURE, TEMPORAL
 from benchmarks.figures import Case, Comparison, Figure, Target, Workload, metric, ratio
 
 RECOVERING = (PERDURE, DBOS_SQLITE, DBOS_POSTGRES)  # huey has no recovery, `map` or journal
+EMBEDDED = (*RECOVERING, HUEY)  # Temporal's start-up, recovery and storage are its server's
 
 
-def compared(
-    case: Case, *figures: Comparison, engines: tuple[str, ...] = tuple(TITLES)
-) -> Workload:
+def compared(case: Case, *figures: Comparison, engines: tuple[str, ...] = EMBEDDED) -> Workload:
     return Workload({engine: case._replace(engine=engine) for engine in engines}, list(figures))
 
 
@@ -44,6 +43,7 @@ FLOOR = "disk"
 # Slow to set up, or their figures are not timings.
 MEASURED_ONCE = {
     *postgres_workloads.MEASURED_ONCE,
+    *growth_workloads.WORKLOADS,
     "backlog-rate",
     "backlog-workers",
     "footprint",
@@ -61,32 +61,37 @@ WORKLOADS = {
     "bulk": compared(
         Case("throughput.bulk", 1000, 100),
         Comparison("1,000 three-step runs, by `start_many`", "steps/s", "rate", 25),
+        engines=(*EMBEDDED, TEMPORAL),
     ),
     "singly": compared(
         Case("throughput.singly", 500, 50),
         Comparison("500 three-step runs, one `start` at a time", "steps/s", "rate", 8),
+        engines=(*EMBEDDED, TEMPORAL),
     ),
     "latency": compared(
         Case("throughput.latency", 300, 30),
         Comparison("One step, start to result", "ms", "ms", 4),
+        engines=(*EMBEDDED, TEMPORAL),
     ),
     "chain": compared(
         Case("throughput.chain", 1000, 100),
         Comparison("A chain of 1,000 steps", "steps/s", "rate", 3),
+        engines=(*EMBEDDED, TEMPORAL),
     ),
     "fan-out": compared(
         Case("throughput.fan_out", 1000, 100),
         Comparison("A fan-out of 1,000 and a join", "steps/s", "rate", 10),
+        engines=(*EMBEDDED, TEMPORAL),
     ),
     "activities": compared(
         Case("throughput.activities", 1000, 100),
         Comparison("A function that calls 1,000 activities", "calls/s", "rate", 4),
-        engines=RECOVERING,
+        engines=(*RECOVERING, TEMPORAL),
     ),
     "bulk-functions": compared(
         Case("throughput.bulk_functions", 1000, 100),
         Comparison("1,000 functions of three activities, in bulk", "calls/s", "rate", 20),
-        engines=RECOVERING,
+        engines=(*RECOVERING, TEMPORAL),
     ),
     "recovery": compared(
         Case("restart.recovery", 1000, 50),
@@ -233,7 +238,9 @@ WORKLOADS = {
         ("Purging 100,000 runs", "s", "s", None),
         ("Another account's `start` meanwhile: p99", "ms", "p99", Target("at most", 50)),
         ("Another account's `start` meanwhile: longest", "ms", "longest", Target("at most", 50)),
+        ("The longest turn meanwhile", "ms", "turn", Target("at most", 50)),
         ("Peak growth of the heap meanwhile", "MiB", "mib", None),
     ),
+    **growth_workloads.WORKLOADS,
     **postgres_workloads.WORKLOADS,
 }

@@ -10,6 +10,7 @@ from statistics import median
 from benchmarks import functions, usage
 from benchmarks.tasks.strain import run_all, time_starts_during
 from benchmarks.trial import Metrics, Trial, check, timed
+from benchmarks.turns import watching_turns
 from benchmarks.workflows import FIXED
 from perdure import ActorSystem
 
@@ -111,7 +112,7 @@ def purge(trial: Trial) -> Metrics:
     shutil.copytree(filled("single", trial).directory / "store", trial.directory / "store")
     # A copy is verified when first opened, and the memory freed by that would hide the purge's.
     trial.elsewhere("population.reopen")
-    with ActorSystem(trial.directory / "store") as system:
+    with watching_turns() as turns, ActorSystem(trial.directory / "store") as system:
         check(run_all(system, "single", [0]), [1])
         check(system.run(f"run-{trial.size - 1}").result(), trial.size)
         heaps = [usage.of_process().heap]
@@ -120,7 +121,9 @@ def purge(trial: Trial) -> Metrics:
         def erase() -> None:
             seconds.append(timed(lambda: system.purge(ACCOUNT).result())[0])
 
+        turns.take_longest()
         metrics = time_starts_during(erase, system, lambda: heaps.append(usage.of_process().heap))
+        metrics["turn"] = turns.take_longest()
         check(list(system.runs(account=ACCOUNT)), [], "what is left of the account")
         check(len(list(system.runs(account="bystander"))), metrics["calls"], "the other's runs")
     return {**metrics, "s": seconds[0], "mib": (max(heaps) - heaps[0]) / 2**20}

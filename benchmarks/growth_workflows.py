@@ -1,0 +1,33 @@
+"""The workflows whose cost must not grow faster than their work."""
+
+from benchmarks.workflows import FIXED, count_to, item
+from perdure import Context, Queue, Workflow
+
+
+def increment(ctx: Context[int]) -> None:
+    ctx.effects.put("total", str(int(ctx.kv.get("total") or 0) + 1))
+
+
+def spawn_all(ctx: Context[int]) -> int:
+    for number in range(ctx.input):
+        ctx.spawn(FIXED["single"], number, id=f"child-{number}" if number % 2 else None)
+    return ctx.input
+
+
+def all_but_last(ctx: Context[int], value: int) -> int:
+    if value == ctx.input - 1 and ctx.attempt == 1:
+        ctx.wait("go")
+    return value + 1
+
+
+def _map(name: str, function: object, **options: object) -> Workflow:
+    workflow = Workflow(name)
+    workflow.step(count_to)
+    workflow.map(function, over=count_to, name="item", **options)
+    return workflow
+
+
+COUNTING = Workflow.sequence("counting", [increment])
+SPAWNING = Workflow.sequence("spawning", [spawn_all])
+WAITING_MAP = _map("waiting-map", all_but_last)  # its last item waits for input
+RATED_MAP = _map("rated-map", item, queue=Queue("one-a-day", rate=1, per=86_400))
