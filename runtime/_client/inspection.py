@@ -14,6 +14,7 @@ from perdure.storage.schema.records import RunRecord
 if TYPE_CHECKING:
     from perdure._client.client import Client
     from perdure._client.run import Run
+    from perdure._client.transport import ReplicaView
 
 T = TypeVar("T")
 
@@ -27,6 +28,11 @@ def ask(client: "Client", query: queries.Query[T]) -> T | None:
 
 def record_of(run: "Run[Any]") -> RunRecord:
     return cast(RunRecord, run._port.perform(queries.ReadRecord(run._ref)))
+
+
+def replicas(client: "Client") -> "list[ReplicaView]":
+    """As of the last call's answer, or up to a heartbeat before it. A directory has none."""
+    return client._port.replicas()
 
 
 def holdings(client: "Client", account: str) -> queries.Holdings | None:

@@ -7,7 +7,7 @@ from perdure._client import inspection
 from perdure._ui.paging import Page, number_in
 from perdure._ui.render import render
 from perdure._ui.site import Site
-from perdure.actors.protocol.views import Stats
+from perdure.actors.protocol.views import Stats, moment
 from perdure.actors.purge.job import HOLDER_PREFIX
 
 
@@ -58,8 +58,10 @@ def schedules(site: Site, request: Request, stats: Stats) -> Response:
 
 
 def system(site: Site, request: Request, stats: Stats) -> Response:
-    """The workers and the counters."""
-    return render(request, "system.html", stats=stats, steps=inspection.step_counts(stats))
+    """The counters, the replicas and the workers."""
+    replicas = [(each, moment(each.joined_at)) for each in inspection.replicas(site.client)]
+    steps = inspection.step_counts(stats)
+    return render(request, "system.html", stats=stats, steps=steps, replicas=replicas)
 
 
 def metrics(site: Site, request: Request, stats: Stats) -> Response:
