@@ -8,23 +8,27 @@ from pathlib import Path
 
 import pytest
 
-import perdure.testing
 from tests.support import ROOT
 
 # Released names stay for good, so add one only on purpose.
-EXPORTS = """
-    MAX_KV_VALUE_SIZE AccountLocked ActivityFailed ActorCrashed ActorSystem Call Cancel Client
-    CompletionFences
-    CompletionRejected ConflictingEffect Context Continue CorruptStore EffectsHandle EffectsSealed
-    ErrorInfo Event ExecutorHost Fail Failure InvalidCheckpoint InvalidWorkflow NoResult
-    NonRetryable NotWaiting Outcome Output PerdureError ProcessExecutor Progress PurgeConflict
-    PurgeFailed PurgeJob PurgeOrder PurgeQueue PurgeReport PurgeState Queue RayExecutor
-    RemoteExecutor ReservedKey Retry RetryAfter Run RunCancelled RunConflict RunEnded RunFailed
-    RunInfo RunNotClosed RunNotFound RunStatus ScheduleInfo Skip Stats StepInfo StepMisuse
-    StepStatus StorageError StoredValue Succeed SystemClosed TaskExecutor ThreadExecutor
-    UnstorableValue ValueTooLarge WaitTimeout WorkerInfo Workflow activity connect current dashboard
-    workflow
-"""
+EXPORTS = {
+    "perdure": """
+        MAX_KV_VALUE_SIZE AccountLocked ActivityFailed ActorCrashed ActorSystem Call Cancel Client
+        CompletionFences CompletionRejected ConflictingEffect Context Continue CorruptStore
+        EffectsHandle EffectsSealed ErrorInfo Event ExecutorHost Fail Failure InvalidCheckpoint
+        InvalidWorkflow NoResult NonRetryable NotWaiting Outcome Output PerdureError PostgresStore
+        ProcessExecutor Progress PurgeConflict PurgeFailed PurgeJob PurgeOrder PurgeQueue
+        PurgeReport PurgeState Queue RayExecutor RemoteExecutor ReservedKey Retry RetryAfter Run
+        RunCancelled RunConflict RunEnded RunFailed RunInfo RunNotClosed RunNotFound RunStatus
+        ScheduleInfo Skip Stats StepInfo StepMisuse StepStatus StorageError StoredValue Succeed
+        SystemClosed TaskExecutor ThreadExecutor UnstorableValue ValueTooLarge WaitTimeout
+        WorkerInfo Workflow activity connect current dashboard workflow
+    """,
+    "perdure.cli": "main",
+    "perdure.django": "Backend",
+    "perdure.pydantic_ai": "PerdureDurability",
+    "perdure.testing": "SimulatedSystem context crash_actor",
+}
 
 # A module, an import that it must not make, and the contract that says so.
 BAD_IMPORTS = [
@@ -53,10 +57,22 @@ def test_the_lint_refuses_an_import_that_breaks_a_contract(tmp_path, module, imp
     assert result.returncode == 1 and "BROKEN" in verdicts[0], result.stdout + result.stderr
 
 
-def test_the_public_names_are_just_these():
-    assert perdure.__all__ == EXPORTS.split()
-    assert [name for name in perdure.__all__ if not hasattr(perdure, name)] == []
-    assert perdure.testing.__all__ == ["SimulatedSystem", "context", "crash_actor"]
+def test_the_public_modules_are_just_these():
+    names = [path.stem for path in (ROOT / "runtime").iterdir() if path.suffix in ("", ".py")]
+    public = {f"perdure.{name}" for name in names if not name.startswith("_")}
+    assert {"perdure", *public} == EXPORTS.keys()
+
+
+@pytest.mark.parametrize("module", EXPORTS)
+def test_the_public_names_are_just_these(hosts, module):
+    output = hosts.run(f"""
+        import {module} as module
+
+        print(*(name for name in module.__all__ if hasattr(module, name)))
+        print(len(module.__all__))
+    """)
+    *names, count = output.split()
+    assert (names, int(count)) == (EXPORTS[module].split(), len(names))
 
 
 def test_importing_is_light_and_changes_nothing_global(hosts):

@@ -9,6 +9,13 @@ from tests.compatibility import surface
 
 RELEASED = json.loads(surface.RELEASED.read_text())
 
+# The members that public classes and handles have gained since. They too stay for good.
+ADDED_MEMBERS = """
+    by can_suspend compacted complete_step delay exhausted give_up_on last_run now number parent
+    patched pause_schedule paused resume_schedule retry_now retry_of skipped tag tags
+    trigger_schedule unread wait_any
+"""
+
 
 def changes(released, today):
     """What would break a caller of `released`. A parameter is "name kind [default]"."""
@@ -36,6 +43,13 @@ def test_every_released_name_keeps_its_bases_and_its_parameters():
     assert [name for name in RELEASED["api"] if name not in today] == []
     changed = {name: list(changes(it, today[name])) for name, it in RELEASED["api"].items()}
     assert {name: found for name, found in changed.items() if found} == {}
+
+
+def test_a_public_class_gains_a_member_only_on_purpose():
+    added = {
+        name.rpartition(".")[2] for name in surface.api().keys() - RELEASED["api"] if "." in name
+    }
+    assert sorted(added - {"__class_getitem__"}) == ADDED_MEMBERS.split()
 
 
 @pytest.mark.parametrize(
