@@ -22,7 +22,7 @@ integrations_TESTS := tests/integrations
 PYTEST := $(BIN)/python -m pytest --numprocesses 4
 
 .PHONY: demo demo-conda wheel test test-all $(SUITES:%=test-%) test-newest test-lowest test-ray \
-	test-postgres bytecode chromium postgres soak lint bench bench-ray
+	test-postgres bytecode chromium postgres soak lint docs bench bench-ray
 
 # With PYTHON= or WHEEL=, the demo gets an environment of its own: .venv may be another Python's.
 ifeq ($(PYTHON)$(WHEEL),python3)
@@ -97,6 +97,10 @@ lint: .venv/.dev .typing
 	$(BIN)/mypy
 
 # Temporal is installed only if ARGS names it among the engines.
+# It also rewrites the parts of docs/api.md that come from docstrings.
+docs: .venv-docs/.tools
+	NO_MKDOCS_2_WARNING=1 .venv-docs/bin/mkdocs build --config-file docsite/mkdocs.yml
+
 bench: .venv-bench/.peers postgres $(if $(filter temporal,$(ARGS)),.venv-bench/.temporal)
 	BENCH_TEMPORAL="$(CURDIR)/.conda/temporal/bin/temporal" .venv-bench/bin/python -m benchmarks $(ARGS)
 
@@ -119,6 +123,11 @@ bench-ray: .venv/.ray
 .venv-build/.build:
 	$(PYTHON) -m venv .venv-build
 	.venv-build/bin/pip install --quiet build
+	touch $@
+
+.venv-docs/.tools: pyproject.toml docsite/requirements.txt
+	$(PYTHON) -m venv .venv-docs
+	.venv-docs/bin/pip install --quiet --editable '.[pydantic-ai]' --requirement docsite/requirements.txt
 	touch $@
 
 .conda/%/bin/python:

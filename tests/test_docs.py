@@ -39,12 +39,15 @@ def test_the_readme_example_runs_and_runs_again(hosts):
         "concepts",
         "dashboard",
         "deploying",
-        "durable-code",
+        "fairness",
         "finding",
         "functions",
+        "graphs",
         "migrating",
         "purging",
+        "queues",
         "repairing",
+        "schedules",
         "telemetry",
     ],
 )
@@ -101,8 +104,8 @@ def test_every_name_and_path_in_the_architecture_exists():
 
 
 def test_every_public_name_is_in_the_reference():
-    reference = (ROOT / "docs/api.md").read_text() + (ROOT / "docs/executors.md").read_text()
-    assert [name for name in perdure.__all__ if not re.search(rf"\b{name}\b", reference)] == []
+    parts = re.findall(r"<!-- docstrings: (.*) -->", (ROOT / "docs/api.md").read_text())
+    assert set(perdure.__all__) - set(" ".join(parts).split()) == {"MAX_KV_VALUE_SIZE"}
 
 
 def test_the_demo_passes_its_own_checks(hosts, tmp_path):
