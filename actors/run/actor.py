@@ -191,7 +191,7 @@ class RunActor(Actor):
         """Do all that follows from the state, whatever the message was."""
         run, state, services = self._run, self._run.state, self._run.services
         now, ref, owned_by = run.now, run.ref, services.tracker.owned_by
-        if state.lifecycle.may_begin(now) and self._has_its_turn():
+        if state.lifecycle.began_at is None and self._may_begin():
             run.emit(events.RunBegan(now))
         while True:
             if state.graph.gathered:
@@ -236,7 +236,9 @@ class RunActor(Actor):
         children = (self._run.peers.find(owed.child) for owed in state.undos.values() if owed.child)
         return any(child is not None and child.closed_at is None for child in children)
 
-    def _has_its_turn(self) -> bool:
+    def _may_begin(self) -> bool:
+        if not self._run.state.lifecycle.may_begin(self._run.now):
+            return False
         record = self._run.record
         return run_index.first_in_line(self._run.services.store, record) in (None, record.number)
 
@@ -247,7 +249,8 @@ def _upkeep(state: RunState, log: RunLog) -> float:
         return 1 / LARGE_RUNS_KEPT
     if not state.journals.changes:  # it has had no input, and made no durable call
         return 0.0
-    first_names = islice(state.inbox.values(), LONG_JOURNAL)
-    entries = len(state.nodes[0].journal or ()) + sum(map(len, first_names))
+    entries = len(state.nodes[0].journal or ())
+    if state.inbox:
+        entries += sum(map(len, islice(state.inbox.values(), LONG_JOURNAL)))
     is_long = entries >= LONG_JOURNAL or log.snapshot_size >= LARGE_SNAPSHOT
     return 1 / LONG_JOURNALS_KEPT if is_long else 0.0

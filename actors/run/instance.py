@@ -60,7 +60,7 @@ class RunInstance:
     def emit(self, event: RunEvent) -> None:
         """Record an event that must be durable before anything acts on it."""
         self.log.append(event)
-        if may_be_failure(event):
+        if type(event) is not events.StepCompleted and may_be_failure(event):
             self.services.failure_log.note(self.record, self.state, event)
             self.needs_alert = self.needs_alert or self._is_for_operator(event)
             if self._is_last_loss(event):

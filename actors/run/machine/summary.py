@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from perdure.actors.run.machine.decide import has_cleanup
 from perdure.actors.run.machine.node import Phase, Role
-from perdure.actors.run.machine.state import RunState
+from perdure.actors.run.machine.state import RUNNING, RunState
 from perdure.storage.schema.events import RunStatus
 from perdure.storage.schema.records import BacklogPlace, RunRecord
 
@@ -20,7 +20,16 @@ def summarise(
     backlog: tuple[BacklogPlace, ...] = (),
 ) -> RunRecord:
     """The run's record as it should be; `old` itself if nothing differs."""
+    status, wake_at = state.status, _wake_at(state, now)
     lifecycle, graph, verdict = state.lifecycle, state.graph, state.lifecycle.verdict
+    if (  # it goes on running, as after most messages, so the rest cannot have changed
+        status is RUNNING is old.status
+        and old.active
+        and not (backlog or old.backlog or old.quarantined)
+        and wake_at == old.wake_at
+        and lifecycle.tags == old.tags
+    ):
+        return old
     closed = lifecycle.closed_at is not None
     only_input_helps = bool(graph.listeners) and not graph.ready and not graph.asleep
     stalled = (
@@ -33,7 +42,6 @@ def summarise(
         active = sum(len(place.nodes) for place in backlog) < len(graph.ready)
     final = verdict if verdict is not None and (closed or not has_cleanup(state)) else None
     reason = lifecycle.blocked or (verdict.reason if verdict else None)
-    status, wake_at = state.status, _wake_at(state, now)
     # Only items and clean-up, which are nodes beyond the plan's, can fail in a completed run.
     may_be_marred = closed and len(state.nodes) > len(state.plan.steps)
     failures = _failures(state) if may_be_marred and status is RunStatus.COMPLETED else None

@@ -17,7 +17,7 @@ from perdure.storage.errors import StorageError
 
 # The checkpoint's number, then its generation if any. Beyond every table, so no copy sees it.
 CHECKPOINT_KEY = END_OF_KEYS
-MOST_RECENT_KEYS = 2_000  # in the memtable, so that a checkpoint holds up no caller for long
+MOST_RECENT_KEYS = 6_000  # in the memtable, so that a checkpoint holds up no caller for long
 
 
 class WriteAheadLog:

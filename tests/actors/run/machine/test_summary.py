@@ -2,7 +2,7 @@ from msgspec.structs import replace
 
 from perdure.actors.run.machine.summary import summarise
 from perdure.storage.schema import events as e
-from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.records import BacklogPlace, Route, RunRecord
 from tests.actors.run.machine.tools import (
     CLEANING_UP,
     FAILED,
@@ -62,3 +62,11 @@ def test_the_record_follows_the_state_and_is_then_left_alone(plan, log, executin
 
 def test_a_run_that_could_be_replayed_leaves_quarantine():
     assert summarise(replace(NEW, quarantined=True), fold(ONE), executing=False, now=2) == NEW
+
+
+def test_a_record_that_lags_behind_a_running_run_is_brought_up_to_date():
+    place = BacklogPlace(Route("flow", "flow", "a", False, True, None), 0, 1, (0,))
+    for lag in ({"active": False}, {"wake_at": 9}, {"tags": {"a": "b"}}, {"backlog": (place,)}):
+        assert summarise(replace(NEW, **lag), fold(ONE), executing=True, now=2) == NEW
+    waiting = summarise(NEW, fold(ONE), executing=False, now=2, backlog=(place,))
+    assert_has(waiting, {"active": False, "backlog": (place,)})
