@@ -63,7 +63,7 @@ class Shop:
 
             database = psycopg.connect(self._url)
         else:
-            database = sqlite3.connect(self._folder / "shop.sqlite3", DEADLINE)
+            database = sqlite3.connect(self._folder / "shop.sqlite3", timeout=DEADLINE)
         with contextlib.closing(database):
             return database.execute(f"select count(*) from {rows}").fetchone()[0]
 
