@@ -1,6 +1,7 @@
 """What must be true when the engine hands a step out, answers it or kills it."""
 
 from perdure.actors.protocol import tasks
+from tests.simulation import leases
 from tests.simulation.probe import CALL_UNDO, HOOKS, ON_FINISH, UNDO
 from tests.simulation.trail import DONE, is_cleanup
 from tests.simulation.violation import require
@@ -124,10 +125,14 @@ class DispatchAudit:
             owner = "purges" if job.trail is None else job.trail.number
             job.lost_its_actor |= actor in (owner, "fences")
 
-    def host_died(self):
+    def host_died(self, survivors):
+        """A step pays only if the replica that it was sent to has died too."""
         for trail in self._audit.unclosed():
-            for node in trail.nodes.values():
-                node.may_be_lost |= node.running
+            for node in (node for node in trail.nodes.values() if node.running):
+                if leases.replica_of(node.jobs[-1].task) in survivors:
+                    self._world.note(leases.SURVIVOR)
+                else:
+                    node.may_be_lost = True
 
     def _check_may_run(self, job):
         trail, function = job.trail, job.task.function

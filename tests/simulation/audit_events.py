@@ -178,6 +178,9 @@ def _check_change(trail, node, event):
     if old is not None and old.until is not None and event.entry.attempts is not None:
         is_due = trail.hurries or old.until <= event.at or event.entry.until == old.until
         require(is_due, "timer", "a backoff of {} ended early", trail)
+    before = old.attempts.losses if old is not None and old.attempts else 0
+    if event.entry.attempts is not None and event.entry.attempts.losses > before:
+        require(node.may_be_lost, "G8", "{!r} of {} pays for a loss not its own", event.key, trail)
 
 
 def _check_loss(trail, name):

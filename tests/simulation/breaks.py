@@ -31,6 +31,7 @@ from perdure.actors.run.recovery import Recovery
 from perdure.actors.run.registry import RunRegistry
 from perdure.actors.run.task_builder import TaskBuilder
 from perdure.storage import attribute_index, run_index
+from perdure.storage.errors import LeaseLost, StorageError
 from perdure.storage.schema import events
 from perdure.storage.store import Store
 
@@ -242,3 +243,22 @@ def the_crash_of_an_actor_reaches_the_dispatcher(sound, supervisor, mailbox, mes
 def a_bystander_pays_for_the_death_of_its_worker(sound, *arguments):
     for event in sound(*arguments):
         yield replace(event, counted=True) if isinstance(event, events.StepLost) else event
+
+
+@breaks("G8", engine.Engine, "__init__")
+def the_steps_of_a_survivor_pay_for_a_takeover(sound, engine, backend, clock, executors, options):
+    sound(engine, backend, clock, executors, replace(options, survivors=()))
+
+
+@breaks("G4", Store, "commit")
+def a_lost_lease_is_taken_for_a_failed_commit(sound, store):
+    try:
+        return sound(store)
+    except LeaseLost as error:
+        raise StorageError(str(error)) from None
+
+
+@breaks("G1", Store, "commit")
+def a_commit_whose_answer_was_lost_is_taken_to_have_landed(sound, store):
+    with contextlib.suppress(LeaseLost):
+        sound(store)

@@ -8,7 +8,7 @@ import contextlib
 import random
 
 from perdure.actors.protocol import tasks
-from tests.simulation import probe
+from tests.simulation import leases, probe
 from tests.simulation.callers import Callers
 from tests.simulation.calm import finish
 from tests.simulation.machine import Mishap
@@ -34,6 +34,7 @@ FAULTS = {
     "freeze_worker": 2, "lose_code": 0.4, "jump_clock": 1, "stall": 1, "echo": 1, "register": 0.5,
     "crash_loop": 0.7, "fill_disk": 1,
 }  # fmt: skip
+LEASE_FAULTS = {"lose_lease": 2}
 
 
 def simulate(seed, trace=None):
@@ -46,6 +47,7 @@ def simulate(seed, trace=None):
         room=chance.choice([1, 2, 4]),
         retention=chance.choice([None, None, None, 0.001, 15, *BY_OUTCOME]),
         has_hooks=chance.random() < 0.7,
+        leased=leases.is_leased(seed),
         trace=trace,
     )
     sizes = probe.small_sizes() if chance.random() < 0.7 else contextlib.nullcontext()
@@ -67,7 +69,7 @@ class Storm:
     def blow(self):
         world, chance = self._world, self._chance
         calls = self._mix(self.calls) | {"start": self.calls["start"]}
-        faults = self._mix(self.faults)
+        faults = self._mix(self.faults | (LEASE_FAULTS if world.leased else {}))
         call_rate, fault_rate = chance.choice([0.1, 0.2, 0.4]), chance.choice([0.1, 0.25, 0.5])
         eagerness = chance.choice([0.4, 0.7, 0.95])
         world.tick()  # a start by name needs its workflow's graph on disk
@@ -246,6 +248,10 @@ class Storm:
         missing = self._any([(), (), (), (self._any(self._world.deployment.registrations),)])
         self._world.clock.elapsed += self._any([0, 0.1, 70])
         self._world.restart(missing=missing, passive=self._chance.random() < 0.15)
+
+    def lose_lease(self):
+        """It runs out at one of the next calls of the backend, which is most often a read."""
+        self._world.lease.calls_left = self._chance.randrange(self._any([3, 20]))
 
     def close_host(self):
         if not self._world.host.closing:

@@ -54,6 +54,7 @@ class Disk(MemoryBackend):
         super().__init__()
         self._next_mishap = next_mishap
         self._landed = landed
+        self.ending = HostDied  # makes the error with which a mishap ends the host
         self.failing = False  # the last commit was reported as failed
         self.reserve_spent, self.looks_until_room = False, 0
 
@@ -95,7 +96,7 @@ class Disk(MemoryBackend):
         if mishap not in (Mishap.FAIL_BEFORE, Mishap.DIE_BEFORE):
             write()
         if mishap in (Mishap.DIE_BEFORE, Mishap.DIE_AFTER):
-            raise HostDied
+            raise self.ending()
         if mishap is not None:
             raise StorageError("the simulated disk is full")
 

@@ -13,38 +13,39 @@ DEATHS = Mishap.DIE_BEFORE, Mishap.DIE_AFTER
 DIED_AGAIN = "host died while it recovered"
 
 
-def sweep(scenes, mishaps=tuple(Mishap), part=slice(None)):
+def sweep(scenes, mishaps=tuple(Mishap), part=slice(None), *, leased=False):
     """Raises `Violation`, or gives the tally of all the plays. `part` picks among the commits."""
-    clean = play(scenes, {})
+    clean = play(scenes, {}, leased=leased)
     tally = clean.world.tally.copy()
     for write, mishap in itertools.product(range(clean.writes)[part], mishaps):
-        played = play(scenes, {write: mishap})
+        played = play(scenes, {write: mishap}, leased=leased)
         tally += played.world.tally
         if mishap is Mishap.DIE_AFTER:  # every state of the disk follows some commit
             recovery = [later for later in played.recovering if later > write]
             for second, death in itertools.product(recovery, DEATHS):
-                tally += play(scenes, {write: mishap, second: death}).world.tally
+                tally += play(scenes, {write: mishap, second: death}, leased=leased).world.tally
                 tally[DIED_AGAIN] += 1
     return tally
 
 
-def play(scenes, plan, trace=None):
+def play(scenes, plan, trace=None, *, leased=False):
     """`plan` gives the mishaps, by the number of the write that each befalls."""
-    performance = Performance(scenes, plan, trace)
+    performance = Performance(scenes, plan, trace=trace, leased=leased)
     try:
         with probe.small_sizes(), performance.world.running():
             performance.run()
     except Violation as violation:
-        violation.add_note(f"It was play([{', '.join(s.__name__ for s in scenes)}], {plan}).")
+        names, option = ", ".join(s.__name__ for s in scenes), ", leased=True" * leased
+        violation.add_note(f"It was play([{names}], {plan}{option}).")
         raise
     return performance
 
 
 class Performance:
-    def __init__(self, scenes, plan, trace):
+    def __init__(self, scenes, plan, **options):
         workflows = [workflow for scene in scenes for workflow in scene.workflows]
         retention = next((scene.retention for scene in scenes if scene.retention), None)
-        self.world = World(0, workflows, room=2 * len(scenes), retention=retention, trace=trace)
+        self.world = World(0, workflows, room=2 * len(scenes), retention=retention, **options)
         self.world.next_mishap = self._next_mishap
         self.writes = 0
         self.recovering = []  # the writes made before an opening was answered

@@ -9,7 +9,7 @@ from perdure import Queue
 from perdure.storage.schema.events import RunEvent
 from perdure.storage.schema.purge_events import PurgeEvent
 from perdure.storage.table import Table
-from tests.simulation import probe
+from tests.simulation import leases, probe
 from tests.simulation.callers import Callers
 from tests.simulation.calm import finish
 from tests.simulation.chaos import CALLS, FAULTS, simulate
@@ -23,7 +23,7 @@ FEWEST_SEEDS, MOST_SEEDS = 150, 1500
 EVENTS = [kind.__name__ for kind in get_args(RunEvent | PurgeEvent)]
 CONSEQUENCES = [
     "actor crashed", "deleted", "expired", "kill", "late result", "opened while commits fail",
-    "quarantined", "reply lost", "tick", "joined", "replaced", "backlog",
+    "quarantined", "reply lost", "tick", "joined", "replaced", "backlog", *leases.HAPPENINGS,
 ]  # fmt: skip
 
 

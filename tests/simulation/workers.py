@@ -11,6 +11,7 @@ import types
 from perdure._step.runner import Execution
 from perdure._step.session import Session
 from perdure.actors.protocol import tasks
+from tests.simulation.leases import worker_name
 
 running_job = contextvars.ContextVar("running_job")
 
@@ -76,7 +77,7 @@ class Job:
     def move(self, send):
         """Run to the next pause. At the end, give the last report."""
         if self._coroutine is None:
-            self._execution = Execution(self.task, "simulated", send)
+            self._execution = Execution(self.task, worker_name(self.task), send)
             self._execution.session = SteppedSession(self.task, send)
             self._coroutine = self._execution.run_async(lambda workflow: self.program)
             self._context.run(running_job.set, self)

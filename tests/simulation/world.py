@@ -5,8 +5,9 @@ import math
 import random
 from collections import Counter
 
-from perdure import ActorCrashed, StorageError
-from tests.simulation import probe
+from perdure import ActorCrashed, StorageError, SystemClosed
+from perdure.storage.errors import LeaseLost
+from tests.simulation import leases, probe
 from tests.simulation.audit import Audit
 from tests.simulation.machine import Clock, Disk, HostDied
 from tests.simulation.transport import PatientLink
@@ -17,13 +18,20 @@ SHORTEST_SKIP = 1e-6
 
 
 class World:
-    """It has no faults until `next_mishap`, `hook_fails`, `next_bug` or `crashes_due` is set."""
+    """It has no faults until `next_mishap`, `hook_fails`, `next_bug` or `crashes_due` is set.
+
+    If it is `leased`, a mishap that would kill the host takes its lease instead, and each new host
+    is a replica that takes over, beside others that have survived.
+    """
 
     purge_timeout = 30.0
     new_audit, new_workers = Audit, Workers
 
-    def __init__(self, seed, workflows, *, room=2, retention=None, has_hooks=True, trace=None):
+    def __init__(
+        self, seed, workflows, *, room=2, retention=None, has_hooks=True, leased=False, trace=None
+    ):
         self.chance = random.Random(seed)
+        self.leased, self.lease, self._survivors = leased, None, ()
         self.retention, self.has_hooks = retention, has_hooks
         self.next_mishap = self.hook_fails = lambda: None
         self.next_bug, self.crashes_due = None, Counter()
@@ -61,8 +69,11 @@ class World:
         """Open the store, without the code of the `missing` workflows."""
         self.note("open", missing, passive)
         chance, self.missing, self.disk.reserve_spent = self.chance, missing, False
+        if self.leased:
+            self.lease = leases.LeasedDisk(self.disk, self.note)
+            self.disk.ending = self.lease.lose
         self.host = probe.Host(
-            self.disk,
+            self.lease or self.disk,
             self.clock,
             *self._pools,
             lambda: chance.randbytes(12),
@@ -70,6 +81,7 @@ class World:
             retention=self.retention,
             purge_timeout=self.purge_timeout,
             passive=passive,
+            survivors=self._survivors,
         )
         code = [call for name, call in self.deployment.registrations.items() if name not in missing]
         self._due, self.opened, self._recovered = 0.0, False, False
@@ -86,7 +98,10 @@ class World:
     def restart(self, *, orderly=False, **how):
         """The host is gone, and another opens the store. Steps that it left go on reporting."""
         if not orderly:
-            self.audit.dispatches.host_died()
+            if self.leased:
+                self._survivors = tuple(r for r in leases.REPLICAS if self.chance.random() < 0.6)
+                self.note(leases.TAKEOVER, self._survivors)
+            self.audit.dispatches.host_died(self._survivors)
         self.host.die()
         self.workers.orphan_all()
         self.transport.host_died()
@@ -123,6 +138,8 @@ class World:
         try:
             with contextlib.nullcontext() if bug is None else probe.bug_at_call(bug):
                 rest = host.turn()
+            is_deposed = self.leased and self.lease.is_lost
+            require(not is_deposed, "G4", "the owner went on after it had lost its lease")
             self._due = self.clock.elapsed + rest
             is_held_up = host.has_staged or host.passive or self.disk.reserve_spent
             if host.may_close:
@@ -132,11 +149,21 @@ class World:
                 self.audit.check_at_rest()
         except HostDied:
             self.restart()
+        except LeaseLost:
+            self._step_down()
         except StorageError:
             require(host.closing, "G8", "a failed commit stopped the host")
             self.restart()
         except Exception as error:
             raise Violation("G8", f"the host stopped on {error!r}") from error
+
+    def _step_down(self):
+        """As the dispatcher does. The calls that this refuses go to the next owner."""
+        if not self.lease.is_closed:
+            with contextlib.suppress(LeaseLost):
+                self.host.close(SystemClosed("this system is no longer the owner"))
+        require(self.lease.is_closed, "G8", "an owner that lost its lease left its store open")
+        self.restart()
 
     def _ask_mishap(self):
         if (mishap := self.next_mishap()) is not None:

@@ -4,7 +4,7 @@ import contextlib
 import random
 
 from perdure import AccountLocked
-from tests.simulation import chaos, probe
+from tests.simulation import chaos, leases, probe
 from tests.simulation.callers import Callers
 from tests.simulation.calm import finish
 from tests.simulation.functions.audit import ProgramAudit
@@ -43,7 +43,8 @@ class ProgramWorld(World):
 def simulate(seed, trace=None):
     """Raises `Violation`, or gives the tally of what happened."""
     chance = random.Random(f"programs {seed}")
-    world = ProgramWorld(seed, room=chance.choice([1, 2, 4]), trace=trace)
+    room = chance.choice([1, 2, 4])
+    world = ProgramWorld(seed, room=room, leased=leases.is_leased(seed), trace=trace)
     sizes = probe.small_sizes() if chance.random() < 0.5 else contextlib.nullcontext()
     caches = probe.caches(park_from=chance.choice([1, 1, 3, 8]), room=chance.choice([1, 256]))
     with probe.backlog_sizes(random.Random(f"backlog {seed}")), sizes, caches, world.running():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.simulation import leases
 from tests.simulation.functions.breaks import BREAKS
 from tests.simulation.functions.chaos import CALLS, FAULTS, simulate
 from tests.simulation.functions.programs import ACTIVITY_WEIGHTS
@@ -13,7 +14,7 @@ CONSEQUENCES = [
     "plain program", "async program", "step program", "same result", "failed as it should",
     "parked function resumed", "parked function missed", "parked function dropped", "patched",
     "not patched", "bad release blocked", "took", "undo", "kill", "actor crashed", "StepContinued",
-    "RunTagged",
+    "RunTagged", *leases.HAPPENINGS,
 ]  # fmt: skip
 
 

@@ -14,6 +14,7 @@ from perdure._step.instances import Parking
 from perdure._step.runner import Execution
 from perdure._step.session import Session
 from perdure.actors.protocol import tasks
+from tests.simulation.leases import worker_name
 from tests.simulation.violation import require
 
 this_worker = contextvars.ContextVar("this_worker")
@@ -81,7 +82,7 @@ class Worker:
     # For the schedule.
 
     def begin(self, job, program):
-        execution = Execution(job.task, "simulated", self.reports.append, self.parking)
+        execution = Execution(job.task, worker_name(job.task), self.reports.append, self.parking)
         self.job = job
         self.session = execution.session = HeldSession(job.task, self.reports.append)
 
