@@ -126,12 +126,15 @@ class ReplicaDatabase:
             recipients.append(recipient.encode())
             bodies.append(body)
             size += len(body)
+        # Not sent again after an error: a crash of the server makes ids start over, and it does no
+        # harm to read a message twice.
+        seen, self._read = self._read, []
         (state, epoch, holder), *rows = self._call(
-            "exchange", self._name, self._read, recipients, bodies, inbox_rows
+            "exchange", self._name, seen, recipients, bodies, inbox_rows
         )
         for _ in bodies:
             self._outbox.popleft()
-        self._read, chunks, inbox, last_inbox_row = [], [], [], 0
+        chunks, inbox, last_inbox_row = [], [], 0
         for kind, number, content in rows:
             if kind == "m":
                 self._read.append(number)
