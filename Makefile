@@ -7,6 +7,7 @@ BUILT = $$(echo dist/perdure-*.whl)
 SHORT_SUITE := tests/end_to_end/core tests/end_to_end/functions \
 	tests/runtime/worker tests/runtime/cli tests/end_to_end/durable/test_schedules.py \
 	tests/end_to_end/durable/test_cron.py tests/runtime/ui/test_access.py tests/runtime/ui/test_pages.py \
+	tests/integrations/django/test_tasks.py tests/integrations/django/test_connections.py \
 	tests/end_to_end/test_telemetry.py --ignore tests/end_to_end/core/test_limits.py --ignore tests/end_to_end/core/test_graphs.py \
 	--ignore tests/end_to_end/core/test_random_graphs.py --ignore tests/runtime/worker/test_failures.py
 
@@ -70,7 +71,7 @@ test-newest: wheel .conda/$(NEWEST)/bin/python
 
 # With no PYTHONTZPATH, time zones come from tzdata, as on a machine that has none of its own.
 test-lowest: wheel .conda/$(OLDEST)/bin/python
-	.conda/$(OLDEST)/bin/python .ci/lowest-bounds otel ui > dist/lowest.txt
+	.conda/$(OLDEST)/bin/python .ci/lowest-bounds django otel ui > dist/lowest.txt
 	.ci/install-wheel .conda/$(OLDEST)/bin/python .venv-lowest $(BUILT) --constraint dist/lowest.txt
 	PYTHONTZPATH= .venv-lowest/bin/python -m pytest --numprocesses 4 $(SHORT_SUITE) $(ARGS)
 
