@@ -64,7 +64,7 @@ from perdure.storage.store import Store
 CALLS_PER_TURN = 256
 WRITES_PER_TURN = 2_000  # once timers or calls have staged so many, the rest of them wait a turn
 TOKENS_PER_EPOCH = 2**40
-LOADS_PER_TURN = 256  # runs, from the backlog
+LOADS_PER_TURN = 128  # runs, from the backlog
 DISPATCH_ALL, DISPATCH_LOADED = Dispatch(may_load=True), Dispatch()
 
 

@@ -92,6 +92,10 @@ class TaskTracker:
         """An actor's executions, by node, as they are now."""
         return self._by_owner.get(owner, NO_EXECUTIONS)
 
+    def report_again(self, execution: Execution, ended: tasks.Ended) -> None:
+        """Give an outcome to its owner once more, in the next turn."""
+        self._timers.call_later(0.0, partial(execution.owner.tell, Reported(execution, ended)))
+
     def release(self, execution: Execution) -> None:
         """Forget an execution, so that its node can have another."""
         owned = self._by_owner[execution.owner]

@@ -18,7 +18,7 @@ from perdure.actors.run import views
 from perdure.actors.run.activity_views import ActivityViews
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.history import Histories
-from perdure.actors.run.log import Replay, RunLog
+from perdure.actors.run.log import MANY_NODES, Replay, RunLog
 from perdure.actors.run.machine import inheritance
 from perdure.storage import attribute_index
 from perdure.storage.schema.events import SpawnsBuilt, SpawnsStored, StepCompleted, StepSettled
@@ -66,6 +66,16 @@ class LogQueries:
         if isinstance(query, queries.ReadHistory):
             return (yield from self._histories.read(number, query.after, query.limit))
         replay = yield from self._replay(number)
+        if len(replay.state.nodes) < MANY_NODES:
+            return (yield from self._answer_from(replay, query, number))
+        yield  # looking through so many takes a turn, and freeing them another
+        found = yield from self._answer_from(replay, query, number)
+        yield
+        return found
+
+    def _answer_from(
+        self, replay: Replay, query: queries.RunQuery[object], number: int
+    ) -> Paged[object]:
         state, fetch = replay.state, partial(self._store.fetch, u64(number))
         match query:
             case queries.ReadInfo():
@@ -121,7 +131,7 @@ class LogQueries:
                     calls.follow(event)
                 if not is_last:
                     yield
-            replay.finish()  # the log may have grown meanwhile
+        replay.finish()  # the log may have grown meanwhile
         record = attribute_index.complete(self._store, self._store.runs.require(u64(number)))
         info = views.info(record, state, self._delays(number))
         return replace(info, steps=info.steps | calls.steps(state)) if state.labels else info

@@ -11,6 +11,7 @@ from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine.state import SNAPSHOT_VERSION, Frozen, RunState
 from perdure.storage.errors import CorruptStore
 from perdure.storage.schema.events import (
+    MapExpanded,
     RunEvent,
     RunStarted,
     StepLost,
@@ -130,6 +131,7 @@ class Replay:
     def __init__(self, log: RunLog, catalog: Catalog, *, use_snapshot: bool = True) -> None:
         self.log, self._catalog = log, catalog
         self.page: list[RunEvent] = []
+        self._left: list[RunEvent] = []  # read, but from a large map on, which is being prepared
         self._state = log.load_snapshot(catalog) if use_snapshot else None
         self._suspended_at: float | None = None
 
@@ -141,13 +143,18 @@ class Replay:
 
     def advance(self) -> bool:
         """Fold the next page. True if that was the last."""
-        log = self.log
-        self.page, is_last = log.read_page()
-        log.until_snapshot -= len(events := self.page)
-        if self._state is None and events and isinstance(start := events[0], RunStarted):
-            self._state, events = RunState.begin(self._catalog.plan(start.graph), start), events[1:]
+        log, state = self.log, self._state
+        page, is_last = (self._left, False) if self._left else log.read_page()
+        self.page, self._left, skipped = page, [], 0
+        if state is None and page and isinstance(start := page[0], RunStarted):
+            self._state, skipped = RunState.begin(self._catalog.plan(start.graph), start), 1
         state = self.state
-        for event in events:
+        for place, event in enumerate(page[skipped:], skipped):
+            if type(event) is MapExpanded and not state.graph.prepare_items(
+                event.node, len(event.items)
+            ):
+                self.page, self._left, is_last = page[:place], page[place:], False
+                break
             readied = len(state.graph.newly_ready)
             state.apply(event)
             # A node that was lost, or suspended only for a queue, has been ready all along.
@@ -155,6 +162,7 @@ class Replay:
                 self._suspended_at = event.at
             elif len(state.graph.newly_ready) > readied and type(event) is not StepLost:
                 log.readied_at = log.readied_at if event.at == self._suspended_at else event.at
+        log.until_snapshot -= len(self.page)
         return is_last
 
     def finish(self) -> RunState:

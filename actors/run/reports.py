@@ -11,6 +11,7 @@ from perdure.actors.run.log import start_of
 from perdure.actors.run.machine import activities, decide, partial_work, waits
 from perdure.actors.run.machine.node import READY, Phase, Role
 from perdure.storage.schema import events
+from perdure.storage.schema.values import MAX_INLINE_SIZE, Value
 from perdure.storage.store import Store
 from perdure.storage.table import u64
 
@@ -28,6 +29,13 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
     if wanted and not node.running and execution.began_at is not None:
         run.emit_status(events.StepStarted(execution.began_at, index, execution.worker))
     if type(report) is tasks.Ended:
+        if (
+            wanted
+            and type(report.outcome) is tasks.Split
+            and not run.state.graph.prepare_items(index, len(report.outcome.items))
+        ):
+            tracker.report_again(execution, report)
+            return False
         if current:
             tracker.release(execution)
             if run.followers:
@@ -116,7 +124,7 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
                     run.orders[index] = execution.order
             run.emit_all(waits.on_suspend(state, index, outcome, now))
         case tasks.Split() if state.lifecycle.chosen is None:
-            run.emit(events.MapExpanded(now, index, [run.stow(item) for item in outcome.items]))
+            run.emit(events.MapExpanded(now, index, _stow_all(run, outcome.items)))
         case tasks.Split():
             run.emit(events.StepSkipped(now, index, "another step returned Succeed"))
         case tasks.Missing():
@@ -131,6 +139,11 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
             state.graph.newly_ready.append(index)  # it never began, so there is nothing to record
         case tasks.Lost():
             run.emit_all(activities.on_loss(state, index, outcome, now))
+
+
+def _stow_all(run: RunInstance, items: list[bytes]) -> list[Value]:
+    is_small = max(map(len, items), default=0) <= MAX_INLINE_SIZE
+    return [*items] if is_small else [run.stow(item) for item in items]
 
 
 def _look_up(run: RunInstance, index: int, lookup: tasks.Lookup, keys: Store) -> object:

@@ -180,13 +180,12 @@ def status_of(node: Node) -> StepStatus:
 
 
 def _count_statuses(nodes: list[Node]) -> dict[StepStatus, int]:
-    """They may be very many, so each kind of node is looked at once."""
-    counts = Counter[StepStatus]()
-    kinds = Counter(map(attrgetter("phase", "running", "is_exhausted"), nodes))
-    for (phase, running, is_exhausted), count in kinds.items():
-        counts[status_of(Node(0, 0, phase=phase, running=running, is_exhausted=is_exhausted))] += (
-            count
-        )
+    """They may be very many, so most are counted by their phase alone."""
+    special = [node for node in nodes if node.running or node.is_exhausted]
+    phases = Counter(map(attrgetter("phase"), nodes)) - Counter(node.phase for node in special)
+    counts = Counter(map(status_of, special))
+    for phase, count in phases.items():
+        counts[STATUS_OF_PHASE[phase]] += count
     return dict(counts)
 
 

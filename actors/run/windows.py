@@ -6,8 +6,6 @@ them are given executions, and the others are deferred until those have been lau
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from operator import attrgetter
 
 from perdure.actors.dispatch.execution import Window
 from perdure.actors.run.instance import RunInstance
@@ -70,11 +68,11 @@ def deferred_by_route(run: RunInstance) -> dict[Route, list[int]]:
 
 def _alike(run: RunInstance, ready: Sequence[int]) -> Iterator[Sequence[int]]:
     """Cut `ready` into pieces that have one function: neighbouring items of a map, or one node."""
-    start, maps = 0, map(attrgetter("map"), map(run.state.nodes.__getitem__, ready))
-    for owner, same in groupby(maps):
-        stop = start + len(list(same))
-        if owner is None:
-            yield from ([index] for index in ready[start:stop])
-        else:
-            yield ready[start:stop]
+    nodes, start = run.state.nodes, 0
+    while start < len(ready):
+        node, stop = nodes[ready[start]], start + 1
+        if node.map is not None and (items := nodes[node.map].items) is not None:
+            (low, high), rest = items, range(stop, len(ready))
+            stop = next((place for place in rest if not low <= ready[place] < high), len(ready))
+        yield ready[start:stop]
         start = stop

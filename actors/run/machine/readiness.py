@@ -8,6 +8,8 @@ import heapq
 from collections.abc import Collection, Iterable, Sequence
 from itertools import repeat
 
+from msgspec import Struct
+
 from perdure.actors.run.machine.node import FIRST_SETTLED, UNDOING, Node, Phase, Role
 from perdure.actors.run.machine.plan import Plan
 from perdure.storage.schema.events import UndoCall
@@ -15,6 +17,15 @@ from perdure.storage.schema.graph import StepSpec
 from perdure.storage.schema.values import NONE, Value
 
 READY, WAITING, RETRYING = Phase.READY, Phase.WAITING, Phase.RETRYING
+ITEMS_PER_PART = 10_000
+
+
+class _Prepared(Struct):
+    """A map's nodes, made ahead. `ready` has the indexes that they get if they begin at `first`."""
+
+    first: int
+    nodes: list[Node]
+    ready: dict[int, None]
 
 
 class Readiness:
@@ -34,6 +45,7 @@ class Readiness:
         self._last_wait = 0
         self._first_undo = self._finish = -1
         self._call_undos: dict[int, list[int]] = {}  # by the step that made the calls
+        self._prepared: dict[int, _Prepared] | None = None  # by map
 
     @classmethod
     def begin(cls, plan: Plan, settled: dict[int, Phase], at: float) -> "Readiness":
@@ -117,14 +129,34 @@ class Readiness:
             if node.phase < FIRST_SETTLED and index not in keep:
                 self._enter(index, node, phase, at)
 
+    def prepare_items(self, index: int, count: int) -> bool:
+        """Make ahead one part of the nodes that `expand` will need. True if no more is to come.
+
+        This changes nothing that can be seen. It spreads the cost of a large map over many calls.
+        """
+        if count <= ITEMS_PER_PART:
+            return True
+        self._prepared = self._prepared or {}
+        made = self._prepared.setdefault(index, _Prepared(len(self.nodes), [], {}))
+        part = range(len(made.nodes), min(count, len(made.nodes) + ITEMS_PER_PART))
+        made.nodes += self._items(index, part, repeat(None), READY)
+        made.ready |= dict.fromkeys(range(made.first + part.start, made.first + part.stop))
+        return not part
+
     def expand(self, index: int, items: Sequence[Value], done: dict[int, Value], at: float) -> None:
-        first = self._append_items(
-            index, range(len(items)), items, Phase.PENDING if done else READY
-        )
+        made = self._prepared.pop(index, None) if self._prepared else None
+        if made is None or done or len(made.nodes) != len(items):
+            made, phase = None, Phase.PENDING if done else READY
+            first = self._append_items(index, self._items(index, range(len(items)), items, phase))
+        else:
+            for node, argument in zip(made.nodes, items, strict=True):
+                node.argument = argument
+            first = self._append_items(index, made.nodes)
         self._enter(index, self.nodes[index], Phase.EXPANDED, at)
         if not done:  # as `move` would for each
-            ready = list(range(first, len(self.nodes)))
-            self.ready.update(dict.fromkeys(ready))
+            added = range(first, len(self.nodes))
+            ready = made.ready if made and made.first == first else dict.fromkeys(added)
+            self.ready |= ready
             self.newly_ready += ready
             return
         for item in range(len(items)):
@@ -135,7 +167,8 @@ class Readiness:
     def keep_items(self, index: int, items: Sequence[Value], at: float) -> None:
         """Give a map that an earlier run completed its items, so that each can be undone."""
         unmet = self.nodes[index].unmet
-        for item in range(self._append_items(index, range(len(items)), items), len(self.nodes)):
+        first = self._append_items(index, self._items(index, range(len(items)), items))
+        for item in range(first, len(self.nodes)):
             self.nodes[item].result = NONE
             self._enter(item, self.nodes[item], Phase.COMPLETED, at)
         self.nodes[index].unmet = unmet  # it waits for its parents, if for anything
@@ -242,20 +275,25 @@ class Readiness:
         items = [item for item in self.items_of(done) if spec.undoable and _was_dispatched(item)]
         if not items:
             return [(index, Phase.PASSED_OVER)]
-        first = self._append_items(index, [i.item for i in items], [i.argument for i in items])
+        undos = self._items(index, [i.item for i in items], [i.argument for i in items])
+        first = self._append_items(index, undos)
         return [(index, Phase.EXPANDED)] + [(first + i, READY) for i in range(len(items))]
 
-    def _append_items(
+    def _items(
         self,
         index: int,
         items: Iterable[int | None],
         arguments: Iterable[Value | None],
         phase: Phase = Phase.PENDING,
-    ) -> int:
-        """A map may have very many, so the loop is left to `map`."""
-        owner, first = self.nodes[index], len(self.nodes)
+    ) -> Iterable[Node]:
+        """New nodes for a map. It may have very many, so the loop is left to `map`."""
+        owner = self.nodes[index]
         shared = owner.step, 0, owner.role, phase, None, index  # the fields before `item`
-        self.nodes += map(Node, *map(repeat, shared), items, arguments)
+        return map(Node, *map(repeat, shared), items, arguments)
+
+    def _append_items(self, index: int, items: Iterable[Node]) -> int:
+        owner, first = self.nodes[index], len(self.nodes)
+        self.nodes += items
         owner.items, owner.unmet = (first, len(self.nodes)), len(self.nodes) - first
         self.unsettled += owner.unmet
         return first

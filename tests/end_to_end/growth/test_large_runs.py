@@ -31,6 +31,7 @@ def test_a_large_map_is_run_read_and_loaded_again_a_part_at_a_time(
     open_system, directory, turns, monkeypatch
 ):
     monkeypatch.setattr("perdure.actors.run.log.MANY_NODES", ITEMS)
+    monkeypatch.setattr("perdure.actors.run.machine.readiness.ITEMS_PER_PART", 700)
     with open_system() as system:
         system.start(mapping(), ITEMS, id="map").wait(timeout=DEADLINE)
     assert turns.most("offered") <= 600
