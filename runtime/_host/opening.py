@@ -1,18 +1,28 @@
 """Opens the transport that a store's location calls for."""
 
+import re
 from collections.abc import Iterable
 
 from perdure._host.owner import OwnerConfig
 from perdure._host.transport import DirectoryTransport, HostTransport
+from perdure.actors.core import logs
 from perdure.actors.protocol.commands import Register
 from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.backends.locations import Location, locate
+
+URL = re.compile(r"([a-z][\w+.-]*)://", re.IGNORECASE)
 
 
 def open_transport(
     location: Location, config: OwnerConfig, code: Iterable[Register] = ()
 ) -> HostTransport:
     if isinstance(place := locate(location), Directory):
+        if isinstance(location, str) and (url := URL.match(location)):  # which is a valid path too
+            logs.warning(
+                "the store's %s:// URL is taken for a directory's path; only postgresql:// is a "
+                "database",
+                url[1],
+            )
         return DirectoryTransport(place, config, code)
     from perdure._host.cluster.transport import ClusterTransport  # which needs psycopg
 

@@ -47,9 +47,9 @@ class _Script:
             case tasks.ReadKeys(prefix, after):
                 pairs = sorted(self.kv.items())
                 return [(k, v) for k, v in pairs if k.startswith(prefix) and k > (after or b"")]
-            case tasks.CallChild(child=child) if _workflow_of(child) not in self.results:
+            case tasks.CallChild(child=child) if child.workflow_name not in self.results:
                 problem = (
-                    f"the step calls workflow {_workflow_of(child)!r}; give its result in `results`"
+                    f"the step calls workflow {child.workflow_name!r}; give its result in `results`"
                 )
                 return ErrorInfo("StepMisuse", problem)
         return None
@@ -71,8 +71,8 @@ class _Script:
                 return Entry()
             case tasks.RecordTime():
                 return Entry(encode_plain(time.time()))
-            case tasks.CallChild(child=child) if _workflow_of(child) in self.results:
-                result = self.results[_workflow_of(child)]
+            case tasks.CallChild(child=child) if child.workflow_name in self.results:
+                result = self.results[child.workflow_name]
                 return Entry(None, child.id, Verdict(RunStatus.COMPLETED, result))
         return None
 
@@ -113,7 +113,7 @@ class RecordingContext(Context[In]):
     def spawned(self) -> list[tuple[str, Any]]:
         """The workflow's name and the input of each run that the step spawned."""
         spawns = self._first_session.open_ledger().spawns.all
-        return [(_workflow_of(spawn), decode(spawn.input)) for spawn in spawns]
+        return [(spawn.workflow_name, decode(spawn.input)) for spawn in spawns]
 
     def _receive(self, report: tasks.Report) -> None:
         if isinstance(report, tasks.Emitted):
@@ -169,7 +169,3 @@ def _name_of(key: object) -> str:
     key = definition_of(key) or key
     name = key.name if isinstance(key, Workflow | Definition) else getattr(key, "__name__", key)
     return check.name("a step's name", name)
-
-
-def _workflow_of(spawn: tasks.Spawn) -> str:
-    return spawn.workflow if isinstance(spawn.workflow, str) else spawn.workflow.workflow

@@ -10,3 +10,11 @@ def test_blocked_runs_are_logged_once_for_each_reason(system, caplog):
     assert caplog.messages == [
         "a run of 'typo' is blocked: there is no executor 'thread'; add it to `executors`"
     ]
+
+
+def test_a_url_of_another_database_is_said_to_be_a_path(open_system, caplog, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    open_system(path="mysql://app:secret@db/shop")
+    assert caplog.messages == [
+        "the store's mysql:// URL is taken for a directory's path; only postgresql:// is a database"
+    ]
