@@ -8,12 +8,18 @@ backend to this protocol.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol, TypeAlias
 
+from perdure.storage.errors import StorageError
+
 Batch: TypeAlias = Mapping[bytes, bytes | None]  # None deletes the key
 
 # Keys lie in this range, whose end is excluded. Beyond it a backend may keep records of its own.
 FIRST_KEY, END_OF_KEYS = b"\x00", b"\xff"
 # A new store has the first format. This release reads every one up to the newest.
 FIRST_FORMAT, NEWEST_FORMAT = 1, 2
+
+
+class TablesInUse(StorageError):
+    """Another user of the database holds a lock that a draft needs."""
 
 
 class Draft(Protocol):
@@ -23,7 +29,10 @@ class Draft(Protocol):
         """Add records, or change or delete some that were added."""
 
     def finish(self, format_version: int) -> None:
-        """Make the records a store of at least that format, atomically and durably."""
+        """Make the records a store of at least that format, atomically and durably.
+
+        After `TablesInUse`, the draft is as it was, and can be written and finished again.
+        """
 
     def abandon(self) -> None:
         """Discard the records. It never raises, and may follow a `finish` that did."""

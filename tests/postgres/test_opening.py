@@ -102,7 +102,7 @@ def test_a_newer_schema_is_refused_and_left_alone(postgres_url, column):
     assert query(postgres_url, "SELECT epoch, holder FROM perdure.store") == before
 
 
-@pytest.mark.parametrize("table", ["store", "records"])
+@pytest.mark.parametrize("table", ["store", "records", "orders"])
 def test_a_schema_with_the_users_own_tables_is_refused_and_left_alone(postgres_url, table):
     query(postgres_url, f"CREATE SCHEMA perdure; CREATE TABLE perdure.{table} AS SELECT 1 AS mine")
     assert "schema" in failure_of(postgres_url, (StorageError, CorruptStore))

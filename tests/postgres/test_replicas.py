@@ -3,8 +3,10 @@
 import os
 import signal
 import subprocess
+import threading
 import time
 
+import psycopg
 import pytest
 
 from perdure import (
@@ -12,6 +14,7 @@ from perdure import (
     CorruptStore,
     PostgresStore,
     Queue,
+    Retry,
     StorageError,
     ThreadExecutor,
     activity,
@@ -177,6 +180,66 @@ def test_a_system_that_finds_a_commit_missing_stops(system, postgres_url):
         system.start(double, 2)
     with pytest.raises(CorruptStore):
         system.count()
+
+
+def test_a_system_that_may_not_read_its_records_says_so_and_stops(postgres, postgres_url):
+    ActorSystem(postgres_url).close()
+    postgres.admin("REVOKE SELECT ON perdure.records FROM app", database=database_of(postgres_url))
+    with pytest.raises(StorageError, match="permission denied for table records"):
+        ActorSystem(postgres_url)
+
+
+def test_an_inbox_that_cannot_be_emptied_stops_the_system(system, postgres, postgres_url):
+    postgres.admin("REVOKE DELETE ON perdure.inbox FROM app", database=database_of(postgres_url))
+    with psycopg.connect(postgres_url) as connection:
+        run = system.start(double, 1, within=connection)
+    with pytest.raises(StorageError, match="permission denied for table inbox"):
+        run.result(timeout=DEADLINE)
+
+
+def test_an_owner_that_gets_no_connection_for_folding_says_why(
+    open_system, postgres, postgres_url, monkeypatch, caplog
+):
+    monkeypatch.setattr("perdure.storage.backends.postgres.backend.FOLD_AT_BATCHES", 3)
+    limit = f"ALTER DATABASE {database_of(postgres_url)} CONNECTION LIMIT "
+    system = open_system(path=PostgresStore(postgres_url, lease=1))
+    postgres.admin(limit + "2")
+    runs = [system.start(double, number) for number in range(4)]
+    eventually(lambda: "too many connections" in caplog.text)
+    postgres.admin(limit + "-1")
+    assert [run.result(timeout=DEADLINE) for run in runs] == [0, 2, 4, 6]
+
+
+def test_a_replica_that_closes_is_heard_out_before_it_is_missed(
+    open_system, postgres_url, signals, monkeypatch
+):
+    @activity(executor="own", retry=Retry(attempts=1, crashes=1))
+    def finish(signals):
+        signals.set("began")
+        signals.wait("go")
+        return "done"
+
+    def exchange(self):
+        if self is slow and gone.is_set():
+            self._heartbeat()  # which no longer lists the other, whose last messages are unread
+        elif self is slow and held.is_set():
+            return
+        real(self)
+
+    store = PostgresStore(postgres_url, lease=1)
+    owner = open_system(path=store)
+    slow, real = owner._port._role, replica.Replica._exchange
+    held, gone = threading.Event(), threading.Event()
+    monkeypatch.setattr(replica.Replica, "_exchange", exchange)
+    other = open_system(finish, path=store, executors={"own": ThreadExecutor(1)})
+    run = other.start(finish, signals)
+    eventually(lambda: "step_started" in kinds_in(run))
+    eventually(lambda: time.monotonic() - slow._in_touch_since > 1)
+    held.set()
+    signals.set("go")
+    other.close()
+    gone.set()
+    assert owner.run(run.id).result(timeout=DEADLINE) == "done"
 
 
 def test_a_large_value_passes_through_another_replica(open_system):

@@ -89,14 +89,15 @@ class Inbox:
                 applied.append(row)
 
         def finish(outcomes: list[object]) -> None:
-            is_noted = not any(outcomes) and self._delete([each.row for each in refused])
-            if is_whole and is_noted:
+            if is_noted := not any(outcomes):
+                self._consume([each.row for each in refused])
+            if is_noted and len(applied) + len(refused) == len(page.rows):
                 self._finish(page)
             else:
                 self._release(page.held)  # reads go on while commits fail
                 self._dispatcher.call_later(TRY_AGAIN_AFTER, self._resume)
 
-        is_whole = self._delete(applied) and len(applied) + len(refused) == len(page.rows)
+        self._consume(applied)
         self._call_all([commands.NoteRefusals(refused)] if refused else [], finish)
 
     def _finish(self, page: Page) -> None:
@@ -113,14 +114,6 @@ class Inbox:
     def _release(self, held: list[Held]) -> None:
         for call, reply, _ in held:
             self._engine.call(call, reply)
-
-    def _delete(self, rows: list[int]) -> bool:
-        try:
-            if rows:
-                self._consume(rows)
-        except StorageError:
-            return False
-        return True
 
     def _call_all(
         self, calls: Sequence[Call[Any] | None], done: Callable[[list[object]], None]

@@ -41,7 +41,7 @@ class Owning:
         wake: Callable[[], None],
     ) -> None:
         self.lease, self._wake = lease, wake
-        self.has_ended = False
+        self.has_ended = self._has_noted_live = False
         self.unanswered: PendingRequests[PendingCall] = PendingRequests()
         self._placement = Placement(name, code)
         options = replace(options, survivors=(name, *others))
@@ -79,8 +79,15 @@ class Owning:
     def receive(self, chunks: list[wire.Chunk]) -> None:
         self.dispatcher.post(partial(self._server.receive, chunks))
 
-    def keep_only(self, live: Collection[str]) -> None:
-        self.dispatcher.post(partial(self._server.keep_only, live))
+    def note_live(self, live: Collection[str]) -> None:
+        self.dispatcher.post(partial(self._server.note_live, live))
+        self._has_noted_live = True
+
+    def note_all_received(self) -> None:
+        """A replica that closes is no longer listed, but its last results may be yet to come."""
+        if self._has_noted_live:
+            self._has_noted_live = False
+            self.dispatcher.post(self._server.drop_absent)
 
     def depose(self) -> None:
         self.lease.end()

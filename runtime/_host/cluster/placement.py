@@ -1,7 +1,7 @@
 """Chooses a replica for each task. To the engine, all replicas together are one set of executors.
 
-A task goes only to a replica that has its function, its executor and its recorded patches. The
-owner's own executors are asked first, since they are nearest.
+A task goes only to a replica that has its function and its executor, and among those to one with
+the most of its recorded patches. The owner's own executors are asked first, since they are nearest.
 """
 
 from collections.abc import Collection, Iterable
@@ -14,6 +14,7 @@ from perdure._executors.protocol import ExecutorHost
 from perdure._host.cluster.local import LocalCode, LocalSteps, lacking, spec_for
 from perdure._host.cluster.remote import RemoteReplica
 from perdure._host.cluster.wire import Manifest, Offer
+from perdure.actors.core import logs
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.code import Code, FunctionSpec
 from perdure.actors.protocol.commands import Register
@@ -40,6 +41,7 @@ class Placement:
         self._placed: dict[int, tuple[Replica, tasks.Task]] = {}  # by token
         self._parked: dict[int, Replica] = {}  # by the token of the task that left the function
         self._given_back: dict[Node, dict[Replica, tasks.Missing]] = {}
+        self._warned_of: set[tuple[str, str]] = set()  # a replica and a workflow
 
     def open(self, host: ExecutorHost) -> None:
         self._host = host
@@ -51,6 +53,7 @@ class Placement:
         """What the engine must know of a workflow now. Where versions differ, the newest wins."""
         self._capable.clear()
         self._given_back.clear()
+        self._warned_of.clear()
         if (own := self._code.manifest.offers.get(workflow)) is not None:
             self._own_offers[workflow] = own
         holders = [
@@ -144,6 +147,11 @@ class Placement:
                 del self._given_back[next(iter(self._given_back))]
             self._given_back[_node_of(task)] = refused
             outcome = tasks.Lost(f"{replica.name} gave it back: {missing.reason}", counted=False)
+            if (replica.name, task.workflow) not in self._warned_of:
+                self._warned_of.add((replica.name, task.workflow))
+                logs.warning(
+                    "a step of %r goes to another replica: %s", task.workflow, outcome.reason
+                )
         self._host.report(tasks.Ended(token, outcome))
 
     def _capable_of(self, task: tasks.Task) -> list[Replica]:

@@ -15,22 +15,32 @@ class Window:
     """How many tasks of one kind a replica may hold. It is learned, as only an executor knows.
 
     It grows while tasks wait and those that were sent begin. When one is declined, it shrinks to
-    what the replica holds, and after a rest it tries one more.
+    what the replica holds, and does not grow until it has rested.
     """
 
-    __slots__ = ("held", "is_resting", "is_wanted", "size")
+    __slots__ = ("held", "is_resting", "is_wanted", "not_begun", "size")
 
     def __init__(self) -> None:
         self.size, self.held = 1, 0
         self.is_resting = self.is_wanted = False
+        self.not_begun: set[int] = set()
 
-    def take(self) -> bool:
+    def take(self, token: int) -> bool:
+        if self.held >= self.size and not (self.not_begun or self.is_resting):
+            self.size = self.held + 1
         self.is_wanted = self.held >= self.size
-        self.held += not self.is_wanted
+        if not self.is_wanted:
+            self.held += 1
+            self.not_begun.add(token)
         return not self.is_wanted
 
-    def note_begun(self) -> None:
+    def note_begun(self, token: int) -> None:
+        self.not_begun.discard(token)
         self.size += self.is_wanted and not self.is_resting
+
+    def note_ended(self, token: int) -> None:
+        self.not_begun.discard(token)
+        self.held -= 1
 
     def end_rest(self) -> None:
         self.is_resting, self.size = False, self.size + 1
@@ -47,7 +57,6 @@ class RemoteReplica:
         self.is_leaving = False
         self.workers: dict[str, dict[str, int]] = {}  # as it last said
         self.running: dict[int, Window] = {}  # by token
-        self._not_begun: set[int] = set()
         self._is_recalling = False  # nothing was sent since the last recall
         self._windows: defaultdict[tuple[str, bool], Window] = defaultdict(Window)
 
@@ -55,10 +64,9 @@ class RemoteReplica:
         spec = spec_for(self.manifest.offers[task.workflow].functions, task)
         if self.link is None or self.is_leaving or spec is None:
             return False
-        if not (window := self._windows[spec.executor, task.shares_loop]).take():
+        if not (window := self._windows[spec.executor, task.shares_loop]).take(task.token):
             return False
         self.running[task.token], self._is_recalling = window, False
-        self._not_begun.add(task.token)
         self.link.put(task)
         return True
 
@@ -69,7 +77,7 @@ class RemoteReplica:
         self._put(Kill(token))
 
     def recall(self) -> None:
-        if self._not_begun and not self._is_recalling:
+        if not self._is_recalling and any(each.not_begun for each in self._windows.values()):
             self._is_recalling = True
             self._put(Recall())
 
@@ -90,20 +98,18 @@ class RemoteReplica:
             self._end(message)
         else:
             if isinstance(message, tasks.Began):
-                self._not_begun.discard(message.token)
-                window.note_begun()
+                window.note_begun(message.token)
             self._report(message)
 
     def disconnect(self, reason: str, *, has_crashed: bool) -> None:
         """Its tasks are lost. Whatever they may still do, nothing more of it is heard."""
         self.link, self.is_leaving, self.workers = None, False, {}
-        for token in list(self.running):
-            counted = has_crashed and token not in self._not_begun
+        for token, window in list(self.running.items()):
+            counted = has_crashed and token not in window.not_begun
             self._end(tasks.Ended(token, tasks.Lost(f"its replica {self.name} {reason}", counted)))
 
     def _end(self, ended: tasks.Ended) -> None:
-        self.running.pop(ended.token).held -= 1
-        self._not_begun.discard(ended.token)
+        self.running.pop(ended.token).note_ended(ended.token)
         self._report(ended)
 
     def _put(self, message: wire.ToReplica) -> None:

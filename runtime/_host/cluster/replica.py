@@ -235,7 +235,7 @@ class Replica:
         self._joined_at, self._renewed_at, self._trouble = joined_at, asked_at, None
         self._heartbeat_at = asked_at + min(seconds / HEARTBEATS_PER_LEASE, LONGEST_HEARTBEAT)
         if isinstance(term, Owning) and asked_at - self._in_touch_since > seconds:
-            term.keep_only({each.name for each in self._listed})
+            term.note_live({each.name for each in self._listed})
 
     def _has_news_to_give(self) -> bool:
         term = self._term
@@ -256,10 +256,12 @@ class Replica:
             inbox.apply(Page(news.inbox, news.last_inbox_row, calls))
         self._plan_next_exchange(news, has_sent)
         self._ownership = news.ownership
-        if news.ownership.holder is not None:
+        if news.ownership.holder not in (None, self._name) or self._owner is not None:
             self._served_at = time.monotonic()
         if term is not None and news.chunks:
             self._deliver(term, news.chunks)
+        if isinstance(term, Owning) and not news.has_more:
+            term.note_all_received()
         self._follow_ownership(news.ownership)
 
     def _deliver(self, term: Owning | Following, chunks: list[wire.Chunk]) -> None:
@@ -324,6 +326,8 @@ class Replica:
                 database.send, self._poller.wake,
             )  # fmt: skip
         except LeaseLost as error:
+            if lease.damage is not None:
+                raise lease.damage from None
             self._note_outage(error)
             return
         database.lease, self._heartbeat_at = lease, 0.0
@@ -341,6 +345,7 @@ class Replica:
         if not self._pending:
             self._served_at = now
         elif now - self._served_at > limit and self._term is None:
+            self._served_at = now
             why = self._trouble or "no system that runs steps has it open"
             self._pending.fail(
                 StorageError(

@@ -36,6 +36,7 @@ class LinkServer:
         self._placement, self._perform, self._send = placement, perform, send
         self._links: dict[str, Link] = {}  # by peer
         self._newest: dict[str, int] = {}  # the number of each peer's last link, even if ended
+        self._absent: set[str] = set()
         self._flush_is_due = False
 
     def expect(self, manifests: Mapping[str, wire.Manifest]) -> list[Register]:
@@ -50,6 +51,7 @@ class LinkServer:
             is_new = chunk.epoch == self._epoch and chunk.link > self._newest.get(peer, 0)
             if is_new:
                 self._disconnect(peer, "has joined anew")
+                self._absent.discard(peer)
                 me, self._newest[peer] = self._placement.local.name, chunk.link
                 self._links[peer] = Link(me, peer, self._epoch, chunk.link, _decoder, self._send)
             if (link := self._links.get(peer)) is None:
@@ -62,9 +64,13 @@ class LinkServer:
                 logs.warning("the link to replica %s is broken: %s", peer, error)
                 self._disconnect(peer, "was cut off")
 
-    def keep_only(self, live: Collection[str]) -> None:
-        """Go on without the replicas whose lease has run out."""
-        for peer in {*self._newest, *self._placement.remotes}.difference(live):
+    def note_live(self, live: Collection[str]) -> None:
+        self._absent = {*self._newest, *self._placement.remotes}.difference(live)
+
+    def drop_absent(self) -> None:
+        """Go on without the replicas that were not live, once their last messages have come."""
+        absent, self._absent = self._absent, set()
+        for peer in absent:
             if peer in self._placement.remotes:
                 logs.warning("replica %s is lost, since its lease has run out", peer)
             self._disconnect(peer, "was lost", has_crashed=True)

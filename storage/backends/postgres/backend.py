@@ -71,7 +71,8 @@ class PostgresBackend(RecordReader):
         self._recent_bytes += len(body)
 
     def consume_inbox(self, ids: Sequence[int]) -> None:
-        self._session.write("consume_inbox", ids)
+        if ids:
+            self._session.write_or_resign("consume_inbox", ids)
 
     def upgrade_format(self, version: int) -> None:
         self._session.write("raise_format", version)
@@ -131,14 +132,14 @@ class PostgresBackend(RecordReader):
             raise StorageError(f"there is no thread to fold commits on: {error}") from None
 
     def _draft(self) -> TableDraft:
-        return TableDraft(self._session.write, self._draft_steps, self._install)
+        return TableDraft(self._session.write_with_locks, self._draft_steps, self._install)
 
     def _install(self, format_version: int) -> None:
         """The draft has every live record, so the batches go with the old table."""
         if self._fold is not None:
             self._fold.thread.join()
         step = next(self._draft_steps)
-        self._session.write("install_draft", step, self._last_batch, format_version)
+        self._session.write_with_locks("install_draft", step, self._last_batch, format_version)
         self.format_version = max(self.format_version, format_version)
         self._table = RecordTable(self._session.read)
         self._fold, self._folding, self._recent = None, Memtable(), Memtable()

@@ -20,8 +20,9 @@ SETTINGS = (
 ALREADY_THERE = ("23505", "42P06", "42P07")
 NOT_A_STORE, NO_PRIVILEGE = "42703", "42501"
 LOOK = """
-    SELECT count(n.oid), count(c.oid), current_database()::text FROM pg_catalog.pg_namespace n
-    LEFT JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname = 'store'
+    SELECT count(n.oid), count(c.oid) FILTER (WHERE c.relname = 'store'), count(c.oid),
+        current_database()::text
+    FROM pg_catalog.pg_namespace n LEFT JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid
     WHERE n.nspname = $1::text
 """
 SIZE = """
@@ -42,8 +43,8 @@ def find(
     store: PostgresStore, connection: Connection, *, for_copy: bool = False
 ) -> Identity | None:
     """The store, if there is one. Only `for_copy` may it be a copy that was never finished."""
-    [(_, has_table, database)] = connection.execute(LOOK, [store._schema], within(TIME_TO_ANSWER))
-    if not has_table:
+    _, has_store, _, database = _look(store, connection)
+    if not has_store:
         return None
     query = f"SELECT version, format, is_whole, id FROM {store._quoted_schema}.store"
     try:
@@ -79,7 +80,9 @@ def find_or_create(
     """Of several that race, one creates it. The others wait for its transaction, and then fail."""
     if (found := find(store, connection, for_copy=for_copy)) is not None:
         return found
-    [(has_schema, _, _)] = connection.execute(LOOK, [store._schema], within(TIME_TO_ANSWER))
+    has_schema, has_store, has_tables, _ = _look(store, connection)
+    if has_tables and not has_store:
+        raise StorageError(f"{store} has other tables; a store needs a schema of its own")
     # Even with IF NOT EXISTS, this would take a privilege that the schema's owner may lack.
     script = "" if has_schema else f"CREATE SCHEMA {store._quoted_schema};"
     script += f"SET LOCAL search_path = {store._quoted_schema}, pg_temp;"
@@ -92,6 +95,12 @@ def find_or_create(
         if error.sqlstate not in ALREADY_THERE or find(store, connection, for_copy=True) is None:
             raise _explained(error) from None
     return find_or_create(store, connection, for_copy=for_copy)
+
+
+def _look(store: PostgresStore, connection: Connection) -> tuple[bool, bool, bool, str]:
+    """Whether there is the schema, its table `store`, and any table; and the database's name."""
+    [(*counts, database)] = connection.execute(LOOK, [store._schema], within(TIME_TO_ANSWER))
+    return bool(counts[0]), bool(counts[1]), bool(counts[2]), database
 
 
 def _explained(error: DatabaseError) -> StorageError:

@@ -216,7 +216,7 @@ CREATE FUNCTION is_new_step(mine bigint, step bigint) RETURNS boolean LANGUAGE p
 END $$;
 
 CREATE FUNCTION clear_draft(mine bigint, step bigint)
-RETURNS void LANGUAGE plpgsql SETTINGS SET lock_timeout = '1s' AS $$ BEGIN
+RETURNS void LANGUAGE plpgsql SETTINGS SET lock_timeout = '2s' AS $$ BEGIN
     IF pg_relation_size('draft') > 0 THEN
         LOCK draft;
         IF is_new_step(mine, step) THEN
@@ -240,11 +240,15 @@ END $$;
 
 -- Every table that has held values gets a new file, since VACUUM leaves deleted bytes in place.
 -- An ALTER with a USING rewrites a table, and copies only its live rows.
+-- The first wait is long enough to make autovacuum give way. The second holds up heartbeats, so it
+-- is short, and it takes its locks in their order.
 CREATE FUNCTION install_draft(mine bigint, step bigint, last_batch bigint, to_format bigint)
-RETURNS void LANGUAGE plpgsql SETTINGS SET lock_timeout = '1s' AS $$ BEGIN
-    LOCK draft;
+RETURNS void LANGUAGE plpgsql SETTINGS SET lock_timeout = '2s' AS $$ BEGIN
+    LOCK draft, records;
     IF is_new_step(mine, step) THEN
-        LOCK records, messages, inbox, batches;
+        PERFORM set_config('lock_timeout', '40ms', true);
+        UPDATE store SET draft_step = step, is_whole = true, format = greatest(format, to_format);
+        LOCK messages, inbox, batches;
         ALTER TABLE inbox ALTER body TYPE bytea USING body || '';
         ALTER TABLE messages ALTER body TYPE bytea USING body || '';
         ALTER TABLE messages ALTER body SET STORAGE EXTERNAL;
@@ -253,7 +257,6 @@ RETURNS void LANGUAGE plpgsql SETTINGS SET lock_timeout = '1s' AS $$ BEGIN
         ALTER TABLE records RENAME TO emptied;
         ALTER TABLE draft RENAME TO records;
         ALTER TABLE emptied RENAME TO draft;
-        UPDATE store SET draft_step = step, is_whole = true, format = greatest(format, to_format);
     END IF;
 END $$;
 
