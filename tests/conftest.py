@@ -28,7 +28,9 @@ def nothing_leaks():
 
     def alive():
         children = psutil.Process().children(recursive=True)
-        return {*threading.enumerate(), *(child for child in children if is_alive(child.pid))}
+        # AnyIO has one pool for the process, whose threads idle for ten seconds before they end.
+        threads = [each for each in threading.enumerate() if not each.name.startswith("AnyIO")]
+        return {*threads, *(child for child in children if is_alive(child.pid))}
 
     before = alive()
     yield
