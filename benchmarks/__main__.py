@@ -10,8 +10,6 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-import msgspec
-
 from benchmarks import chart, report
 from benchmarks.engines import (
     DBOS_POSTGRES,
@@ -41,7 +39,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--postgres", metavar="URL", help="use this database, and add DBOS on it everywhere")
     add("--dir", type=Path, default=ROOT / "build", help="for the stores and the output (build)")
     add("--under", type=shlex.split, default=[], metavar="COMMAND", help="such as a profiler")
-    add("--load", type=Path, metavar="JSON", help="report these results rather than measure")
+    add("--load", nargs="+", type=Path, metavar="JSON", help="report these results as one run")
     add("--publish", action="store_true", help="write the tables and the chart into docs/")
     return parser
 
@@ -108,8 +106,9 @@ def main() -> None:
         parser.error("--publish takes a full run: leave out --quick, --workloads and --under")
     try:
         options.dir.mkdir(parents=True, exist_ok=True)
-        results = Results.load(options.load) if options.load else measure(options)
-    except (OSError, msgspec.DecodeError) as error:
+        parts = [Results.load(file) for file in options.load or ()]
+        results = Results.join(parts) if parts else measure(options)
+    except (OSError, ValueError) as error:
         sys.exit(str(error))
     print(report.render(results))
     (options.dir / "benchmarks.svg").write_text(chart.render(results), encoding="utf-8")

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from benchmarks.engines import TEMPORAL, package_of, temporal_program
+from benchmarks.engines import TEMPORAL, TITLES, package_of, temporal_program
 from benchmarks.figures import Comparison, Figure, OnPostgres, Round
 from benchmarks.workloads import WORKLOADS
 
@@ -42,6 +42,28 @@ class Results(msgspec.Struct):
     @classmethod
     def load(cls, file: Path) -> "Results":
         return msgspec.json.decode(file.read_bytes(), type=cls)
+
+    @classmethod
+    def join(cls, parts: "list[Results]") -> "Results":
+        """One run from the parts that it was measured in. Rounds of the same workload add up."""
+        if len(parts) == 1:
+            return parts[0]
+        hardware, software = zip(*(part.machine.split("; ") for part in parts), strict=True)
+        if len(set(hardware)) > 1:
+            raise ValueError(f"the parts are from different machines: {sorted(set(hardware))}")
+        used = dict.fromkeys(name for names in software for name in names.split(", "))
+        whole = cls(
+            "make bench",
+            f"{hardware[0]}; {', '.join(used)}",
+            [name for name in TITLES if any(name in part.engines for part in parts)],
+            any(part.quick for part in parts),
+            max(part.date for part in parts),
+        )
+        for part in parts:
+            whole.failures += part.failures
+            for name, rounds in part.rounds.items():
+                whole.rounds.setdefault(name, []).extend(rounds)
+        return whole
 
 
 def describe_machine(engines: list[str], postgres: bool) -> str:

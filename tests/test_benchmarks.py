@@ -26,16 +26,16 @@ def row(output, title):
     return [cell.strip().replace("\N{MULTIPLICATION SIGN}", "x") for cell in line.split("|")[2:-1]]
 
 
-def saved(directory, **rounds):
+def saved(directory, name="saved.json", machine="a machine; Python", **rounds):
     results = {
         "command": "make bench",
-        "machine": "a machine",
+        "machine": machine,
         "engines": ["perdure", "dbos-sqlite", "huey"],
         "quick": False,
         "rounds": rounds,
     }
-    (directory / "saved.json").write_text(json.dumps(results))
-    return directory / "saved.json"
+    (directory / name).write_text(json.dumps(results))
+    return directory / name
 
 
 def side_by_side(metric, ours, dbos, huey):
@@ -102,6 +102,20 @@ def test_a_cost_that_grows_with_size_misses_its_target(tmp_path):
 
     assert row(report, "20,000 runs") == ["2x", "at most 1.5x", "**missed**"]
     assert row(report, "rounds of a loop") == ["1.25x", "at most 1.5x", "met"]
+
+
+def test_parts_of_a_run_are_reported_as_one_unless_their_machines_differ(tmp_path):
+    first = saved(tmp_path, "first.json", chain=[side_by_side("rate", 8, 2, 16)])
+    later = {"chain": [side_by_side("rate", 12, 2, 16)], "latency": [side_by_side("ms", 1, 3, 2)]}
+    second = saved(tmp_path, "second.json", "a machine; Python, PostgreSQL", **later)
+    report = bench(tmp_path, "--load", first, second).stdout
+
+    assert "a machine; Python, PostgreSQL." in report
+    assert (row(report, "A chain")[1], row(report, "One step")[1]) == ("10 ±20%", "1")
+
+    refused = bench(tmp_path, "--load", first, saved(tmp_path, machine="another; Python"))
+    assert refused.returncode == 1
+    assert "different machines" in refused.stderr
 
 
 def test_part_of_a_run_is_not_published(tmp_path):
