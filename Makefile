@@ -78,6 +78,8 @@ test-lowest: wheel .conda/$(OLDEST)/bin/python
 test-postgres: bytecode postgres
 	.ci/install-iproute2
 	$(PYTEST) tests/postgres $(ARGS)
+	$(PYTEST) --on-postgres tests/end_to_end tests/runtime/cli tests/runtime/ui \
+		--ignore=$(browser_TESTS) $(ARGS)
 
 test-ray: .venv/.ray
 	.ci/install-iproute2

@@ -52,7 +52,7 @@ def encoded_records(store: Store, number: int, start: int, size: int) -> tuple[l
     return records, True
 
 
-class RunLog(Struct, eq=False, gc=False):
+class RunLog(Struct, eq=False):
     """One run's log. Each record holds the events that one commit added."""
 
     _store: Store

@@ -41,6 +41,11 @@ STATUS_OF_PHASE = {
     Phase.CANCELLED: StepStatus.CANCELLED,
 }
 
+FURTHEST_FIRST = (
+    *(StepStatus.COMPLETED, StepStatus.FAILED, StepStatus.CANCELLED, StepStatus.SKIPPED),
+    *(StepStatus.RUNNING, StepStatus.WAITING, StepStatus.RETRYING, StepStatus.PENDING),
+)
+
 # The fields of events that are shown as they are. All others are the engine's own.
 DETAILS = {
     *("priority", "reason", "name", "worker", "done", "total", "note", "error", "counted"),
@@ -186,7 +191,7 @@ def _count_statuses(nodes: list[Node]) -> dict[StepStatus, int]:
     counts = Counter(map(status_of, special))
     for phase, count in phases.items():
         counts[STATUS_OF_PHASE[phase]] += count
-    return dict(counts)
+    return {status: counts[status] for status in FURTHEST_FIRST if status in counts}
 
 
 def step_info(state: RunState, node: Node) -> StepInfo:

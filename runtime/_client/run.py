@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
 from perdure._base import checks as check
 from perdure._base.checks import Duration
-from perdure._base.errors import NoResult
+from perdure._base.errors import EarlierRelease, NoResult
 from perdure._base.exceptions import raise_unless_completed
 from perdure._base.generics import Out
 from perdure._base.ops import Op, Pages, async_iterating, awaitable, blocking, drive, iterating
@@ -67,7 +67,11 @@ class _RunCalls(Generic[Out]):
             wanted = (
                 EVENTS_PER_QUERY if limit is None else min(EVENTS_PER_QUERY, limit - len(views))
             )
-            part = yield queries.ReadHistory(self._ref, after + len(views), wanted)
+            try:
+                part = yield queries.ReadHistory(self._ref, after + len(views), wanted)
+            except EarlierRelease:  # which gives a history only whole
+                views = (yield queries.ReadHistory(self._ref))[after:][:limit]
+                break
             views += part
             if len(part) < wanted or len(views) == limit:
                 break

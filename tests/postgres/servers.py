@@ -14,6 +14,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import weakref
 from pathlib import Path
 
 import psycopg
@@ -51,6 +52,13 @@ def find_program(name):
 def free_port():
     with socket.create_server((LOOPBACK, 0)) as listener:
         return listener.getsockname()[1]
+
+
+_by_port = weakref.WeakValueDictionary()
+
+
+def server_of(url):
+    return _by_port[int(conninfo_to_dict(url)["port"])]
 
 
 def database_of(url):
@@ -105,6 +113,7 @@ class Postgres:
 
     def __init__(self, parent=None, **settings):
         self.host, self.port = LOOPBACK, free_port()
+        _by_port[self.port] = self
         self.password, self._admin_password = secrets.token_hex(12), secrets.token_hex(12)
         self.folder = Path(tempfile.mkdtemp(prefix="postgres-", dir=parent))
         self.log = self.folder / "postgres.log"

@@ -2,29 +2,17 @@
 
 import contextlib
 import random
-import time
 
 import pytest
 
 from perdure import PostgresStore
 from perdure.storage.backends.postgres import backend as backend_module
-from perdure.storage.backends.postgres import page_cache, records, schema
-from perdure.storage.backends.postgres.backend import PostgresBackend
-from perdure.storage.backends.postgres.connection import Connection, within
-from perdure.storage.backends.postgres.lease import Lease
+from perdure.storage.backends.postgres import page_cache, records
 from perdure.storage.errors import LeaseLost
+from tests.postgres.stores import take_over
 from tests.storage.backends.places import PLACES, Place
 from tests.storage.backends.test_contract import *  # noqa: F403
 from tests.storage.backends.test_contract import everything
-
-LONG = 3600.0
-
-
-def take_over(store):
-    with contextlib.closing(Connection(store)) as connection:
-        schema.find_or_create(store, connection)
-        [(epoch,)] = connection.call("claim", "the test", LONG, time_left=within(30))
-    return PostgresBackend(store, Lease(epoch, LONG, time.monotonic()))
 
 
 @pytest.fixture(params=["as it is", "always folding, with tiny pages"])

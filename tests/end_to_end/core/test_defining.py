@@ -7,6 +7,7 @@ import pytest
 
 from perdure import Context, InvalidWorkflow, Retry, Run, Workflow
 from tests.end_to_end.core.tools import ONCE, Quick, echo, fail, failure, result, single
+from tests.stores import worker_of
 
 
 def test_step_is_a_bare_or_called_decorator_or_a_plain_call_and_returns_its_function(system):
@@ -54,7 +55,7 @@ def test_a_sequence_takes_options_for_the_workflow_and_for_its_steps(system):
     wf = Workflow.sequence("line", [echo, fail], result=echo, retry=ONCE, executor="threads")
     run = system.start(wf)
     assert failure(run).step == "fail"
-    assert (run.info().steps["fail"].attempt, run.info().steps["fail"].worker) == (1, "host")
+    assert (run.info().steps["fail"].attempt, worker_of(run.info().steps["fail"])) == (1, "host")
 
 
 def test_methods_partials_and_callable_objects_are_steps(system):

@@ -22,6 +22,7 @@ from tests.end_to_end.core.tools import (
     settled,
     single,
 )
+from tests.stores import exists
 from tests.support import DEADLINE, is_alive
 
 
@@ -143,7 +144,7 @@ def test_a_step_on_an_unknown_executor_is_blocked_until_a_host_has_it(open_syste
 def test_a_bad_option_is_named_and_creates_nothing(open_system, directory, error, option, value):
     with pytest.raises(error, match=option.removesuffix("s")):
         ActorSystem(directory, **{option: value}).close()
-    assert not directory.exists()
+    assert not exists(directory)
 
 
 def test_every_call_on_a_closed_system_says_so(system):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.end_to_end.core.tools import HOUR, hold, single
+from tests.stores import worker_of
 from tests.support import eventually
 
 
@@ -35,7 +36,7 @@ def test_updates_are_counted_and_not_shown_until_they_are_flushed(reporting):
     system.flush()
     assert (system.buffered_update_count, done(run)) == (0, 2)
     step = run.info().steps["only"]
-    assert (step.status, step.worker) == ("running", "host")
+    assert (step.status, worker_of(step)) == ("running", "host")
     system.flush()
     assert system.stats().commits == commits + 1
 

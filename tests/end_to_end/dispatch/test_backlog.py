@@ -3,7 +3,6 @@
 import random
 import sys
 import threading
-from contextlib import closing
 from itertools import pairwise
 
 import pytest
@@ -22,15 +21,12 @@ from perdure import (
 from perdure._cli.main import main
 from perdure.actors.run.backlog import Backlog
 from perdure.actors.run.log import RunLog
-from perdure.storage.backends.lmdb.backend import DirectoryBackend
-from perdure.storage.backends.lmdb.directory import Directory
-from perdure.storage.store import Store
 from perdure.testing import SimulatedSystem, crash_actor
 from tests.end_to_end.dispatch.conftest import shrink
 from tests.end_to_end.dispatch.tools import HOUR, HOURLY, finish, noting
 from tests.end_to_end.durable.support import closed, reaches, workflow_of
-from tests.end_to_end.purge.tools import files_holding
 from tests.fixtures import format_1
+from tests.stores import files_holding, tables
 from tests.support import DEADLINE, eventually
 
 RUNS = 30
@@ -267,8 +263,7 @@ def test_verify_finds_a_run_that_the_backlog_has_lost_or_misplaced(
     with open_system() as system:
         held_up(system, noting([], queue=HOURLY))
     assert main(["verify", "--dir", str(directory)]) == 0
-    with closing(DirectoryBackend.open(Directory(directory))) as backend:
-        store = Store(backend)
+    with tables(directory) as store:
         *_, last = store.backlog.stored_keys()
         store.backlog.delete(last)
         store.backlog.put(bytes(8) + last[8:], "")

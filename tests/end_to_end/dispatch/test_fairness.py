@@ -6,12 +6,10 @@ import threading
 import pytest
 
 from perdure import Queue, ThreadExecutor, Workflow, activity, current, workflow
-from perdure.storage.backends.lmdb.backend import DirectoryBackend
-from perdure.storage.backends.lmdb.directory import Directory
-from perdure.storage.store import Store
 from perdure.testing import SimulatedSystem
 from tests.end_to_end.dispatch.tools import HOUR, finish, noting
 from tests.end_to_end.durable.support import closed, workflow_of
+from tests.stores import tables
 from tests.support import DEADLINE, eventually
 
 pytestmark = pytest.mark.usefixtures("anywhere")
@@ -152,11 +150,8 @@ def test_an_activity_and_its_undo_keep_to_their_accounts_rate():
 
 def test_an_accounts_rate_holds_across_a_restart_until_it_is_purged(open_system, directory):
     def stored_starts():
-        backend = DirectoryBackend.open(Directory(directory))
-        try:
-            return len(list(Store(backend).account_rates.scan()))
-        finally:
-            backend.close()
+        with tables(directory) as store:
+            return len(list(store.account_rates.scan()))
 
     wf = noting(order := [], queue=EACH_HOURLY)
     with open_system(wf) as system:

@@ -6,6 +6,7 @@ import pytest
 
 from perdure import AccountLocked, RunNotFound, Workflow
 from tests.end_to_end.durable.support import reaches, result_of, workflow_of
+from tests.stores import files_holding
 from tests.support import DEADLINE, eventually
 
 KINDS = ["memo", "large-memo", "emitted", "large-emitted", "called", "spawned", "item", "scheduled"]
@@ -47,8 +48,7 @@ def populate(system, account):
 
 
 def kinds_on_disk(directory, account):
-    stored = b"".join(path.read_bytes() for path in directory.rglob("*") if path.is_file())
-    return [kind for kind in KINDS if f"<{kind} of {account}>".encode() in stored]
+    return [kind for kind in KINDS if files_holding(directory, f"<{kind} of {account}>")]
 
 
 def test_nothing_of_the_account_is_left_and_another_account_loses_nothing(

@@ -9,7 +9,8 @@ from perdure._cli.main import main
 from perdure.testing import SimulatedSystem
 from tests.end_to_end.core.tools import HOUR, settled
 from tests.end_to_end.finding.tools import WORKFLOWS, added_records, found
-from tests.end_to_end.purge.tools import done, files_holding
+from tests.end_to_end.purge.tools import done
+from tests.stores import exists, files_holding
 from tests.support import eventually
 
 
@@ -51,7 +52,7 @@ def test_no_period_keeps_every_run(retention):
 def test_a_bad_retention_opens_nothing(open_system, directory, retention, error, message):
     with pytest.raises(error, match=message):
         open_system(retention=retention)
-    assert not directory.exists()
+    assert not exists(directory)
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,10 @@ from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.table import u64
 from tests.end_to_end.core.tools import HOUR, result, settled, single
 from tests.end_to_end.durable.support import WallClock, at
-from tests.end_to_end.finding.tools import WORKFLOWS, added_records, found, tables
-from tests.end_to_end.purge.tools import done, files_holding
+from tests.end_to_end.finding.tools import WORKFLOWS, added_records, found
+from tests.end_to_end.purge.tools import done
 from tests.fixtures import format_1
+from tests.stores import files_holding, tables
 from tests.support import eventually
 
 CALLS = single(lambda ctx: ctx.call("asks"), "calls")

@@ -13,7 +13,8 @@ from perdure.storage import blocks, run_sets
 from perdure.storage.index_check import IndexCheck
 from perdure.storage.schema.records import RunSets
 from tests.end_to_end.core.tools import single
-from tests.end_to_end.finding.tools import found, tables
+from tests.end_to_end.finding.tools import found
+from tests.stores import files_holding, tables
 from tests.support import eventually
 
 WORKFLOWS = [
@@ -99,7 +100,7 @@ def test_a_purge_erases_the_tags_that_summaries_hold(open_system, directory):
     with open_system(*WORKFLOWS) as system:
         fill(system, account="acme", tags={"patient": "ada-lovelace"})
         system.purge("acme", compact=True).result()
-    assert b"ada-lovelace" not in b"".join(file.read_bytes() for file in directory.iterdir())
+    assert files_holding(directory, "ada-lovelace") == []
 
 
 def test_a_wrong_summary_is_found_by_the_check(open_system, directory):

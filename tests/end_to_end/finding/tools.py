@@ -1,11 +1,7 @@
 """Workflows to find, and ways to see what a store holds."""
 
-import contextlib
-
-from perdure.storage.backends.lmdb.backend import DirectoryBackend
-from perdure.storage.backends.lmdb.directory import Directory
-from perdure.storage.store import Store
 from tests.end_to_end.core.tools import ask, echo, single
+from tests.stores import tables
 
 
 def decline(ctx):
@@ -30,13 +26,6 @@ def found(client, **filters):
     ids = [run.id for run in client.runs(**filters)]
     assert client.count(**filters) == len(ids)
     return ids
-
-
-@contextlib.contextmanager
-def tables(directory):
-    """The store in a directory that nobody has open."""
-    with contextlib.closing(DirectoryBackend.open(Directory(directory))) as backend:
-        yield Store(backend)
 
 
 def added_records(directory):

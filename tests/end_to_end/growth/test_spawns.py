@@ -4,7 +4,7 @@ import pytest
 
 from perdure import RunFailed, Workflow, activity, current, workflow
 from perdure.testing import SimulatedSystem
-from tests.end_to_end.purge.tools import files_holding
+from tests.stores import files_holding
 from tests.support import DEADLINE, eventually
 
 MANY = 350

@@ -8,7 +8,8 @@ import pytest
 
 from perdure import Continue, PerdureError, Retry
 from tests.end_to_end.core.tools import HOUR, Quick, ask, reaches, result, settled, single
-from tests.end_to_end.purge.tools import KEEP, contents, done, files_holding, populate, size
+from tests.end_to_end.purge.tools import KEEP, contents, done, populate
+from tests.stores import files_holding, size
 from tests.support import DEADLINE, eventually
 
 PLACES = ["input", "result", "sent", "unread", "error", "note", "reason", "state", "key", "value"]

@@ -10,7 +10,8 @@ from perdure import Queue, RunNotFound
 from perdure.storage.store import Store
 from perdure.storage.table import u64
 from tests.end_to_end.core.tools import HOUR, ask, echo, fail, let_others_run, result, single
-from tests.end_to_end.purge.tools import contents, done, files_holding, populate, size
+from tests.end_to_end.purge.tools import contents, done, populate
+from tests.stores import files_holding, size
 from tests.support import eventually
 
 

@@ -36,14 +36,3 @@ def failed(job):
     with pytest.raises(PurgeFailed) as caught:
         done(job)
     return caught.value.error
-
-
-def files_holding(directory, text):
-    files = [path for path in directory.rglob("*") if path.is_file()]
-    return [path.name for path in files if text.encode() in path.read_bytes()]
-
-
-def size(directory):
-    """Of the files that hold data. The reserve is empty room, which follows their size."""
-    files = [path for path in directory.iterdir() if path.is_file() and path.name != "reserve"]
-    return sum(path.stat().st_size for path in files)

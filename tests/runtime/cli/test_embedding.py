@@ -4,6 +4,7 @@ import json
 
 from perdure import ActorSystem, activity
 from perdure.cli import main
+from tests.stores import exists
 
 
 @activity
@@ -39,4 +40,4 @@ def test_with_no_opener_a_target_is_needed_and_the_error_has_its_name(directory,
     assert main(["serve"], name="shop flows", store=str(directory)) == 2
     error = capsys.readouterr().err
     assert "Missing argument 'MODULE:ATTRIBUTE'. (see `shop flows serve --help`)" in error
-    assert not directory.exists()
+    assert not exists(directory)

@@ -7,12 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from perdure import Client, Continue, Workflow
-from perdure.storage.backends.lmdb.backend import DirectoryBackend
-from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.schema import events
-from perdure.storage.store import Store
 from perdure.storage.table import u64
 from tests.runtime.cli.flows import echo, failing, orders
+from tests.stores import files_holding, tables
 from tests.support import eventually
 
 MARKER = "a value to look for " * 100
@@ -38,8 +36,8 @@ def filled(host):
 @contextlib.contextmanager
 def tampering(directory):
     """Changes that keep every checksum right, as a fault in the engine would."""
-    with contextlib.closing(DirectoryBackend.open(Directory(directory))) as backend:
-        yield (store := Store(backend))
+    with tables(directory) as store:
+        yield store
         store.commit()
 
 
@@ -58,8 +56,7 @@ def test_compact_removes_deleted_bytes(cli, host, hand_over, directory):
     hand_over()
     sizes = cli("compact", "--json").data
     assert sizes["bytes_after"] < sizes["bytes_before"]
-    files = [file for file in directory.iterdir() if file.is_file()]
-    assert [file for file in files if MARKER[:40].encode() in file.read_bytes()] == []
+    assert files_holding(directory, MARKER[:40]) == []
 
 
 def test_verify_passes_a_sound_store(cli, filled, hand_over):

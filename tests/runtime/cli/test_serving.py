@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 import perdure
+from tests.stores import exists
 
 SHOP = """
     import logging
@@ -105,7 +106,7 @@ def test_a_function_may_choose_its_own_directory(cli, hosts, tmp_path, monkeypat
 )
 def test_a_bad_target_is_named_and_creates_no_store(cli, directory, target, words):
     assert cli("serve", target, "--dir", directory).is_error(2, words)
-    assert not directory.exists()
+    assert not exists(directory)
 
 
 def test_ui_serves_the_store_to_whoever_has_the_token(host, launch, monkeypatch):

@@ -125,6 +125,10 @@ def test_the_routes_are_those_of_the_manual():
     manual = (ROOT / "docs/dashboard.md").read_text()
     assert set(re.findall(r"^\| `(/\w*)` \|.*\|.*\|$", manual, re.M)) == set(PAGES)
     rows = re.findall(r"^\| `/api/(\w+)` \|([^|]*\|[^|]*)\|", manual, re.M)
+    own_routes = {"select", "apply"}  # the pages', like these fields
+    own_fields = {"purge": {"by"}, "lock": {"separate"}, "retry": {"latest_retry"}}
     assert {name: set(re.findall(r"\w+", fields)) for name, fields in rows} == {
-        name: set(action.__struct_fields__) for name, action in ACTIONS.items()
+        name: set(action.__struct_fields__) - own_fields.get(name, set())
+        for name, action in ACTIONS.items()
+        if name not in own_routes
     }

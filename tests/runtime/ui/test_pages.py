@@ -122,7 +122,8 @@ def test_the_system_page_shows_workers_and_actor_restarts(system, web, signals):
     page = read(web.get("system"))
     signals.set("end")
     assert {"Actor restarts1", "Running now1"} <= set(page.texts(".tile"))
-    assert [row[1:] for row in page.rows()] == [["threads", "running", "1"]]
+    workers = [row[1:] for row in page.rows() if row[1] != "owner"]  # PostgreSQL lists replicas too
+    assert workers == [["threads", "running", "1"]]
 
 
 def test_metrics_are_prometheus_text(system, web):

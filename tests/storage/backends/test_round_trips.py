@@ -60,6 +60,7 @@ def ask(backend):
 
     engine.open([], opened := Future())
     turn_until(opened)
+    ask(queries.ReadStats())  # the background jobs' first reads are no query's
     return ask
 
 
