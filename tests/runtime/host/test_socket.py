@@ -186,10 +186,10 @@ def test_what_an_owner_of_the_first_release_would_ignore_is_refused(system, conn
     client = connect()
     run = client.start(flows.double, 1)
     assert (run.result(), list(client.runs()), run.history()[0].number) == (2, [run], 1)
+    assert [event.number for event in run.history(after=1, limit=1)] == [2]
     for call in (
         lambda: client.start(flows.double, 1, tags={"a": "b"}),
         lambda: list(client.runs(parent=run)),
-        lambda: run.history(after=1),
         client.count,
     ):
         with pytest.raises(StorageError, match="runs an earlier release"):
