@@ -41,8 +41,8 @@ STATUS_OF_PHASE = {
     Phase.CANCELLED: StepStatus.CANCELLED,
 }
 
-FURTHEST_FIRST = (
-    *(StepStatus.COMPLETED, StepStatus.FAILED, StepStatus.CANCELLED, StepStatus.SKIPPED),
+ORDER_OF_COUNTS = (
+    *(StepStatus.FAILED, StepStatus.COMPLETED, StepStatus.CANCELLED, StepStatus.SKIPPED),
     *(StepStatus.RUNNING, StepStatus.WAITING, StepStatus.RETRYING, StepStatus.PENDING),
 )
 
@@ -191,7 +191,7 @@ def _count_statuses(nodes: list[Node]) -> dict[StepStatus, int]:
     counts = Counter(map(status_of, special))
     for phase, count in phases.items():
         counts[STATUS_OF_PHASE[phase]] += count
-    return {status: counts[status] for status in FURTHEST_FIRST if status in counts}
+    return {status: counts[status] for status in ORDER_OF_COUNTS if status in counts}
 
 
 def step_info(state: RunState, node: Node) -> StepInfo:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypeAlias
 
+from msgspec import ValidationError
+
 from perdure import Event
 from perdure.django._api import TaskError, TaskResult, TaskResultStatus
 from perdure.django._messages import AnyTask, Message, for_django
@@ -54,7 +56,7 @@ def class_path(error: BaseException) -> str:
 def result_from(id: str, declared: AnyTask, backend: str, history: list[Event]) -> AnyResult:
     """All of it comes from one reading of the history, so its fields agree with each other."""
     start, message = history[0], Message()
-    with contextlib.suppress(ValueError):  # it was started by hand with other input, and fails
+    with contextlib.suppress(ValidationError):  # it was started by hand with other input
         message = Message.from_input(start.value and start.value.load())
     result = new_result(id, declared, backend, message)
     change(result, enqueued_at=message.enqueued_at or start.at)

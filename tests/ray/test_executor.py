@@ -18,7 +18,8 @@ from tests.support import eventually
 
 def test_the_example_in_the_docs_runs_with_a_gpu(cluster, hosts):
     environment = os.environ | {"RAY_ADDRESS": cluster.address}
-    assert hosts.run(RAY_EXAMPLE, env=environment) == "trained on GPU 0\n"
+    printed = hosts.run(RAY_EXAMPLE, env=environment).splitlines()
+    assert "trained on GPU 0" in printed  # Ray may print notices of its own
 
 
 def test_a_local_module_travels_in_the_runtime_env(cluster, open_system, tmp_path):
