@@ -5,7 +5,7 @@ It has no thread and does no waiting. A driver calls `turn`, and sleeps for as l
 
 import contextlib
 import itertools
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
@@ -114,7 +114,7 @@ class Engine:
         self._accounts = accounts = Accounts(store, committed, clock, work, admission, self._locked)
         builder, event_counts = (
             TaskBuilder(catalog, executors, admission, tracker.parked),
-            Counter[tuple[str, object]](),
+            defaultdict[tuple[str, object], int](int),
         )
         self._backlog = backlog = Backlog(store, work, admission, builder)
         retries = Retries(store, catalog, tokens)

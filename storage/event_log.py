@@ -2,7 +2,7 @@
 
 from perdure.storage.backends.protocol import Backend
 from perdure.storage.schema.events import RunEvent, StepProgressed, StepStarted
-from perdure.storage.table import UNSTAGED, Table, UndoLog, encode
+from perdure.storage.table import Table, UndoLog, encode
 
 
 class EventLog(Table[list[RunEvent]]):
@@ -20,14 +20,12 @@ class EventLog(Table[list[RunEvent]]):
 
     def begin(self, key: bytes, event: RunEvent) -> None:
         encode(event)  # so that one that cannot be stored fails its writer, and not the commit
-        self._undo.append((self.open, key, UNSTAGED))
-        self.open[key] = {0: event}
+        self._undo.write(self.open, key, {0: event})
 
     def append(self, record: dict[int, RunEvent], event: RunEvent) -> None:
         """Add to one of the records in `open`."""
         encode(event)
-        self._undo.append((record, position := len(record), UNSTAGED))
-        record[position] = event
+        self._undo.write(record, len(record), event)
 
     def seal(self) -> None:
         """Stage every open record as it stands. A commit that is tried again must not alter it."""

@@ -24,7 +24,7 @@ from perdure.storage.schema.records import (
     Snapshot,
 )
 from perdure.storage.schema.values import MAX_INLINE_SIZE, Value
-from perdure.storage.table import UNSTAGED, Table, UndoLog
+from perdure.storage.table import Table, UndoLog
 
 
 class Counter(Enum):
@@ -65,8 +65,8 @@ class Store:
         self.copy: LiveCopy | None = None  # in progress, so it must see every commit
         self.is_migrated = False  # set once that is seen to have committed, to save a read
         self.stale = Staleness()
-        self._undo: UndoLog = []
-        self.mark = self._undo.__len__  # how many writes have been staged since the last commit
+        self._undo = UndoLog()
+        self.mark = self._undo.keys.__len__  # how many writes were staged since the last commit
         self._tables: list[Table[Any]] = []
         table = self._table
 
@@ -136,12 +136,7 @@ class Store:
 
     def roll_back(self, mark: int) -> None:
         """Drop the writes that were staged since `mark`."""
-        while len(self._undo) > mark:
-            staged, key, before = self._undo.pop()
-            if before is UNSTAGED:
-                staged.pop(key, None)  # an open record may have been sealed since
-            else:
-                staged[key] = before
+        self._undo.roll_back(mark)
 
     def commit(self) -> None:
         """Make the staged writes durable. If that fails they stay staged, for another try."""

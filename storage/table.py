@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
 from struct import Struct
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -15,8 +15,36 @@ from perdure.storage.errors import CorruptStore
 V = TypeVar("V")
 
 UNSTAGED: Any = object()
-# Enough to take a write back: the table's staged writes, the key, and what was staged before.
-UndoLog: TypeAlias = list[tuple[dict[Any, Any], Any, Any]]
+
+
+class UndoLog:
+    """Enough to take each write back: the dict that it went into, its key, and what was there.
+
+    Those are three lists, since a tuple for each write would keep the cycle collector busy.
+    """
+
+    def __init__(self) -> None:
+        self.places: list[dict[Any, Any]] = []
+        self.keys: list[Any] = []
+        self.before: list[Any] = []
+
+    def write(self, place: dict[Any, Any], key: Any, value: object) -> None:
+        self.places.append(place)
+        self.keys.append(key)
+        self.before.append(place.get(key, UNSTAGED))
+        place[key] = value
+
+    def roll_back(self, mark: int) -> None:
+        while len(self.keys) > mark:
+            place, key, before = self.places.pop(), self.keys.pop(), self.before.pop()
+            if before is UNSTAGED:
+                place.pop(key, None)  # an open record may have been sealed since
+            else:
+                place[key] = before
+
+    def clear(self) -> None:
+        del self.places[:], self.keys[:], self.before[:]
+
 
 encode = msgspec.msgpack.Encoder().encode
 # As staged. Most writes are those of indexes, which hold nothing else.
@@ -87,9 +115,7 @@ class Table(Generic[V]):
     def put(self, key: bytes, value: V | None) -> None:
         """Stage a write for the next commit. None deletes the key."""
         entry = _DELETED if value is None else _PRESENT if value is True else (value, encode(value))
-        staged = self.staged
-        self._undo.append((staged, key, staged.get(key, UNSTAGED)))
-        staged[key] = entry
+        self._undo.write(self.staged, key, entry)
 
     def delete(self, key: bytes) -> None:
         self.put(key, None)

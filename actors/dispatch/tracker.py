@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import starmap
-from types import MappingProxyType
+from types import MappingProxyType, MethodType
 
 from perdure.actors.core.actor import ActorRef
 from perdure.actors.core.clock import Clock, Timer, Timers
@@ -65,7 +65,7 @@ class TaskTracker:
         self.parked = ParkedFunctions(executors)
         self.key_queues = KeyQueues(admission, timers)
         self.windows: dict[ActorRef, dict[object, Window]] = {}  # and then by what they need
-        self.next_order = admission.next_order
+        self.next_order, self._admit = admission.next_order, admission.add
         self.is_crowded = False  # as of the last offer
         self.is_closing = self._is_out_of_patience = False
 
@@ -84,7 +84,7 @@ class TaskTracker:
             self._best_uncommitted.setdefault(execution.lane, LOWEST)
             return
         self._offers_uncommitted += 1
-        self._work.after_commit(partial(self._admission.add, execution))
+        self._work.after_commit(MethodType(self._admit, execution))  # a `partial` is three objects
         if execution.priority > self._best_uncommitted.get(lane := execution.lane, LOWEST):
             self._best_uncommitted[lane] = execution.priority
 

@@ -1,6 +1,6 @@
 """Gathers the figures that the engine's parts keep."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -38,7 +38,7 @@ class StatsReader(Struct, frozen=True):
     hosted: bool
     committed: Store
     executors: Mapping[str, Executor]
-    event_counts: Counter[tuple[str, object]]
+    event_counts: defaultdict[tuple[str, object], int]
     work: UnitOfWork
     committer: Committer
     supervisor: Supervisor

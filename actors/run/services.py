@@ -1,6 +1,6 @@
 """What all run actors share: the parts of the engine that they may use."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
 
@@ -53,6 +53,6 @@ class RunServices(Struct, frozen=True):
     backlog: Backlog
     failure_log: FailureLog
     # Since the store was opened, by workflow: events by their class, and verdicts by their status.
-    event_counts: Counter[tuple[str, object]]
+    event_counts: defaultdict[tuple[str, object], int]
     runs_steps: bool  # False in a process that only answers calls
     survivors: tuple[str, ...]  # replicas; the name of a worker ends with that of its own

@@ -31,7 +31,7 @@ class RunStatus(StrEnum):
 DECIDED = (RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED)
 
 
-class Verdict(Struct, frozen=True, array_like=True):
+class Verdict(Struct, frozen=True, array_like=True, gc=False):
     """How a run ended."""
 
     status: RunStatus

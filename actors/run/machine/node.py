@@ -48,7 +48,8 @@ class Phase(IntEnum):
 
 # For code that runs for every step: on Python 3.11, `Phase.READY` costs as much as five calls.
 PENDING, READY, WAITING, RETRYING = Phase.PENDING, Phase.READY, Phase.WAITING, Phase.RETRYING
-EXPANDED, COMPLETED, FAILED, STEP = Phase.EXPANDED, Phase.COMPLETED, Phase.FAILED, Role.STEP
+EXPANDED, COMPLETED, FAILED = Phase.EXPANDED, Phase.COMPLETED, Phase.FAILED
+STEP, UNDO = Role.STEP, Role.UNDO
 FIRST_SETTLED = COMPLETED
 
 

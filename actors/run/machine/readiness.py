@@ -10,13 +10,26 @@ from itertools import repeat
 
 from msgspec import Struct
 
-from perdure.actors.run.machine.node import FIRST_SETTLED, UNDOING, Node, Phase, Role
+from perdure.actors.run.machine.node import (
+    EXPANDED,
+    FAILED,
+    FIRST_SETTLED,
+    PENDING,
+    READY,
+    RETRYING,
+    STEP,
+    UNDO,
+    UNDOING,
+    WAITING,
+    Node,
+    Phase,
+    Role,
+)
 from perdure.actors.run.machine.plan import Plan
 from perdure.storage.schema.events import UndoCall
 from perdure.storage.schema.graph import StepSpec
 from perdure.storage.schema.values import NONE, Value
 
-READY, WAITING, RETRYING = Phase.READY, Phase.WAITING, Phase.RETRYING
 ITEMS_PER_PART = 10_000
 
 
@@ -201,7 +214,7 @@ class Readiness:
     def _enter(self, index: int, node: Node, phase: Phase, at: float) -> None:
         if node.phase is READY:
             del self.ready[index]
-        elif node.phase is not Phase.PENDING:
+        elif node.phase is not PENDING:
             self._unindex(index, node)
         node.phase, node.running = phase, False
         if phase is WAITING or phase is RETRYING:
@@ -242,9 +255,9 @@ class Readiness:
         dependents: list[int] = []
         if node.map is not None:
             dependents = [node.map]
-        elif node.role is Role.STEP:
+        elif node.role is STEP:
             dependents = self.plan.children[node.step]
-            if node.phase >= Phase.FAILED:
+            if node.phase >= FAILED:
                 moves += [(index, Phase.PASSED_OVER) for index in dependents]
                 return
         elif node.role is Role.UNDO:
@@ -265,9 +278,9 @@ class Readiness:
     def _open(self, index: int) -> list[tuple[int, Phase]]:
         """The moves, first to last, that follow when a node has nothing left to wait for."""
         node = self.nodes[index]
-        if node.phase is Phase.EXPANDED:
-            return [(index, Phase.EXPANDED if node.role is Role.STEP else Phase.COMPLETED)]
-        if node.role is not Role.UNDO or node.kept_as is not None:
+        if node.phase is EXPANDED:
+            return [(index, EXPANDED if node.role is STEP else Phase.COMPLETED)]
+        if node.role is not UNDO or node.kept_as is not None:
             return [(index, READY)]
         spec, done = self.plan.steps[node.step], self.nodes[node.step]
         if spec.undoable and spec.over is None and _was_dispatched(done):

@@ -11,7 +11,7 @@ from perdure.actors.protocol.journal_keys import calls_in, parts_of
 from perdure.actors.run.machine import node as node_machine
 from perdure.actors.run.machine.journals import Journals
 from perdure.actors.run.machine.lifecycle import Lifecycle
-from perdure.actors.run.machine.node import FAILED, FIRST_SETTLED, STEP, Node, Phase, Role
+from perdure.actors.run.machine.node import FAILED, FIRST_SETTLED, READY, STEP, Node, Phase, Role
 from perdure.actors.run.machine.plan import Plan
 from perdure.actors.run.machine.readiness import Readiness
 from perdure.storage.schema import events
@@ -297,7 +297,7 @@ class RunState(Struct, eq=False, gc=False):
         if entry.attempts is not None and entry.is_exhausted:
             self.exhausted[index, key] = None
         may_go_on = self.journals.record(index, key, entry)
-        return Phase.READY if may_go_on and self.nodes[index].wait is not None else None
+        return READY if may_go_on and self.nodes[index].wait is not None else None
 
     def fails_the_run(self, node: Node) -> bool:
         """Whether its failure would, unlike that of a collected item or of clean-up."""
