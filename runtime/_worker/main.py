@@ -63,7 +63,8 @@ class Worker:
         (poller := select.poll()).register(self._pipes.orders, select.POLLIN)
         spin, has_orders = AdaptiveSpin(), partial(poller.poll, 0)
         read = partial(os.read, self._pipes.orders, READ_SIZE)
-        while data := spin.wait(has_orders, read) if self._expects_short else read():
+        may_spin = False
+        while data := spin.wait(has_orders, read) if may_spin else read():
             parser.unparsed += data
             orders: list[wire.Order] = [decode(body) for _, body in parser.take()]
             is_batch = len(orders) > 1 and isinstance(orders[-2], tasks.Task)
@@ -78,6 +79,7 @@ class Worker:
                     logs.apply_levels(self._levels, order.levels)
                     self._levels = order.levels
             self._channel.flush()
+            may_spin = self._expects_short and not is_batch  # batches keep the host's core busy
         self._channel.expect_no_answers()
         self._export_spans()
 
