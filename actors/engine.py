@@ -159,7 +159,7 @@ class Engine:
             Starter(store, catalog, accounts, runs, retries), scheduler, collector, copier,
             tracker.parked, backlog, fences, self._purges,
         )  # fmt: skip
-        self._preloader = Preloader(store, runs, jobs, self._carry_out)
+        self._preloader = Preloader(store, runs, retries, jobs, self._carry_out)
 
     def open(self, registrations: Iterable[commands.Register], reply: Reply) -> None:
         """Recover the store. Code comes first, so that no run is blocked for want of it."""

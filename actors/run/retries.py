@@ -21,13 +21,30 @@ class Retries:
 
     def __init__(self, store: Store, catalog: Catalog, salts: Iterator[int]) -> None:
         self._store, self._catalog, self._salts = store, catalog, salts
+        self._partly_read: dict[int, tuple[RunLog, Past]] = {}  # by run
+
+    def read_ahead(self, number: int) -> bool:
+        """Fold one more page of a run's log for `describe`. True if that was the last."""
+        log, past = self._partly_read.pop(number, None) or (RunLog(self._store, number), None)
+        page, is_last = log.read_page()
+        if past is not None:
+            past.fold(page)
+        elif page and isinstance(start := page[0], RunStarted):
+            past = Past.of(self._catalog.plan(start.graph), start, page[1:])
+        else:
+            raise CorruptStore("the run's log has lost its beginning; restore a backup")
+        self._partly_read[number] = log, past
+        return is_last
+
+    def forget_read_ahead(self, number: int) -> None:
+        self._partly_read.pop(number, None)
 
     def describe(self, old: RunRecord, run_id: str, from_step: str | None = None) -> NewRun:
-        log = RunLog(self._store, old.number).events()
-        if not isinstance(start := next(log, None), RunStarted):
-            raise CorruptStore("the run's log has lost its beginning; restore a backup")
-        past = Past.of(self._catalog.plan(start.graph), start, log)
+        while not self.read_ahead(old.number):
+            pass
+        _, past = self._partly_read.pop(old.number)
         fetch, lifecycle = partial(self._store.fetch, u64(old.number)), past.state.lifecycle
+        start = lifecycle.start
         step = repairs.failed_undo(past.state)
         return NewRun(
             run_id,

@@ -130,15 +130,14 @@ def _as_unfinished(
     state, node = past.state, past.state.nodes[step]
     before, done = state.inherited(step), _done_items(state, node, fetch)
     partial = dict(before.partial)
-    for index in range(*node.items) if node.items else [step]:
+    nodes = range(*node.items) if node.items else [step]
+    for index in filter(past.rounds.__contains__, nodes):  # the others have done nothing new
         item = NO_ITEM if (place := state.nodes[index].item) is None else place
         if index in calls_anew:
             done.pop(item, None)
-        work = partial_work.of_node(past, index, calls_anew.get(index, ()), salt)
-        if item in done:
-            partial.pop(item, None)
-        elif work is not None:
+        if (work := partial_work.of_node(past, index, calls_anew.get(index, ()), salt)) is not None:
             partial[item] = work
+    partial = {item: work for item, work in partial.items() if item not in done}
     return Inherited(items=done, salt=before.salt, partial=partial)
 
 
@@ -196,6 +195,5 @@ def _done_items(state: RunState, node: Node, fetch: Fetch) -> dict[int, Value]:
         for place, item in enumerate(state.graph.items_of(node))
         if item.phase in DONE and first + place != state.lifecycle.ended_early_by
     }
-    return {
-        place: fetch(value) for place, value in (state.inherited(node.step).items | done).items()
-    }
+    done = state.inherited(node.step).items | done
+    return done | {place: fetch(value) for place, value in done.items() if type(value) is int}

@@ -56,17 +56,21 @@ class Past(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan, start: events.RunStarted, rest: Iterable[RunEvent]) -> "Past":
-        past = cls(state := RunState.begin(plan, start), {}, {})
-        for event in rest:
+        past = cls(RunState.begin(plan, start), {}, {})
+        past.fold(rest)
+        return past
+
+    def fold(self, later: Iterable[RunEvent]) -> None:
+        state = self.state
+        for event in later:
             state.apply(event)
             if isinstance(event, events.StepFailed) and event.call is not None:
-                past.failed_by[event.node] = event.call
+                self.failed_by[event.node] = event.call
             elif isinstance(event, events.NodeEvent):
                 node = state.nodes[event.node]
                 if node.phase < FIRST_SETTLED and (node.journal or node.round):
                     kept = Round(node.state, node.journal or {})
-                    past.rounds.setdefault(event.node, {})[node.round] = kept
-        return past
+                    self.rounds.setdefault(event.node, {})[node.round] = kept
 
     def entries(self, index: int) -> dict[str, Entry]:
         """A node's calls in all its rounds."""

@@ -11,6 +11,7 @@ from itertools import repeat
 from msgspec import Struct
 
 from perdure.actors.run.machine.node import (
+    COMPLETED,
     EXPANDED,
     FAILED,
     FIRST_SETTLED,
@@ -158,24 +159,26 @@ class Readiness:
 
     def expand(self, index: int, items: Sequence[Value], done: dict[int, Value], at: float) -> None:
         made = self._prepared.pop(index, None) if self._prepared else None
-        if made is None or done or len(made.nodes) != len(items):
-            made, phase = None, Phase.PENDING if done else READY
-            first = self._append_items(index, self._items(index, range(len(items)), items, phase))
+        if made is None or len(made.nodes) != len(items):
+            made = None
+            first = self._append_items(index, self._items(index, range(len(items)), items, READY))
         else:
             for node, argument in zip(made.nodes, items, strict=True):
                 node.argument = argument
             first = self._append_items(index, made.nodes)
-        self._enter(index, self.nodes[index], Phase.EXPANDED, at)
-        if not done:  # as `move` would for each
-            added = range(first, len(self.nodes))
-            ready = made.ready if made and made.first == first else dict.fromkeys(added)
-            self.ready |= ready
-            self.newly_ready += ready
-            return
-        for item in range(len(items)):
-            if item in done:
-                self.nodes[first + item].result = done[item]
-            self.move(first + item, Phase.COMPLETED if item in done else READY, at)
+        # The rest is what `move` would do for each, and far quicker.
+        added = range(first, len(self.nodes))
+        ready = made.ready if made and made.first == first else dict.fromkeys(added)
+        for item, result in done.items():
+            if item < len(added):
+                node = self.nodes[first + item]
+                node.phase, node.result, node.ended_at = COMPLETED, result, at
+                del ready[first + item]
+        self.nodes[index].unmet = len(ready)
+        self.unsettled -= len(added) - len(ready)
+        self._enter(index, self.nodes[index], EXPANDED, at)
+        self.ready |= ready
+        self.newly_ready += ready
 
     def keep_items(self, index: int, items: Sequence[Value], at: float) -> None:
         """Give a map that an earlier run completed its items, so that each can be undone."""

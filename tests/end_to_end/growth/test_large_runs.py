@@ -54,6 +54,20 @@ def test_a_large_map_is_run_read_and_loaded_again_a_part_at_a_time(
     assert turns.most("folded") <= FEW
 
 
+def test_a_large_map_is_read_a_part_at_a_time_for_its_retry(system, turns, monkeypatch):
+    monkeypatch.setattr("perdure.actors.run.machine.readiness.ITEMS_PER_PART", 700)
+    (run := system.start(mapping(), ITEMS)).wait(timeout=DEADLINE)
+    with pytest.raises(perdure.RunNotClosed):
+        run.retry()
+    run.cancel()
+    turns.clear()
+    retry = run.retry()
+    assert retry.wait(DEADLINE).steps["item"].items == {"completed": ITEMS - 1, "waiting": 1}
+    retry.send("go", -1)
+    assert retry.result(timeout=DEADLINE) == [*range(ITEMS - 1), -1]
+    assert turns.most("folded") <= FEW and turns.total("offered") <= 3
+
+
 @pytest.mark.parametrize("room", ["in memory", "on disk"])
 def test_items_that_wait_count_as_ready_through_a_pause_and_a_restart(
     open_system, monkeypatch, room
