@@ -117,7 +117,7 @@ class Engine:
             defaultdict[tuple[str, object], int](int),
         )
         self._backlog = backlog = Backlog(store, work, admission, builder)
-        retries = Retries(store, catalog, tokens)
+        retries = Retries(store, committed, catalog, tokens)
         run_services = RunServices(
             store, committed, clock, work, catalog, accounts, tracker, builder, retries, backlog,
             FailureLog(clock, work), event_counts, runs_steps=not options.passive,

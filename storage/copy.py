@@ -58,6 +58,7 @@ class LiveCopy:
 
     def _try_to_finish(self) -> bool:
         if (began_at := time.monotonic()) < self._try_at:
+            time.sleep(0.001)  # its caller asks again at once, and would take a whole core
             return False
         self._give_up_at = min(self._give_up_at, began_at + LONGEST_WAIT_TO_FINISH)
         try:

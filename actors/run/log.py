@@ -113,6 +113,10 @@ class RunLog(Struct, eq=False):
             page += record
         return page, False
 
+    def continued_in(self, store: Store) -> "RunLog":
+        """A reader of the same log in another view of the store, from where this one stands."""
+        return RunLog(store, self._number, self._records)
+
     def events(self) -> Iterator[RunEvent]:
         """The events that this object has not yet read or written."""
         while (record := self._store.log.get(_record_key(self._number, self._records))) is not None:

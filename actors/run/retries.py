@@ -10,7 +10,7 @@ from perdure.actors.run.machine.partial_work import Past
 from perdure.actors.run.messages import NewRun
 from perdure.storage import attribute_index, run_index
 from perdure.storage.errors import CorruptStore
-from perdure.storage.schema.events import FailedUndo, RunStarted
+from perdure.storage.schema.events import FailedUndo, RunEvent, RunStarted
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.store import Store
 from perdure.storage.table import u64
@@ -19,30 +19,30 @@ from perdure.storage.table import u64
 class Retries:
     """Reads the runs that are retried. `salts` never repeats, even across openings."""
 
-    def __init__(self, store: Store, catalog: Catalog, salts: Iterator[int]) -> None:
-        self._store, self._catalog, self._salts = store, catalog, salts
+    def __init__(
+        self, store: Store, committed: Store, catalog: Catalog, salts: Iterator[int]
+    ) -> None:
+        self._store, self._committed, self._catalog, self._salts = store, committed, catalog, salts
         self._partly_read: dict[int, tuple[RunLog, Past]] = {}  # by run
 
     def read_ahead(self, number: int) -> bool:
-        """Fold one more page of a run's log for `describe`. True if that was the last."""
-        log, past = self._partly_read.pop(number, None) or (RunLog(self._store, number), None)
+        """Fold one more page of a closed run's log for `describe`. True if none is left.
+
+        It reads only what has committed, since a staged record may yet grow or be dropped.
+        """
+        if self._committed.runs.require(u64(number)).closed_at is None:
+            return True
+        log, past = self._partly_read.pop(number, None) or (RunLog(self._committed, number), None)
         page, is_last = log.read_page()
-        if past is not None:
-            past.fold(page)
-        elif page and isinstance(start := page[0], RunStarted):
-            past = Past.of(self._catalog.plan(start.graph), start, page[1:])
-        else:
-            raise CorruptStore("the run's log has lost its beginning; restore a backup")
-        self._partly_read[number] = log, past
+        self._partly_read[number] = log, self._fold(past, iter(page))
         return is_last
 
     def forget_read_ahead(self, number: int) -> None:
         self._partly_read.pop(number, None)
 
     def describe(self, old: RunRecord, run_id: str, from_step: str | None = None) -> NewRun:
-        while not self.read_ahead(old.number):
-            pass
-        _, past = self._partly_read.pop(old.number)
+        log, past = self._partly_read.pop(old.number, (RunLog(self._store, old.number), None))
+        past = self._fold(past, log.continued_in(self._store).events())
         fetch, lifecycle = partial(self._store.fetch, u64(old.number)), past.state.lifecycle
         start = lifecycle.start
         step = repairs.failed_undo(past.state)
@@ -93,6 +93,14 @@ class Retries:
         if self._store.runs.get(u64(failed.number)) is None:
             return None
         return repairs.failed_undo(RunLog(self._store, failed.number).replay(self._catalog)) is None
+
+    def _fold(self, past: Past | None, later: Iterator[RunEvent]) -> Past:
+        if past is not None:
+            past.fold(later)
+            return past
+        if not isinstance(start := next(later, None), RunStarted):
+            raise CorruptStore("the run's log has lost its beginning; restore a backup")
+        return Past.of(self._catalog.plan(start.graph), start, later)
 
     def _with_retries(self, found: list[RunRecord]) -> list[RunRecord]:
         for run in found:  # which grows meanwhile

@@ -19,18 +19,18 @@ WAITS = (queries.AwaitRun, queries.AwaitStep, queries.AwaitPurge, queries.ReadSt
 class PendingCall:
     """A call, and the reply that waits for it."""
 
-    __slots__ = ("_began", "_had_room", "call", "reply")
+    __slots__ = ("_had_room", "began", "call", "reply")
 
     def __init__(self, call: calls.Call[Any], reply: calls.Reply) -> None:
         self.call, self.reply = call, reply
-        self._began = time.monotonic()
+        self.began = time.monotonic()
         self._had_room = False
 
     def remainder(self) -> calls.Call[Any]:
         """The call as it must be sent now, when an earlier owner may have done part of it."""
         call = self.call
         if isinstance(call, WAITS):
-            return replace(call, timeout=max(call.timeout - (time.monotonic() - self._began), 0.0))
+            return replace(call, timeout=max(call.timeout - (time.monotonic() - self.began), 0.0))
         if isinstance(call, commands.CopyStore) and _is_path(call.destination):
             with contextlib.suppress(OSError):  # the owner will say what is wrong with it
                 return self._rest_of_backup(Directory(str(call.destination)))

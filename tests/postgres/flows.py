@@ -35,6 +35,10 @@ def hold(signals, name):
     return os.getppid()
 
 
+def name_of_step(ctx):
+    return ctx.step
+
+
 ALL = [double, collect, hold]
 
 

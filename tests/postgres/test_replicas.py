@@ -1,5 +1,6 @@
 """Several systems on one store: steps on all of them, takeovers, and rolling deploys."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -17,6 +18,7 @@ from perdure import (
     Retry,
     StorageError,
     ThreadExecutor,
+    Workflow,
     activity,
     connect,
     current,
@@ -240,6 +242,41 @@ def test_a_replica_that_closes_is_heard_out_before_it_is_missed(
     other.close()
     gone.set()
     assert owner.run(run.id).result(timeout=DEADLINE) == "done"
+
+
+@pytest.mark.parametrize("kind", ["plain", "async"])
+def test_what_a_closing_replica_cuts_short_is_not_an_outcome(open_system, signals, kind):
+    def plain(ctx):
+        signals.set("began")
+        eventually(lambda: ctx.cancelled or signals.count("began") > 1)
+        return "partial" if ctx.cancelled else "whole"
+
+    async def awaits(ctx):
+        signals.set("began")
+        await asyncio.sleep(0 if signals.count("began") > 1 else DEADLINE)
+        return "whole"
+
+    built, once = Workflow("cut"), Retry(attempts=1, crashes=1)
+    built.step(plain if kind == "plain" else awaits, executor="threads", retry=once)
+    owner, follower = open_system(), open_system(built)
+    run = owner.start("cut")
+    signals.wait("began")
+    follower.close(0)
+    open_system(built)
+    assert run.result(timeout=DEADLINE) == "whole"
+
+
+def test_a_start_by_name_goes_back_to_the_graph_of_those_that_stay(open_system):
+    def version(*names):
+        built = Workflow("rolled")
+        for place, name in enumerate(names):
+            built.step(flows.name_of_step, name=name, after=names[:place], executor="threads")
+        return built
+
+    old, new = open_system(version("a", "b")), open_system(version("b", "a"))
+    assert old.start("rolled").result(timeout=DEADLINE) == "a"
+    new.close()
+    eventually(lambda: old.start("rolled").result(timeout=DEADLINE) == "b")
 
 
 def test_a_large_value_passes_through_another_replica(open_system):

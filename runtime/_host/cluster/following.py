@@ -49,6 +49,7 @@ class Following:
         self._posted: deque[Action] = deque()
         self._reports: deque[tasks.Report] = deque()
         self._is_leaving = False
+        self._killed: set[int] = set()  # by closing, so the owner has not fenced them off
         self._workers: dict[str, dict[str, int]] = {}
         self._steps = None if code is None else LocalSteps(name, code)
         link.put(wire.Hello(wire.VERSION, None if code is None else code.manifest))
@@ -136,6 +137,10 @@ class Following:
             answer(pending.reply, error)
 
     def _report(self, report: tasks.Report) -> None:
+        if report.token in self._killed and type(report) is not tasks.Began:
+            if type(report) is not tasks.Ended:
+                return
+            report = tasks.Ended(report.token, tasks.Killed())
         self._reports.append(report)
         self._wake()
 
@@ -148,6 +153,7 @@ class Following:
     def _kill_all(self) -> None:
         if self._steps is not None:
             for token in list(self._steps.running):
+                self._killed.add(token)
                 self._steps.kill(token)
         self.call_later(TIME_TO_DIE, self._say_goodbye)
 

@@ -58,6 +58,7 @@ class Inbox:
         self._consume, self._wake = consume, wake
         self.held: deque[Held] = deque()
         self.is_idle = True
+        self._applied: list[int] = []  # rows that have yet to be deleted
 
     def perform(self, call: Call[object], reply: Reply) -> None:
         """Pass a call to the engine, behind the inbox if it must be. Any thread may."""
@@ -73,31 +74,38 @@ class Inbox:
             return
         self.is_idle = False
         calls = [_decode(body) for _, body in page.rows]
-        self._call_all(calls, partial(self._settle, page, calls))
+        self._call_all(calls, partial(self._settle, page, calls), partial(self._note_answer, page))
 
-    def _settle(self, page: Page, calls: Sequence[Call[Any] | None], errors: list[object]) -> None:
-        """Delete the rows that were applied, and store why the others were refused."""
-        applied, refused = [], []
-        for (row, _), call, error in zip(page.rows, calls, errors, strict=True):
+    def _note_answer(self, page: Page, place: int, outcome: object) -> None:
+        """A page may take several commits, so its rows do not wait for each other."""
+        if _error_of(outcome) is None:
+            if not self._applied:
+                self._dispatcher.post(self._consume_applied)
+            self._applied.append(page.rows[place][0])
+
+    def _consume_applied(self) -> None:
+        applied, self._applied = self._applied, []
+        self._consume(applied)
+
+    def _settle(self, page: Page, calls: Sequence[Call[Any] | None], answers: list[object]) -> None:
+        """Store why rows were refused, and delete those too."""
+        refused, is_whole = [], True
+        for (row, _), call, error in zip(page.rows, calls, map(_error_of, answers), strict=True):
             if isinstance(error, StorageError | SystemClosed):
+                is_whole = False
                 break  # the rest must come after it
-            if isinstance(error, commands.Started) and error.differing:
-                error = RunConflict("the id is taken by a run with another input; use another id")
-            if isinstance(error, Exception):
+            if error is not None:
                 refused.append(_refusal(row, call, error))
-            else:
-                applied.append(row)
 
         def finish(outcomes: list[object]) -> None:
             if is_noted := not any(outcomes):
                 self._consume([each.row for each in refused])
-            if is_noted and len(applied) + len(refused) == len(page.rows):
+            if is_noted and is_whole:
                 self._finish(page)
             else:
                 self._release(page.held)  # reads go on while commits fail
                 self._dispatcher.call_later(TRY_AGAIN_AFTER, self._resume)
 
-        self._consume(applied)
         self._call_all([commands.NoteRefusals(refused)] if refused else [], finish)
 
     def _finish(self, page: Page) -> None:
@@ -116,14 +124,17 @@ class Inbox:
             self._engine.call(call, reply)
 
     def _call_all(
-        self, calls: Sequence[Call[Any] | None], done: Callable[[list[object]], None]
+        self,
+        calls: Sequence[Call[Any] | None],
+        done: Callable[[list[object]], None],
+        each: Callable[[int, object], None] = lambda place, outcome: None,
     ) -> None:
-        """`done` gets each result or error, on the dispatcher, before its next commit."""
+        """`each` gets a result or an error as it comes, and `done` all, before the next commit."""
         futures: list[Future[object]] = [Future() for _ in calls]
-        waiting = set(futures)
+        waiting = {future: place for place, future in enumerate(futures)}
 
         def note(future: Future[object]) -> None:
-            waiting.remove(future)
+            each(waiting.pop(future), future.exception() or future.result())
             if not waiting:
                 self._dispatcher.post(gather)
 
@@ -147,6 +158,12 @@ def _decode(body: bytes) -> commands.Start | commands.Send | None:
     except Exception:
         return None
     return call if isinstance(call, commands.Start | commands.Send) else None
+
+
+def _error_of(outcome: object) -> Exception | None:
+    if isinstance(outcome, commands.Started) and outcome.differing:
+        return RunConflict("the id is taken by a run with another input; use another id")
+    return outcome if isinstance(outcome, Exception) else None
 
 
 def _refusal(row: int, call: Call[Any] | None, error: Exception) -> Refusal:

@@ -345,14 +345,15 @@ class Replica:
         if not self._pending:
             self._served_at = now
         elif now - self._served_at > limit and self._term is None:
-            self._served_at = now
             why = self._trouble or "no system that runs steps has it open"
-            self._pending.fail(
-                StorageError(
-                    f"{self._store} has had no owner within reach for {limit:g} s, so the call is "
-                    f"not known to have happened; repeat it later ({why})"
+            queued = self._pending.queued
+            while queued and now - queued[0].began > limit:
+                queued.popleft().reply.set_exception(
+                    StorageError(
+                        f"{self._store} has had no owner within reach for {limit:g} s, so the call "
+                        f"is not known to have happened; repeat it later ({why})"
+                    )
                 )
-            )
 
     def _wait(self, longest: float) -> None:
         def has_work() -> bool:

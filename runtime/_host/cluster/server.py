@@ -146,15 +146,19 @@ class LinkServer:
 
     def _remove_replica(self, name: str) -> None:
         before = self._placement.offered()
-        if self._placement.remotes.pop(name, None) is not None:
-            self._register_again(before, has_gained=False)
+        if (gone := self._placement.remotes.pop(name, None)) is not None:
+            self._register_again(before, gone.manifest)
 
-    def _register_again(self, before: dict[str, PackedGraph], *, has_gained: bool = True) -> None:
+    def _register_again(
+        self, before: dict[str, PackedGraph], gone: wire.Manifest | None = None
+    ) -> None:
         """Tell the engine what there is now. Code that has come may unblock runs."""
         offered = self._placement.offered()
         for workflow, graph in (before | offered).items():
             merged = self._placement.merge(workflow, None if workflow in offered else graph)
-            if has_gained or merged.code != self.engine.code.get(workflow):
+            lost = gone.offers.get(workflow) if gone else None
+            has_other_graph = lost is not None and lost.graph != merged.graph
+            if gone is None or has_other_graph or merged.code != self.engine.code.get(workflow):
                 self.engine.call(merged, Future())
 
     def _disconnect(

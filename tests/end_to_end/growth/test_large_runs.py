@@ -57,8 +57,10 @@ def test_a_large_map_is_run_read_and_loaded_again_a_part_at_a_time(
 def test_a_large_map_is_read_a_part_at_a_time_for_its_retry(system, turns, monkeypatch):
     monkeypatch.setattr("perdure.actors.run.machine.readiness.ITEMS_PER_PART", 700)
     (run := system.start(mapping(), ITEMS)).wait(timeout=DEADLINE)
+    turns.clear()
     with pytest.raises(perdure.RunNotClosed):
         run.retry()
+    assert turns.total("folded") == 0
     run.cancel()
     turns.clear()
     retry = run.retry()

@@ -162,7 +162,7 @@ def test_every_wait_that_is_sent_again_has_only_the_rest_of_its_timeout():
         pending = PendingCall(
             kind(**dict.fromkeys(kind.__struct_fields__) | {"timeout": 20.0}), None
         )
-        pending._began -= 15
+        pending.began -= 15
         assert pending.remainder().timeout <= 5, kind
 
 
