@@ -59,9 +59,14 @@ class Outbox:
         self._table().filter(run_id=row.run_id).delete()
 
     def relay_at_once(self, row: "OutboxRow") -> None:
-        """This only saves time, so its failure is not the caller's."""
+        """This only saves time, so its failure is not the caller's.
+
+        Django also calls a commit hook after a savepoint was rolled back by hand, after a COMMIT
+        that PostgreSQL turned into a rollback, and in a `TestCase`, which commits nothing.
+        """
         try:
-            self.relay(row)
+            if not connections[self.database].in_atomic_block and self.find(row.run_id):
+                self.relay(row)
         except Exception as error:
             warn_of_delay(row.run_id, error)
 

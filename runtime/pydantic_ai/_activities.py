@@ -17,6 +17,7 @@ from pydantic_ai.durable_exec import (
 )
 
 from perdure import Retry, activity, current
+from perdure.pydantic_ai._callbacks import outlasting_its_threads
 
 Options: TypeAlias = Mapping[str, Any]
 
@@ -73,7 +74,8 @@ class Activities(JournalCallableOperationBackend[Options]):
         async def operation(*place: object) -> object:
             nonlocal executed
             executed = True
-            return await _with_events_held_back(body)
+            async with outlasting_its_threads():
+                return await _with_events_held_back(body)
 
         retry = config.get("retry", Retry())
         retry = replace(retry, give_up_on=(*retry.give_up_on, *NON_RETRYABLE_ERRORS))

@@ -94,6 +94,12 @@ def die(word: str) -> str:
     return word
 
 
+def hang(word: str) -> str:
+    signals().set("hung", os.getpid())
+    signals().wait(word, timeout=100)
+    return word
+
+
 async def ask(word: str) -> str:
     return await current().aio.wait(word)
 
@@ -116,6 +122,7 @@ def build(name="desk", capabilities=(), **options):
         agent.tool_plain(tool)
     agent.tool(note)
     agent.tool_plain(flaky, metadata={"perdure": {"retry": Retry(attempts=2, delay=0)}})
+    agent.tool_plain(hang, metadata={"perdure": {"retry": Retry(attempts=1), "timeout": 1}})
     for tool in (ask, ask_plainly, delegate):
         agent.tool_plain(tool, metadata={"perdure": False})
 

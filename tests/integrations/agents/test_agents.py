@@ -11,7 +11,7 @@ from tests.integrations.agents.desk import (
     converse_plainly,
     script,
 )
-from tests.support import eventually
+from tests.support import eventually, is_alive
 from tests.test_docs import run_examples
 
 HOST = """
@@ -48,6 +48,13 @@ def test_a_sigkill_repeats_no_request_or_call_that_had_returned(hosts, directory
 def test_a_tool_that_kills_its_worker_is_all_that_runs_again(system, signals):
     assert system.start(converse, script("shout one", "die two")).result() == "ONE two"
     assert (signals.values("requests"), signals.count("calls")) == (["0", "1", "2"], 1)
+
+
+def test_a_timeout_really_ends_a_plain_tool(system, signals):
+    with pytest.raises(RunFailed, match="timeout of 1 s"):
+        system.start(converse, script("hang never")).result()
+    [worker] = signals.values("hung")
+    eventually(lambda: not is_alive(int(worker)))
 
 
 def test_tools_run_side_by_side_and_keep_their_answers_on_a_replay(open_system, signals):

@@ -4,6 +4,7 @@ import logging
 
 import pytest
 from django.db import connection, transaction
+from django.test import TestCase
 
 from tests.integrations.django.conftest import APP, value_of
 from tests.integrations.django.project import api
@@ -49,6 +50,18 @@ def test_only_what_commits_is_run(tasks, serve, backend, notes, outbox):
     for result in dropped, undone:
         with pytest.raises(api.exceptions.TaskResultDoesNotExist):
             result.refresh()
+
+
+def test_a_commit_hook_that_is_called_without_a_commit_starts_nothing(tasks, backend, outbox):
+    with transaction.atomic():
+        savepoint = transaction.savepoint()
+        tasks.write.enqueue("rolled back by hand")
+        transaction.savepoint_rollback(savepoint)
+    with transaction.atomic():
+        with TestCase.captureOnCommitCallbacks(execute=True):
+            tasks.write.enqueue("in a test")
+        transaction.set_rollback(True)
+    assert (backend.client.count(), outbox.count()) == (0, 0)
 
 
 def test_it_follows_a_transaction_that_is_managed_by_hand(tasks, serve, notes, backend):
