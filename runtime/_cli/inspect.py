@@ -94,6 +94,8 @@ def _run_row(run: dict[str, Any]) -> Row:
 @pass_invocation
 def show(invocation: Invocation, run_id: str, with_history: bool) -> None:
     """Show a run: its input, result, steps and errors."""
+    from perdure._client.relatives import retries_of  # `--help` should not load the client
+
     with invocation.connect() as client:
         run = client.run(run_id)
         info = run.info()
@@ -122,7 +124,9 @@ def show(invocation: Invocation, run_id: str, with_history: bool) -> None:
             return
         info = display.as_shown(info, hosted=hosted)
         values = [(n, v.preview()) for n, v in (("Input", input), ("Result", result)) if v]
-        output.print_lines(run_views.heading_lines(info, explanation, *values))
+        retries = ", ".join(f"{each.id} ({each.status})" for each in retries_of(client, run))
+        more = [("Retried as", retries), *values]
+        output.print_lines(run_views.heading_lines(info, explanation, *more))
         output.print_lines(["", *run_views.step_lines(info, run_views.all_steps(info), results)])
         output.print_lines(run_views.error_lines(info, failures))
         if with_history:

@@ -150,7 +150,8 @@ class Definition:
         except TypeError as error:
             raise MissingCode(
                 f"the run's arguments do not fit its function ({error}); "
-                "if the function has changed, give new parameters defaults and keep the old ones"
+                "if the function has changed, give new parameters defaults and keep the old ones, "
+                "or else cancel the run and start one with the right arguments"
             ) from error
 
     @cached_property

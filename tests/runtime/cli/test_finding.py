@@ -92,6 +92,7 @@ def test_show_has_the_tags_the_family_and_unread_input_as_text(cli, host, family
     assert cli("show", "spawned").line("Parent") == "Parent parent"
     host.run("spawned").retry(id="again")
     assert cli("show", "again").line("Retry of") == "Retry of spawned"
+    assert cli("show", "spawned").line("Retried as").startswith("Retried as again (")
 
 
 def test_history_lists_a_page_and_says_where_the_next_begins(cli, host):
