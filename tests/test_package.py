@@ -123,7 +123,7 @@ def test_ci_runs_every_test_file_once_on_the_main_python():
         return {file for file in files for path in paths if file.is_relative_to(ROOT / path)}
 
     files, ran = sorted(ROOT.glob("tests/**/test_*.py")), []
-    for line in re.findall(r"\.venv/bin/python -m pytest(.*)", plan):
+    for line in re.findall(r"\.venv/bin/python -m pytest(?!.*--on-postgres)(.*)", plan):
         words = line.split() + config["addopts"]
         named = [word for word in words if word.startswith("tests")]
         ignored = {word.removeprefix("--ignore=") for word in words if word.startswith("--ignore=")}
