@@ -13,6 +13,7 @@ from perdure.storage.table import Table
 
 RUNS_PER_BATCH = 64
 KEYS_PER_BATCH = 500
+LARGEST_SCALE = 8  # of a batch, while runs are removed faster than plain batches delete them
 
 
 class GarbageCollector:
@@ -23,17 +24,19 @@ class GarbageCollector:
     ) -> None:
         self._store, self._work, self._jobs, self._scheduler = store, work, jobs, scheduler
         self._sweeping = False
+        self._owed = 0  # about how many runs were removed and not yet deleted
 
     def wake(self) -> None:
-        """Sweep in the background, until nothing is left."""
+        """Something was removed. Sweep in the background, until nothing is left."""
 
         def sweep_until_clean() -> Batches:
             try:
                 while any(self._store.trash.stored_keys()) or any(self._store.erased.stored_keys()):
                     yield from self.sweep()
             finally:
-                self._sweeping = False
+                self._sweeping, self._owed = False, 0
 
+        self._owed += 1
         if not self._sweeping:
             self._sweeping = True
             self._jobs.add(sweep_until_clean())
@@ -58,9 +61,10 @@ class GarbageCollector:
             yield
 
     def _delete_oldest_trash(self) -> None:
-        store, budget = self._store, KEYS_PER_BATCH
+        scale = min(1 + self._owed // (2 * RUNS_PER_BATCH), LARGEST_SCALE)
+        store, budget = self._store, scale * KEYS_PER_BATCH
         self._work.may_spend_reserve = True
-        runs = list(islice(store.trash.stored_keys(), 2 * RUNS_PER_BATCH))
+        runs = list(islice(store.trash.stored_keys(), scale * 2 * RUNS_PER_BATCH))
         # Most tables have nothing of any of them, which one scan shows.
         has_joins = store.joins_by_run.has_any_between(runs[0], runs[-1])
         tables: list[Table[Any]] = [
@@ -80,6 +84,7 @@ class GarbageCollector:
             if budget == 0:
                 break
             store.trash.delete(run)
+            self._owed = max(self._owed - 1, 0)
 
     def _clear_erased_space(self, space: bytes) -> bool:
         """Remove one batch of its runs, schedules and keys. False if it had none left."""
