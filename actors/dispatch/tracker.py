@@ -60,7 +60,7 @@ class TaskTracker:
         self._live: dict[int, Execution] = {}  # launched and not yet ended, by token
         # The lanes in which a step has ended or become ready since the last commit.
         self._best_uncommitted: dict[Lane, float] = {}
-        self._offers_uncommitted = 0
+        self._offers_uncommitted = self._outcomes_held = 0
         self._starts = itertools.count()
         self.parked = ParkedFunctions(executors)
         self.key_queues = KeyQueues(admission, timers)
@@ -94,7 +94,13 @@ class TaskTracker:
 
     def report_again(self, execution: Execution, ended: tasks.Ended) -> None:
         """Give an outcome to its owner once more, in the next turn."""
-        self._timers.call_later(0.0, partial(execution.owner.tell, Reported(execution, ended)))
+
+        def tell() -> None:
+            self._outcomes_held -= 1
+            execution.owner.tell(Reported(execution, ended))
+
+        self._outcomes_held += 1
+        self._timers.call_later(0.0, tell)
 
     def release(self, execution: Execution) -> None:
         """Forget an execution, so that its node can have another."""
@@ -298,7 +304,9 @@ class TaskTracker:
 
     @property
     def has_closed(self) -> bool:
-        return self.is_closing and (self._is_out_of_patience or not self._live)
+        return self.is_closing and (
+            self._is_out_of_patience or not (self._live or self._outcomes_held)
+        )
 
     def receive_reports(self) -> None:
         """Take in what the executors have reported, and pass it on to the fence actor."""

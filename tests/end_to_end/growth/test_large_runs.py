@@ -6,6 +6,7 @@ import pytest
 
 import perdure
 from perdure import Queue, Workflow
+from perdure.actors.run.machine.readiness import Readiness
 from tests.support import DEADLINE, eventually
 
 ITEMS = 3000
@@ -68,6 +69,17 @@ def test_a_large_map_is_read_a_part_at_a_time_for_its_retry(system, turns, monke
     retry.send("go", -1)
     assert retry.result(timeout=DEADLINE) == [*range(ITEMS - 1), -1]
     assert turns.most("folded") <= FEW and turns.total("offered") <= 3
+
+
+def test_closing_waits_for_a_map_whose_nodes_are_being_made(open_system, monkeypatch):
+    monkeypatch.setattr("perdure.actors.run.machine.readiness.ITEMS_PER_PART", 1)
+    began, prepare = threading.Event(), Readiness.prepare_items
+    monkeypatch.setattr(Readiness, "prepare_items", lambda *given: began.set() or prepare(*given))
+    with open_system() as system:
+        system.start(mapping(), ITEMS, id="map")
+        assert began.wait(DEADLINE)
+    kinds = {event.kind for event in open_system().run("map").history()}
+    assert "map_expanded" in kinds and "step_lost" not in kinds
 
 
 @pytest.mark.parametrize("room", ["in memory", "on disk"])
