@@ -66,9 +66,12 @@ class Audit:
 
         Nothing is overdue either.
         """
+        callers = {trail.record.caller for trail in self.unclosed()}
         for trail in self.unclosed():
             idle = not self.world.host.is_working_on(trail.number)
-            stuck = idle and trail.record.active and not trail.blocked
+            # Clean-up waits for an activity that runs as a child, since it must undo that too.
+            is_waiting = trail.verdict and not trail.cleaning_up and trail.number in callers
+            stuck = idle and trail.record.active and not (trail.blocked or is_waiting)
             require(not stuck, "G6", "{} has work to do, but nothing does it", trail)
             is_due = self.world.host.will_load(trail.record) and (idle or not trail.record.backlog)
             require(is_due, "G6", "{} is astray in the backlog", trail)
