@@ -227,7 +227,7 @@ def test_a_maps_items_show_what_became_of_them(system, web, page):
     expect(page.locator(".box.blocked .state")).to_have_text("1 of 3 failed")
     page.get_by_role("link", name="each: completed").click()
     page.get_by_role("link", name="1 failed").click()
-    expect(cells(page, "Details")).to_have_text(re.compile(r"Input 12\s+ZeroDivisionError"))
+    expect(cells(page, "Details")).to_have_text([re.compile(r"Input 12\s+ZeroDivisionError")])
     page.get_by_role("link", name="item 2").click()
     expect(page.locator(".step pre")).to_contain_text("in each")
 
