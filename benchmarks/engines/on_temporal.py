@@ -33,6 +33,7 @@ SETTINGS = {
     "frontend.enableServerVersionCheck": False,  # which would call its makers
     "system.enableActivityEagerExecution": True,
     "system.enableEagerWorkflowStart": True,
+    "history.transferProcessorMaxPollRPS": 10_000,  # at its default, a chain takes 50 ms a step
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
 }
