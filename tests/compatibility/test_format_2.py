@@ -4,9 +4,7 @@ import re
 
 import pytest
 
-import perdure
 from perdure._cli.main import main
-from perdure.actors.core.clock import SystemClock
 from tests.compatibility.test_stored_format import *  # noqa: F403
 from tests.end_to_end.core.tools import result, settled
 from tests.fixtures import format_1, format_2
@@ -18,13 +16,6 @@ DATE = format_1.WRITTEN_AT.date()
 @pytest.fixture
 def store(directory):
     return format_2.unpack(directory)
-
-
-@pytest.fixture
-def stored(store, monkeypatch):
-    monkeypatch.setattr(SystemClock, "now", format_1.WRITTEN_AT.timestamp)
-    with perdure.connect(store) as client:
-        yield client
 
 
 @pytest.fixture

@@ -18,16 +18,22 @@ STATUSES = {status.value: status for status in RunStatus} | {
 
 
 @pytest.fixture
-def stored(directory, monkeypatch):
+def store(directory):
+    """Modules that import these tests put another store in its place."""
+    return format_1.unpack(directory)
+
+
+@pytest.fixture
+def stored(store, monkeypatch):
     """As it was left: no step runs, and no timer is due."""
     monkeypatch.setattr(SystemClock, "now", format_1.WRITTEN_AT.timestamp)
-    with perdure.connect(format_1.unpack(directory)) as client:
+    with perdure.connect(store) as client:
         yield client
 
 
 @pytest.fixture
-def system(directory):
-    with format_1.open_today(format_1.unpack(directory)) as system:
+def system(store):
+    with format_1.open_today(store) as system:
         yield system
 
 

@@ -24,26 +24,13 @@ def copy(source, destination):
 
 # The tests that are imported above find a run in every state, after each of these moves.
 @pytest.fixture(params=["to PostgreSQL", "and back"])
-def moved(request, tmp_path, postgres_url):
+def store(request, tmp_path, postgres_url):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(SystemClock, "now", format_1.WRITTEN_AT.timestamp)
         copy(format_1.unpack(tmp_path / "first"), postgres_url)
         return (
             copy(postgres_url, tmp_path / "last") if request.param == "and back" else postgres_url
         )
-
-
-@pytest.fixture
-def stored(moved, monkeypatch):
-    monkeypatch.setattr(SystemClock, "now", format_1.WRITTEN_AT.timestamp)
-    with perdure.connect(moved) as client:
-        yield client
-
-
-@pytest.fixture
-def system(moved):
-    with format_1.open_today(moved) as system:
-        yield system
 
 
 def test_a_replica_that_is_not_the_owner_backs_up_what_has_committed(open_system, postgres_url):
