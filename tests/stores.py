@@ -15,14 +15,18 @@ def _on_postgres():
     return stores
 
 
+def is_directory(location):
+    return isinstance(location, Path)
+
+
 def exists(location):
-    return location.exists() if isinstance(location, Path) else _on_postgres().exists(location)
+    return location.exists() if is_directory(location) else _on_postgres().exists(location)
 
 
 @contextlib.contextmanager
 def tables(location):
     """The tables of a store that nobody has open."""
-    if isinstance(location, Path):
+    if is_directory(location):
         opened = contextlib.closing(DirectoryBackend.open(Directory(location)))
     else:
         opened = _on_postgres().borrowed(PostgresStore(location))
@@ -31,7 +35,7 @@ def tables(location):
 
 
 def files_holding(location, text):
-    if not isinstance(location, Path):
+    if not is_directory(location):
         return _on_postgres().files_holding(location, text.encode())
     files = [path for path in location.rglob("*") if path.is_file()]
     return [path.name for path in files if text.encode() in path.read_bytes()]
@@ -39,12 +43,12 @@ def files_holding(location, text):
 
 def size(location):
     """Of the files that hold data. The reserve is empty room, which follows their size."""
-    if not isinstance(location, Path):
+    if not is_directory(location):
         return _on_postgres().size(location)
     files = [path for path in location.iterdir() if path.is_file() and path.name != "reserve"]
     return sum(path.stat().st_size for path in files)
 
 
-def worker_of(step):
+def worker_of(step, location):
     """Without the replica, which only a store in PostgreSQL names."""
-    return step.worker.partition(" on ")[0]
+    return step.worker if is_directory(location) else step.worker.partition(" on ")[0]

@@ -51,11 +51,12 @@ def test_a_sequence_runs_each_function_after_the_one_before(system):
     assert [step.after for step in run.info().steps.values()] == [(), ("echo",), ("double",)]
 
 
-def test_a_sequence_takes_options_for_the_workflow_and_for_its_steps(system):
+def test_a_sequence_takes_options_for_the_workflow_and_for_its_steps(system, directory):
     wf = Workflow.sequence("line", [echo, fail], result=echo, retry=ONCE, executor="threads")
     run = system.start(wf)
     assert failure(run).step == "fail"
-    assert (run.info().steps["fail"].attempt, worker_of(run.info().steps["fail"])) == (1, "host")
+    step = run.info().steps["fail"]
+    assert (step.attempt, worker_of(step, directory)) == (1, "host")
 
 
 def test_methods_partials_and_callable_objects_are_steps(system):

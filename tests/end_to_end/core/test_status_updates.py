@@ -28,7 +28,7 @@ def done(run):
     return progress and progress.done
 
 
-def test_updates_are_counted_and_not_shown_until_they_are_flushed(reporting):
+def test_updates_are_counted_and_not_shown_until_they_are_flushed(reporting, directory):
     system, run = reporting()
     eventually(lambda: system.buffered_update_count == 3)
     assert done(run) is None
@@ -36,7 +36,7 @@ def test_updates_are_counted_and_not_shown_until_they_are_flushed(reporting):
     system.flush()
     assert (system.buffered_update_count, done(run)) == (0, 2)
     step = run.info().steps["only"]
-    assert (step.status, worker_of(step)) == ("running", "host")
+    assert (step.status, worker_of(step, directory)) == ("running", "host")
     system.flush()
     assert system.stats().commits == commits + 1
 

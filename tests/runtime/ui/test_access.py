@@ -11,6 +11,7 @@ from starlette.responses import RedirectResponse
 
 import perdure
 from tests.runtime.ui.support import approvals, read
+from tests.stores import is_directory
 from tests.support import DEADLINE
 
 PAGES = ["", "run?id=r", "event?id=r&n=1", "accounts", "schedules", "system", "metrics", "nope"]
@@ -125,8 +126,9 @@ def test_standalone_it_binds_loopback_and_wants_its_token_and_its_own_name(
     system.start(approvals(), id="r")
     server = hosts.start(SERVE, directory)
     url = httpx.URL(server.stdout.readline().split()[-1])
-    sockets = psutil.Process(server.pid).net_connections("tcp")
-    listening = [each for each in sockets if each.status == psutil.CONN_LISTEN]
+    listening = psutil.Process(server.pid).net_connections("tcp")
+    if not is_directory(directory):  # it is also connected to the database
+        listening = [each for each in listening if each.status == psutil.CONN_LISTEN]
     assert [(each.laddr.ip, each.laddr.port) for each in listening] == [("127.0.0.1", url.port)]
     bearer = {"authorization": f"Bearer {url.params['token']}"}
     with httpx.Client(base_url=url.copy_with(query=None), timeout=DEADLINE, trust_env=False) as web:

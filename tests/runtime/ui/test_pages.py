@@ -7,6 +7,7 @@ import perdure
 from perdure import PurgeFailed
 from perdure.testing import crash_actor
 from tests.runtime.ui.support import approvals, read, refuse, workflow
+from tests.stores import is_directory
 
 
 def ids(page):
@@ -115,14 +116,16 @@ def test_schedules_show_their_next_run(system, web):
     assert page.all("time")[0]["datetime"] == system.schedules()[0].next_at.isoformat()
 
 
-def test_the_system_page_shows_workers_and_actor_restarts(system, web, signals):
+def test_the_system_page_shows_workers_and_actor_restarts(system, web, signals, directory):
     crash_actor(system, "fences")
     system.start(workflow(work=lambda ctx: (signals.set("began"), signals.wait("end"))))
     signals.wait("began")
     page = read(web.get("system"))
     signals.set("end")
     assert {"Actor restarts1", "Running now1"} <= set(page.texts(".tile"))
-    workers = [row[1:] for row in page.rows() if row[1] != "owner"]  # PostgreSQL lists replicas too
+    workers = [row[1:] for row in page.rows()]
+    if not is_directory(directory):
+        assert workers.pop(0)[0] == "owner"  # the table of replicas comes first
     assert workers == [["threads", "running", "1"]]
 
 
