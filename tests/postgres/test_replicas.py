@@ -175,6 +175,17 @@ def test_a_commit_whose_answer_is_lost_happens_once(open_system, postgres, postg
     assert open_system(collect).run(run.id).result(timeout=DEADLINE) == ["a", "b"]
 
 
+def test_a_close_in_the_middle_of_a_heartbeat_is_no_outage(
+    open_system, postgres, postgres_url, caplog, monkeypatch
+):
+    monkeypatch.setattr(replica, "LONGEST_HEARTBEAT", 0.0)
+    with Proxy((postgres.host, postgres.port), delay=0.02) as proxy:
+        system = open_system(path=postgres.url(database_of(postgres_url), port=proxy.port))
+        assert not list(system.runs())
+        system.close()
+    assert caplog.messages == []
+
+
 def test_a_system_that_finds_a_commit_missing_stops(system, postgres_url):
     system.start(double, 1).result(timeout=DEADLINE)
     query(postgres_url, "DELETE FROM perdure.batches WHERE number > 1")

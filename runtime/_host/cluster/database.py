@@ -54,7 +54,7 @@ class News(NamedTuple):
 class ReplicaDatabase:
     """Its calls raise `DatabaseError`, and are safe to repeat. Only `send` is for other threads.
 
-    None outlasts `lease`, if that is set.
+    None outlasts the expiry of `lease`, if that is set.
     """
 
     def __init__(self, store: PostgresStore, name: str, wake: Callable[[], None]) -> None:
@@ -164,4 +164,5 @@ class ReplicaDatabase:
 
     def _time_left(self) -> Callable[[], float]:
         seconds = max(self._seconds / 2, LEAST_PATIENCE)
-        return within(seconds if self.lease is None else min(seconds, self.lease.left()))
+        # A close ends the lease early, and a call that failed for that would pass for an outage.
+        return within(seconds if self.lease is None else min(seconds, self.lease.until_expiry()))

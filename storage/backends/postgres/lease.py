@@ -34,9 +34,13 @@ class Lease:
         self.damage: PerdureError | None = None  # why no system here may claim the store again
 
     def left(self) -> float:
-        if (left := self._ends_at - time.monotonic()) <= 0:
+        if (left := self.until_expiry()) <= 0:
             self._has_ended = True
         return 0.0 if self._has_ended else left
+
+    def until_expiry(self) -> float:
+        """As `left`, had it not been ended early."""
+        return self._ends_at - time.monotonic()
 
     def renew(self, asked_at: float) -> None:
         if self.left():
