@@ -8,6 +8,7 @@ import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -67,6 +68,8 @@ TOKENS_PER_EPOCH = 2**40
 LOADS_PER_TURN = 128  # runs, from the backlog
 DISPATCH_ALL, DISPATCH_LOADED = Dispatch(may_load=True), Dispatch()
 
+_due_at = attrgetter("due_at")
+
 
 class Engine:
     """`call`, `report` and `post` are for any thread. All else belongs to the one that turns.
@@ -84,6 +87,7 @@ class Engine:
     ) -> None:
         self.options, self.executors, self._wake = options, executors, wake
         self.timers = timers = Timers(clock)
+        self._now = clock.now
         self.ended: PerdureError | None = None  # what every call gets from now on
         self._inbox: deque[tuple[Call[object], Reply]] = deque()
         self._reports: deque[Report] = deque()
@@ -195,29 +199,25 @@ class Engine:
 
     def turn(self) -> float:
         """Do what is due. The result is how long the driver may sleep if nothing arrives."""
-        drain = self._supervisor.drain
+        drain, tracker = self._supervisor.drain, self._tracker
         while self._posted:
             self._posted.popleft()()
-        self._tracker.receive_reports()  # before the timers: a step that ended in time lives
+        if self._reports:
+            tracker.receive_reports()  # before the timers: a step that ended in time lives
         self.timers.fire()
-        if self._committer.refusal is None:
-            for timers in self._expiry_timers:  # first, so that a run's waiters see it close
-                timers.fire_due(lambda: True)
-            drain()
-            for timers in self._waking_timers:
-                self._turn_ends_at = self._store.mark() + WRITES_PER_TURN
-                timers.fire_due(self._may_go_on)
+        if min(map(_due_at, self._durable_timers)) <= self._now():
+            self._fire_durable_timers()
         drain()
-        self._turn_ends_at = self._store.mark() + WRITES_PER_TURN
-        for _ in range(min(len(self._inbox), CALLS_PER_TURN)):
-            self._receive(*self._inbox.popleft())
-            if not self._may_go_on():
-                break
+        if self._inbox:
+            self._receive_calls()
         self._dispatch()
-        if self._committer.delay(self._tracker.executors_are_fed) <= 0:
+        if self._committer.delay(tracker.executors_are_fed) <= 0:
+            if tracker.has_unflushed:  # which need not wait for the disk
+                tracker.flush()
             self._commit()
             drain()
             self._dispatch()
+        tracker.flush()
         if self._jobs.may_run:
             self._jobs.run_batch()
             drain()
@@ -261,6 +261,25 @@ class Engine:
             refuse(waiting + self._take_calls(), error)
             self._store.backend.close()
 
+    def _fire_durable_timers(self) -> None:
+        if self._committer.refusal is not None:
+            return
+        for timers in self._expiry_timers:  # first, so that a run's waiters see it close
+            if timers.due_at <= self._now():
+                timers.fire_due(lambda: True)
+        self._supervisor.drain()
+        for timers in self._waking_timers:
+            if timers.due_at <= self._now():
+                self._turn_ends_at = self._store.mark() + WRITES_PER_TURN
+                timers.fire_due(self._may_go_on)
+
+    def _receive_calls(self) -> None:
+        self._turn_ends_at = self._store.mark() + WRITES_PER_TURN
+        for _ in range(min(len(self._inbox), CALLS_PER_TURN)):
+            self._receive(*self._inbox.popleft())
+            if not self._may_go_on():
+                break
+
     def _may_go_on(self) -> bool:
         """Deliver what a timer or a call has sent, and say if the turn has room for another."""
         self._supervisor.drain()
@@ -296,28 +315,28 @@ class Engine:
         self._waiters.check_touched()
 
     def _dispatch(self) -> None:
-        halted = self._tracker.is_closing or self._recovering or self._work.failure is not None
         self._has_more_to_load = False
-        if not halted and self._admission.has_steps:
-            # On the disk's reserve only a purge's hooks run, since that purge makes room.
-            has_room = self._committer.refusal is None
-            self._fences.tell(DISPATCH_ALL if has_room else Dispatch(only=self._purges))
+        if not self._admission.has_steps():
+            return
+        if self._tracker.is_closing or self._recovering or self._work.failure is not None:
+            return
+        # On the disk's reserve only a purge's hooks run, since that purge makes room.
+        has_room = self._committer.refusal is None
+        self._fences.tell(DISPATCH_ALL if has_room else Dispatch(only=self._purges))
+        self._supervisor.drain()
+        loads = 0
+        while self._admission.due is not None:
+            loads += max(self._runs.load_due(), 1)
+            self._has_more_to_load = loads >= LOADS_PER_TURN
+            self._fences.tell(DISPATCH_LOADED if self._has_more_to_load else DISPATCH_ALL)
             self._supervisor.drain()
-            loads = 0
-            while self._admission.due is not None:
-                loads += max(self._runs.load_due(), 1)
-                self._has_more_to_load = loads >= LOADS_PER_TURN
-                self._fences.tell(DISPATCH_LOADED if self._has_more_to_load else DISPATCH_ALL)
-                self._supervisor.drain()
-        self._tracker.flush()
 
     def _rest(self) -> float:
         if self.has_work or self._jobs.may_run or self._work.outbox or self._has_more_to_load:
             return 0.0
         rest = min(self._committer.delay(self._tracker.executors_are_fed), self.timers.delay())
         if self._committer.refusal is None:
-            for timers in self._durable_timers:
-                rest = min(rest, timers.delay())
+            rest = min(rest, min(map(_due_at, self._durable_timers)) - self._now())
         return max(rest, 0.0)
 
     def _recover(self) -> Batches:

@@ -1,46 +1,59 @@
 """The table of runs' events, whose records are built up one event at a time."""
 
+from collections import defaultdict
+from typing import Any, cast
+
 from perdure.storage.backends.protocol import Backend
-from perdure.storage.schema.events import RunEvent, StepProgressed, StepStarted
-from perdure.storage.table import Table, UndoLog, encode
+from perdure.storage.schema.events import Event, RunEvent, StepProgressed, StepStarted
+from perdure.storage.table import RedoLog, Table, encode
 
 
 class EventLog(Table[list[RunEvent]]):
-    """A record is open, and takes more events, from `begin` until `seal`.
+    """A record is open, and takes more events, from its first until `seal`.
 
-    An open record is a dict by position, so that an append is undone like any other staged write.
+    An append is in the redo log as the event itself, under its record's key. So it is rolled back
+    like any other write, and sealing supersedes it.
     """
 
-    def __init__(self, backend: Backend, undo: UndoLog, tag: bytes) -> None:
-        super().__init__(backend, undo, tag, list[RunEvent])
-        self.open: dict[bytes, dict[int, RunEvent]] = {}
+    def __init__(self, backend: Backend, redo: RedoLog, tag: bytes) -> None:
+        super().__init__(backend, redo, tag, list[RunEvent])
+        self.open: defaultdict[bytes, list[RunEvent]] = defaultdict(list)
 
     def get(self, key: bytes) -> list[RunEvent] | None:
-        return _events(self.open[key]) if key in self.open else super().get(key)
+        return _as_stored(self.open[key][:]) if key in self.open else super().get(key)
 
-    def begin(self, key: bytes, event: RunEvent) -> None:
+    def append(self, key: bytes, event: RunEvent) -> None:
+        """Add to a record that is open, or new."""
         encode(event)  # so that one that cannot be stored fails its writer, and not the commit
-        self._undo.write(self.open, key, {0: event})
-
-    def append(self, record: dict[int, RunEvent], event: RunEvent) -> None:
-        """Add to one of the records in `open`."""
-        encode(event)
-        self._undo.write(record, len(record), event)
+        self._keys.append(self._tag + key)
+        self._values.append(event)
+        self.open[key].append(event)
 
     def seal(self) -> None:
         """Stage every open record as it stands. A commit that is tried again must not alter it."""
         for key, record in self.open.items():
-            self.put(key, _events(record))
+            self.put(key, _as_stored(record))
         self.open.clear()
 
+    def forget(self, key: bytes) -> None:
+        super().forget(key)
+        self.open.pop(key, None)
 
-def _events(record: dict[int, RunEvent]) -> list[RunEvent]:
-    """A record's events. Of a step's progress between two other changes, only the last is kept."""
-    if StepProgressed not in map(type, record.values()):
-        return [*record.values()]
+    def redo(self, key: bytes, written: Any) -> None:
+        if isinstance(written, Event):
+            self.open[key].append(cast(RunEvent, written))
+        else:
+            self.open.pop(key, None)
+            super().redo(key, written)
+
+
+def _as_stored(record: list[RunEvent]) -> list[RunEvent]:
+    """Of a step's progress between two other changes, only the last is kept."""
+    if StepProgressed not in map(type, record):
+        return record
     events: list[RunEvent] = []
     has_later_progress: tuple[tuple[int, str | None], ...] = ()
-    for event in reversed(record.values()):
+    for event in reversed(record):
         if type(event) is StepProgressed:
             if (event.node, event.call) in has_later_progress:
                 continue

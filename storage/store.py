@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from enum import Enum
-from itertools import compress
 from typing import Any
 
 from perdure.storage.backends.protocol import FIRST_FORMAT, Backend
@@ -24,7 +23,7 @@ from perdure.storage.schema.records import (
     Snapshot,
 )
 from perdure.storage.schema.values import MAX_INLINE_SIZE, Value
-from perdure.storage.table import Table, UndoLog
+from perdure.storage.table import RedoLog, Table
 
 
 class Counter(Enum):
@@ -65,9 +64,9 @@ class Store:
         self.copy: LiveCopy | None = None  # in progress, so it must see every commit
         self.is_migrated = False  # set once that is seen to have committed, to save a read
         self.stale = Staleness()
-        self._undo = UndoLog()
-        self.mark = self._undo.keys.__len__  # how many writes were staged since the last commit
-        self._tables: list[Table[Any]] = []
+        self._redo = RedoLog()
+        self.mark = self._redo.keys.__len__  # how many writes were staged since the last commit
+        self._tables: dict[bytes, Table[Any]] = {}  # by tag
         table = self._table
 
         # Tags keep the tables that a start writes close together, so that it dirties few pages,
@@ -96,8 +95,7 @@ class Store:
         self.counts: Table[dict[str, int]] = table(b"T", dict[str, int])  # space, or none for all
         self.by_status: Table[bool] = table(b"U", bool)  # status, whether active, run
         self.runs: Table[RunRecord] = table(b"V", RunRecord)  # run
-        self.log = EventLog(backend, self._undo, b"W")  # run, record number
-        self._tables.append(self.log)
+        self.log = self._tables[b"W"] = EventLog(backend, self._redo, b"W")  # run, record number
         self.sent: Table[bool] = table(b"X", bool)  # run, id of an input
         self.streams: Table[Emission] = table(b"Y", Emission)  # run, cursor
         self.kv: Table[bytes] = table(b"Z", bytes)  # space, key
@@ -122,7 +120,7 @@ class Store:
         self.changed: Table[bool] = table(b"w", bool)  # run that those two are behind on
         self.refusals: Table[Refusal] = table(b"x", Refusal)  # space, row of the inbox
 
-        self._staged = [table.staged for table in self._tables]
+        self._staged = [table.staged for table in self._tables.values()]
 
     @property
     def keeps_first_format(self) -> bool:
@@ -131,20 +129,22 @@ class Store:
 
     def staged_size(self) -> int:
         """How many bytes the next commit would write, keys apart."""
-        self.log.seal()
-        return sum(len(entry[1] or b"") for t in self._tables for entry in t.staged.values())
+        return sum(map(len, filter(None, self._batch().values())))
 
     def roll_back(self, mark: int) -> None:
         """Drop the writes that were staged since `mark`."""
-        self._undo.roll_back(mark)
+        keys, values = self._redo.keys, self._redo.values
+        if dropped := set(keys[mark:]):
+            del keys[mark:], values[mark:]
+            for key in dropped:
+                self._tables[key[:1]].forget(key[1:])
+            for key, written in zip(keys, values, strict=True):
+                if key in dropped:
+                    self._tables[key[:1]].redo(key[1:], written)
 
     def commit(self) -> None:
         """Make the staged writes durable. If that fails they stay staged, for another try."""
-        self.log.seal()
-        written = list(compress(self._tables, self._staged))
-        batch: dict[bytes, bytes | None] = {}
-        for table in written:
-            table.add_staged_to(batch)
+        batch = self._batch()
         if self.backend.format_version < self._least_format:
             self.backend.upgrade_format(self._least_format)
         try:
@@ -153,9 +153,9 @@ class Store:
             if self.copy is not None:  # it may have landed all the same, and not be tried again
                 self.copy.mirror({key: self.backend.get(key) for key in batch})
             raise
-        for table in written:
-            table.staged.clear()
-        self._undo.clear()
+        for staged in filter(None, self._staged):
+            staged.clear()
+        del self._redo.keys[:], self._redo.values[:]
         if self.copy is not None:
             self.copy.mirror(batch)
 
@@ -179,7 +179,10 @@ class Store:
             return value
         return self.blobs.require(run_key + value.to_bytes(8))
 
+    def _batch(self) -> dict[bytes, bytes | None]:
+        self.log.seal()
+        return dict(zip(self._redo.keys, self._redo.values, strict=True))
+
     def _table(self, tag: bytes, schema: Any) -> Table[Any]:
-        table: Table[Any] = Table(self.backend, self._undo, tag, schema)
-        self._tables.append(table)
-        return table
+        self._tables[tag] = Table(self.backend, self._redo, tag, schema)
+        return self._tables[tag]

@@ -14,42 +14,18 @@ from perdure.storage.errors import CorruptStore
 
 V = TypeVar("V")
 
-UNSTAGED: Any = object()
+encode = msgspec.msgpack.Encoder().encode
 
 
-class UndoLog:
-    """Enough to take each write back: the dict that it went into, its key, and what was there.
+class RedoLog:
+    """Every write since the last commit, oldest first. The last write to a key is what counts.
 
-    Those are three lists, since a tuple for each write would keep the cycle collector busy.
+    It is two lists, since a tuple for each write would keep the cycle collector busy.
     """
 
     def __init__(self) -> None:
-        self.places: list[dict[Any, Any]] = []
-        self.keys: list[Any] = []
-        self.before: list[Any] = []
-
-    def write(self, place: dict[Any, Any], key: Any, value: object) -> None:
-        self.places.append(place)
-        self.keys.append(key)
-        self.before.append(place.get(key, UNSTAGED))
-        place[key] = value
-
-    def roll_back(self, mark: int) -> None:
-        while len(self.keys) > mark:
-            place, key, before = self.places.pop(), self.keys.pop(), self.before.pop()
-            if before is UNSTAGED:
-                place.pop(key, None)  # an open record may have been sealed since
-            else:
-                place[key] = before
-
-    def clear(self) -> None:
-        del self.places[:], self.keys[:], self.before[:]
-
-
-encode = msgspec.msgpack.Encoder().encode
-# As staged. Most writes are those of indexes, which hold nothing else.
-_DELETED: Any = None, None
-_PRESENT: Any = True, encode(True)
+        self.keys: list[bytes] = []  # each begins with its table's tag
+        self.values: list[Any] = []  # encoded, or None to delete; see also `EventLog`
 
 
 # A key part that sorts as the number does.
@@ -79,16 +55,16 @@ class Table(Generic[V]):
     it is put, so one that cannot be stored fails its writer and not the commit.
     """
 
-    def __init__(self, backend: Backend, undo: UndoLog, tag: bytes, schema: Any) -> None:
+    def __init__(self, backend: Backend, redo: RedoLog, tag: bytes, schema: Any) -> None:
         self._backend = backend
-        self._undo = undo
+        self._keys, self._values = redo.keys, redo.values
         self._tag = tag
         self._decoder: msgspec.msgpack.Decoder[V] = msgspec.msgpack.Decoder(schema)
-        self.staged: dict[bytes, tuple[V | None, bytes | None]] = {}  # each with its encoding
+        self.staged: dict[bytes, V | None] = {}  # its part of the redo log, for reading
 
     def get(self, key: bytes) -> V | None:
         if key in self.staged:
-            return self.staged[key][0]
+            return self.staged[key]
         encoded = self._backend.get(self._tag + key)
         return None if encoded is None else self._decode(encoded)
 
@@ -114,8 +90,10 @@ class Table(Generic[V]):
 
     def put(self, key: bytes, value: V | None) -> None:
         """Stage a write for the next commit. None deletes the key."""
-        entry = _DELETED if value is None else _PRESENT if value is True else (value, encode(value))
-        self._undo.write(self.staged, key, entry)
+        tagged = self._tag + key
+        self._values.append(None if value is None else encode(value))
+        self._keys.append(tagged)
+        self.staged[key] = value
 
     def delete(self, key: bytes) -> None:
         self.put(key, None)
@@ -134,7 +112,7 @@ class Table(Generic[V]):
             stop = min(stop, self._tag + after)
         elif after is not None:
             start = max(start, self._tag + after + b"\x00")
-        staged = [(k, v) for k, (v, _) in self.staged.items() if start <= self._tag + k < stop]
+        staged = [(k, v) for k, v in self.staged.items() if start <= self._tag + k < stop]
         wanted = None if limit is None else limit + len(staged)  # each may hide a stored one
         stored = (
             (key[1:], self._decode(encoded))
@@ -157,10 +135,13 @@ class Table(Generic[V]):
         found = self._backend.scan(self._tag + first, _successor(self._tag + prefix))
         return ((key[1:], encoded) for key, encoded in found)
 
-    def add_staged_to(self, batch: dict[bytes, bytes | None]) -> None:
-        tag = self._tag
-        for key, entry in self.staged.items():
-            batch[tag + key] = entry[1]
+    def forget(self, key: bytes) -> None:
+        """Have reads no longer see the writes to a key. The redo log is left as it is."""
+        self.staged.pop(key, None)
+
+    def redo(self, key: bytes, written: Any) -> None:
+        """Have reads see again a write that is in the redo log."""
+        self.staged[key] = None if written is None else self._decode(written)
 
     def _missing(self) -> CorruptStore:
         return CorruptStore(f"a record is missing from table {self._tag!r}; restore a backup")

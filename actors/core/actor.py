@@ -54,6 +54,11 @@ class Mailbox:
     def put(self, envelope: Envelope[Any], /) -> None:
         self.ref.tell(envelope.message, envelope.reply_to)
 
+    def peek(self) -> object:
+        """The message that is to be delivered next of all, if it is for this actor."""
+        outbox = self.ref._outbox
+        return outbox[0][1] if outbox and outbox[0][0] is self.ref else None
+
 
 class _SetUpOnUse:
     """An attribute of pykka's that is set up when it is first read."""

@@ -29,25 +29,19 @@ class DurableTimers:
         self._table = table
         self._clock = clock
         self._fire = fire
-        self._next_at = float("-inf")
+        self.due_at = float("-inf")  # no entry is due before this
 
     def expect(self, at: float) -> None:
         """Whoever writes an entry must say so, or it may fire late."""
-        self._next_at = min(self._next_at, at)
+        self.due_at = min(self.due_at, at + self._lag)
 
     def look_again(self) -> None:
         """Read the next due time from the table, whose entries may have come back."""
-        self._next_at = float("-inf")
-
-    def delay(self) -> float:
-        return self._next_at + self._lag - self._clock.now()
+        self.due_at = float("-inf")
 
     def fire_due(self, may_go_on: Callable[[], bool]) -> None:
         """`may_go_on` is asked after each firing. What is left is due in the next turn."""
-        now = self._clock.now()
-        if self._next_at + self._lag > now:
-            return
-        self._next_at = float("inf")
+        now, self.due_at = self._clock.now(), float("inf")
         due, start = [], len(self._prefix)
         for key, _ in islice(self._table.scan(self._prefix), FIRINGS_PER_TURN):
             at = int.from_bytes(key[start : start + 8]) / 1e6

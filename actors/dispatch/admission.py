@@ -55,7 +55,6 @@ class Admission:
         self.queues: dict[str, QueueSpec] = {}  # by name, as code last described them
         self.due: Placeholder | None = None  # at which `admit` has stopped
 
-    @property
     def has_steps(self) -> bool:
         return any(map(_size, self._lanes.values()))
 

@@ -67,6 +67,7 @@ class TaskTracker:
         self.windows: dict[ActorRef, dict[object, Window]] = {}  # and then by what they need
         self.next_order, self._admit = admission.next_order, admission.add
         self.is_crowded = False  # as of the last offer
+        self.has_unflushed = False  # an executor was given a task or a notice since `flush`
         self.is_closing = self._is_out_of_patience = False
 
     # For the actors that own executions.
@@ -145,6 +146,7 @@ class TaskTracker:
     def notify(self, execution: Execution, notice: tasks.Notice) -> None:
         if notice.token in self._live:
             self._executors[execution.executor].notify(notice)
+            self.has_unflushed = True
 
     def answer(self, execution: Execution, answer: tasks.Answer) -> None:
         """Answer a step, once what its request changed has committed."""
@@ -269,13 +271,14 @@ class TaskTracker:
         execution.task.token = token
         if not self._executors[execution.executor].submit(execution.task):
             return False
-        execution.launched = True
+        execution.launched = self.has_unflushed = True
         self._live[token] = execution
         if execution.lease is not None:
             self._renew_lease(execution, execution.lease + TIME_TO_BEGIN)
         return True
 
     def flush(self) -> None:
+        self.has_unflushed = False
         for executor in self._executors.values():
             executor.flush()
 
@@ -311,8 +314,6 @@ class TaskTracker:
     def receive_reports(self) -> None:
         """Take in what the executors have reported, and pass it on to the fence actor."""
         reports, live = self._reports, self._live
-        if not reports:
-            return
         passed: list[Reported] = []
         begun: dict[int, tasks.Began] = {}
         for _ in range(len(reports)):
@@ -320,12 +321,15 @@ class TaskTracker:
             if (execution := live.get(report.token)) is None:
                 continue
             if type(report) is tasks.Ended:
-                begun.pop(report.token, None)  # its outcome brings that news too
+                if execution.began_at is not None:
+                    begun.pop(report.token, None)  # its outcome brings that news too
+                elif report.worker is not None:
+                    self._begin(execution, report.worker)
                 if (ended := self._end(execution, report)) is not None:
                     passed.append(Reported(execution, ended))
             elif type(report) is tasks.Began:
                 if execution.began_at is None:
-                    self._begin(execution, report)
+                    self._begin(execution, report.worker)
                     begun[report.token] = report
             else:
                 if type(report) is tasks.Progressed:
@@ -339,11 +343,11 @@ class TaskTracker:
         if passed:
             self._fences.tell(Reports(passed))
 
-    def _begin(self, execution: Execution, began: tasks.Began) -> None:
+    def _begin(self, execution: Execution, worker: str) -> None:
         execution.began_at = self._clock.now()
-        execution.worker = storable(began.worker)
+        execution.worker = storable(worker)
         if execution.limits:
-            self._admission.note_start(execution.limits, u64(began.token))
+            self._admission.note_start(execution.limits, u64(execution.task.token))
             self.key_queues.begin_reserved(execution)
         if execution.lease is not None:
             self._renew_lease(execution, execution.lease)
@@ -402,6 +406,7 @@ class TaskTracker:
         if execution.killed_as is None:
             execution.killed_as = outcome
             self._executors[execution.executor].kill(execution.task.token)
+            self.has_unflushed = True
 
 
 def _timed_out(seconds: float) -> tasks.Raised:

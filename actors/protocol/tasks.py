@@ -457,6 +457,7 @@ class Ended(Message):
     token: int
     outcome: Outcome
     seconds: float = 0.0
+    worker: str | None = None  # if set, this stands for its `Began` too
 
 
 Report: TypeAlias = Began | Progressed | Emitted | Asked | Ended

@@ -77,6 +77,8 @@ class RunActor(Actor):
         if type(message) is Reported:
             if reports.receive(run, message.execution, message.report):
                 self._mailbox.crashes = 0
+                if type(self._mailbox.peek()) is Reported and run.state.first_failure is None:
+                    return None  # what follows from a row of results is worked out at its end
         elif message is WAKE:
             self._wake()
             if run.state.spawns:
@@ -132,10 +134,11 @@ class RunActor(Actor):
 
     def _wake(self) -> None:
         run, state = self._run, self._run.state
-        if state.lifecycle.wake_at is not None and state.lifecycle.wake_at <= run.now:
+        if (deadline := state.lifecycle.wake_at) is not None and deadline <= run.now:
             gated_for, gated = run.services.accounts.gate_time(run.record.account)
             run.emit_all(decide.on_deadline(state, gated_for, gated, run.now))
-        run.emit_all(waits.on_time(state, run.now))
+        if state.has_timers():
+            run.emit_all(waits.on_time(state, run.now))
 
     def _refresh(self) -> None:
         run, state = self._run, self._run.state

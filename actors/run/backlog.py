@@ -41,18 +41,14 @@ class Turn(NamedTuple):
 
 
 class Backlog:
-    """`turns` has, by number, the runs that are being loaded."""
+    """`lines` has each stored line's placeholder, and `turns` the runs that are being loaded."""
 
     def __init__(
         self, store: Store, work: UnitOfWork, admission: Admission, builder: TaskBuilder
     ) -> None:
         self._store, self._work, self._admission, self._builder = store, work, admission, builder
-        self._lines: dict[bytes, Placeholder] = {}
+        self.lines: dict[bytes, Placeholder] = {}
         self.turns: dict[int, Turn] = {}
-
-    @property
-    def is_in_use(self) -> bool:
-        return bool(self._lines)
 
     def restore(self) -> Batches:
         """Give each stored line its placeholder. No run is read."""
@@ -73,7 +69,7 @@ class Backlog:
     def follow_code(self, workflow: str) -> None:
         """Code was registered, which may name other executors and queues."""
         self._admission.queues.clear()
-        for old in [each for each in self._lines.values() if each.route.code == workflow]:
+        for old in [each for each in self.lines.values() if each.route.code == workflow]:
             self._replace(old, self._placeholder(old.key, old.account, old.route))
 
     def load_due(self, wake: Callable[[list[int]], None], has_acted: Callable[[int], bool]) -> int:
@@ -83,7 +79,7 @@ class Backlog:
         """
         due, self._admission.due = self._admission.due, None
         assert due is not None
-        most = max(1, min(RUNS_PER_LOAD, MOST_LOADED_AHEAD // len(self._lines)))
+        most = max(1, min(RUNS_PER_LOAD, MOST_LOADED_AHEAD // len(self.lines)))
         try:
             keys = backlog_index.keys_from(self._store, due.key, most + 1)
         except CorruptStore as error:
@@ -99,16 +95,16 @@ class Backlog:
         if len(keys) > len(batch):
             self._replace(due, self._placeholder(keys[len(batch)], due.account, due.route))
         else:
-            self._admission.withdraw(self._lines.pop(due.key[LINE]))
+            self._admission.withdraw(self.lines.pop(due.key[LINE]))
         return len(batch)
 
     def _note(self, key: bytes, account: str | None, route: Route) -> None:
-        old = self._lines.get(key[LINE])
+        old = self.lines.get(key[LINE])
         if old is None or key < old.key:
             self._replace(old, self._placeholder(key, account, route))
 
     def _replace(self, old: Placeholder | None, new: Placeholder) -> None:
-        self._lines[new.key[LINE]] = new
+        self.lines[new.key[LINE]] = new
         self._admission.add(new)
         if old is not None:  # last, so that its account keeps its turn
             self._admission.withdraw(old)

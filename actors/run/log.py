@@ -70,15 +70,13 @@ class RunLog(Struct, eq=False):
 
     def append(self, event: RunEvent) -> None:
         table = self._store.log
-        if (record := table.open.get(self._open_key)) is None:
-            self._open_key = key = _record_key(self._number, self._records)
+        if self._open_key not in table.open:
+            self._open_key = _record_key(self._number, self._records)
             self._records += 1
-            table.begin(key, event)
-        else:
-            table.append(record, event)
-            if type(event) is StepProgressed:
-                return  # it mostly takes the place of an earlier one
-        self.until_snapshot -= 1
+            self.until_snapshot -= 1
+        elif type(event) is not StepProgressed:  # which mostly takes the place of an earlier one
+            self.until_snapshot -= 1
+        table.append(self._open_key, event)
 
     def take_snapshot(self, state: RunState) -> None:
         """`state` must be the fold of every event so far."""

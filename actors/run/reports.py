@@ -30,9 +30,9 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
         run.emit_status(events.StepStarted(execution.began_at, index, execution.worker))
     if type(report) is tasks.Ended:
         if (
-            wanted
-            and type(report.outcome) is tasks.Split
-            and not run.state.graph.prepare_items(index, len(report.outcome.items))
+            type(outcome := report.outcome) is tasks.Split
+            and wanted
+            and not run.state.graph.prepare_items(index, len(outcome.items))
         ):
             tracker.report_again(execution, report)
             return False
@@ -41,16 +41,16 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
             if run.followers:
                 run.followers.pop(index, None)
         if (parked := tracker.parked.by_run.get(run.record.number)) is not None:
-            parked.is_sound = wanted and isinstance(report.outcome, tasks.Suspended)
+            parked.is_sound = wanted and isinstance(outcome, tasks.Suspended)
             if not parked.is_sound or parked.token != report.token:
                 tracker.parked.drop(run.record.number)
         if wanted:
-            if tracker.is_crowded or run.services.backlog.is_in_use:
-                run.forerunner = execution if _is_progress(report.outcome) else None
-            _settle(run, execution, report.outcome)
+            if tracker.is_crowded or run.services.backlog.lines:
+                run.forerunner = execution if _is_progress(outcome) else None
+            _settle(run, execution, outcome)
         if execution.contested is not None:
             contention.after_execution(run, execution)
-        return wanted and type(report.outcome) is tasks.Returned
+        return wanted and type(outcome) is tasks.Returned
     if type(report) is tasks.Asked:
         _answer(run, execution, report, wanted=wanted)
     elif wanted and type(report) is tasks.Progressed:

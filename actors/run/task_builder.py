@@ -38,6 +38,8 @@ def function_of(state: RunState, node: Node) -> str:
 def code_of(state: RunState, node: Node) -> tuple[str, str]:
     """The workflow and the key of the function that says where a node runs."""
     workflow = state.plan.graph.workflow
+    if node.role is STEP:
+        return workflow, state.plan.steps[node.step].name
     if node.undo is None:
         return workflow, function_of(state, node)
     own = node.undo.workflow  # it runs where its activity ran

@@ -84,9 +84,6 @@ class CodeLoader:
         self._shipments[workflow] = shipment
         self._programs.pop(workflow, None)
 
-    def is_loaded(self, workflow: str) -> bool:
-        return workflow in self._programs
-
     def load(self, workflow: str) -> Program:
         if workflow not in self._programs:
             shipment = msgspec.msgpack.decode(self._shipments[workflow], type=Shipment)

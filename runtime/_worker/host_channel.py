@@ -23,7 +23,8 @@ class HostChannel:
         self.in_fork = False  # a step's forked child, whose copy of the channel leads nowhere
         self._descriptor = descriptor
         self._listener = listener
-        self.unsent = bytearray()
+        self._unsent = bytearray()
+        self._held_back: tasks.Began | None = None
         # Re-entrant, since a signal handler or a finaliser may log at any point.
         self._lock = threading.RLock()
         self._writing = False
@@ -31,22 +32,32 @@ class HostChannel:
         self._pending: PendingRequests[BlockingReply] = PendingRequests()
         os.register_at_fork(after_in_child=self._disable_in_fork)
 
-    def buffer(self, message: tasks.Message) -> None:
-        """Have the message go with the next one."""
+    def hold_back(self, began: tasks.Began) -> None:
+        """Have a plain step's `Began` go only with the next message."""
+        self._held_back = began
+
+    def buffer(self, ended: tasks.Ended) -> None:
+        """Have a plain step's outcome go with the next message or `flush`."""
         with self._lock:
-            put_message(self.unsent, message)
+            if (began := self._held_back) is not None:
+                ended.worker, self._held_back = began.worker, None
+            put_message(self._unsent, ended)
 
     def send(self, message: tasks.Message) -> None:
         if not self.in_fork:
             with self._lock:
-                put_message(self.unsent, message)
+                if (began := self._held_back) is not None:
+                    self._held_back = None
+                    put_message(self._unsent, began)
+                put_message(self._unsent, message)
                 self._write()
         elif isinstance(message, tasks.Asked):
             raise StepMisuse("a step's forked child cannot use ctx for this; do it before the fork")
 
     def flush(self) -> None:
-        with self._lock:
-            self._write()
+        if self._unsent:
+            with self._lock:
+                self._write()
 
     def ask(self, question: Callable[[int], tasks.Message]) -> bytes | None:
         """The host's answer; or None, if this thread is one that the answer would depend on."""
@@ -74,8 +85,8 @@ class HostChannel:
             return
         self._writing = True
         try:
-            while self.unsent:
-                del self.unsent[: os.write(self._descriptor, self.unsent)]
+            while self._unsent:
+                del self._unsent[: os.write(self._descriptor, self._unsent)]
         except BrokenPipeError:
             kill_own_group()
         finally:

@@ -100,8 +100,7 @@ class Worker:
         if not self._claim(task.token):
             del self._sessions[task.token]
             return
-        if not self._code_loader.is_loaded(task.workflow):
-            self._channel.flush()  # an import may be slow, or crash
+        self._channel.flush()  # an earlier outcome may not wait for code that could hang or crash
         if task.shares_loop:
             self._start_async(execution, self._channel.send)
         elif task.is_async:  # it has the process to itself, but its globals may belong to the loop
@@ -109,8 +108,7 @@ class Worker:
             self._start_async(execution, reply.set_result)
             self._channel.buffer(reply.wait())
         else:
-            # An earlier outcome may not wait for this step, which could crash the process.
-            if self._expects_short and not self._channel.unsent:
+            if self._expects_short:
                 execution.announce = self._hold_back
             self._end(self._channel.buffer, execution.run(self._code_loader.load))
 
@@ -124,7 +122,7 @@ class Worker:
     def _hold_back(self, began: tasks.Began) -> None:
         """Should the step hang or crash, the host finds in the activity file that it began."""
         self._activity[wire.BEGUN] = began.token
-        self._channel.buffer(began)
+        self._channel.hold_back(began)
 
     def _claim(self, token: int) -> bool:
         """A ticket for a later task means that this one was recalled."""

@@ -45,7 +45,7 @@ class SetLevels(Message):
 class ExpectShort(Message):
     """Whether the plain tasks that follow should end at once.
 
-    The `Began` of such a task waits for its next report, so that the host is woken only once.
+    The `Began` of such a task waits for its next report, and is merged with its `Ended`.
     """
 
     is_short: bool

@@ -186,7 +186,7 @@ class Host:
 
     def will_load(self, record):
         """Whether each of a run's places in the backlog has a placeholder at or before it."""
-        lines = self._engine._backlog._lines
+        lines = self._engine._backlog.lines
         keys = [backlog_index.key_of(record, place) for place in record.backlog]
         heads = [lines.get(key[backlog_index.LINE]) for key in keys]
         return all(h and h.wanted and h.key <= key for h, key in zip(heads, keys, strict=True))

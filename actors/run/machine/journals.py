@@ -28,7 +28,7 @@ class Journals(Struct, eq=False, gc=False):
     answered: dict[int, None] = {}  # nodes with new answers, until their actor clears it
     _open: dict[int, dict[str, None]] = {}
     _listeners: dict[str, dict[tuple[int, str], None]] = {}  # longest waiting first
-    _timers: list[tuple[float, int, str]] = []
+    timers: list[tuple[float, int, str]] = []
 
     @classmethod
     def restore(cls, nodes: list[Node], changes: int) -> "Journals":
@@ -102,7 +102,7 @@ class Journals(Struct, eq=False, gc=False):
 
     def next_timer(self) -> tuple[float, int, str] | None:
         """The time, node and key of the first entry that time alone will change."""
-        timers = self._timers
+        timers = self.timers
         while timers:
             at, index, key = timers[0]
             entry = self.entry(index, key)
@@ -116,7 +116,7 @@ class Journals(Struct, eq=False, gc=False):
         for name in entry.site.inputs if entry.site else ():
             self._listeners.setdefault(name, {})[index, key] = None
         if entry.until is not None:
-            heapq.heappush(self._timers, (entry.until, index, key))
+            heapq.heappush(self.timers, (entry.until, index, key))
 
     def _unindex(self, index: int, key: str, entry: Entry) -> None:
         if _is_awaited(entry):

@@ -13,6 +13,7 @@ class Plan:
         self.steps = graph.steps
         self.position = {step.name: position for position, step in enumerate(graph.steps)}
         self.roots = [position for position, step in enumerate(graph.steps) if not step.after]
+        self.parent_counts = [len(step.after) for step in graph.steps]
         self.has_undo = any(step.undoable for step in graph.steps)
         self.children: list[list[int]] = [[] for _ in graph.steps]
         for position, step in enumerate(graph.steps):

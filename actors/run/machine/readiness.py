@@ -6,7 +6,7 @@ The first nodes are the graph's steps; items and clean-up are appended as they c
 
 import heapq
 from collections.abc import Collection, Iterable, Sequence
-from itertools import repeat
+from itertools import repeat, starmap
 
 from msgspec import Struct
 
@@ -55,7 +55,7 @@ class Readiness:
         self.gathered: dict[int, None] = {}  # maps whose items have all settled
         self.listeners: dict[str, dict[int, None]] = {}  # by input name, longest waiting first
         self.asleep = 0  # nodes that wait for a timer or a child, and not for input
-        self._timers: list[tuple[float, int]] = []
+        self.timers: list[tuple[float, int]] = []
         self._last_wait = 0
         self._first_undo = self._finish = -1
         self._call_undos: dict[int, list[int]] = {}  # by the step that made the calls
@@ -64,7 +64,7 @@ class Readiness:
     @classmethod
     def begin(cls, plan: Plan, settled: dict[int, Phase], at: float) -> "Readiness":
         """A new run's graph, in which the `settled` steps of a checkpoint will not run."""
-        self = cls(plan, [Node(i, len(step.after)) for i, step in enumerate(plan.steps)])
+        self = cls(plan, [*starmap(Node, enumerate(plan.parent_counts))])
         self.unsettled = len(self.nodes)
         for index, phase in settled.items():
             self.nodes[index].kept_as = phase
@@ -100,16 +100,15 @@ class Readiness:
         return None if self._first_undo < 0 else self.nodes[self._first_undo + step]
 
     def next_timer(self) -> tuple[float, int] | None:
-        timers = self._timers
+        timers = self.timers
         while timers and self.nodes[timers[0][1]].wake_at != timers[0][0]:
             heapq.heappop(timers)
         return timers[0] if timers else None
 
     def move(self, index: int, phase: Phase, at: float) -> None:
         """Put a node in a phase. If that settles it, pass the news on to what depends on it."""
-        moves = [(index, phase)]
-        while moves:
-            index, phase = moves.pop()
+        moves: list[tuple[int, Phase]] = []
+        while True:
             node = self.nodes[index]
             if node.phase < FIRST_SETTLED:
                 if phase is READY and node.kept_as is not None:
@@ -117,6 +116,9 @@ class Readiness:
                 self._enter(index, node, phase, at)
                 if phase >= FIRST_SETTLED:
                     self._release_dependents(index, node, moves)
+            if not moves:
+                return
+            index, phase = moves.pop()
 
     def complete_cleanup(self, index: int, at: float) -> None:
         """Take a clean-up step as done: at once or, if its turn has yet to come, in that turn."""
@@ -220,15 +222,16 @@ class Readiness:
         elif node.phase is not PENDING:
             self._unindex(index, node)
         node.phase, node.running = phase, False
+        if phase >= FIRST_SETTLED:
+            node.ended_at = at
+            node.journal = node.state = node.wait = node.wake_at = None
+            self.unsettled -= 1
+            return
         if phase is WAITING or phase is RETRYING:
             node.wait_order = self._last_wait = self._last_wait + 1
         else:
             node.wait = node.wake_at = None
-        if phase >= FIRST_SETTLED:
-            node.ended_at, node.journal, node.state = at, None, None
-            self.unsettled -= 1
-        else:
-            self._index(index, node)
+        self._index(index, node)
 
     def _index(self, index: int, node: Node) -> None:
         if node.phase is READY:
@@ -240,7 +243,7 @@ class Readiness:
             else:
                 self.asleep += 1
             if node.wake_at is not None:
-                heapq.heappush(self._timers, (node.wake_at, index))
+                heapq.heappush(self.timers, (node.wake_at, index))
         elif node.phase is Phase.EXPANDED and node.unmet == 0 and node.role is Role.STEP:
             self.gathered[index] = None
 
@@ -255,28 +258,34 @@ class Readiness:
             self.asleep -= 1
 
     def _release_dependents(self, settled: int, node: Node, moves: list[tuple[int, Phase]]) -> None:
-        dependents: list[int] = []
         if node.map is not None:
             dependents = [node.map]
-        elif node.role is STEP:
+        elif node.role is not STEP:
+            dependents = self._cleanup_after(settled, node)
+        else:
             dependents = self.plan.children[node.step]
             if node.phase >= FAILED:
-                moves += [(index, Phase.PASSED_OVER) for index in dependents]
+                moves += zip(dependents, repeat(Phase.PASSED_OVER))
                 return
-        elif node.role is Role.UNDO:
+        for index in reversed(dependents):  # `moves` is a stack
+            dependent = self.nodes[index]
+            dependent.unmet -= 1
+            if dependent.unmet == 0 and dependent.phase < FIRST_SETTLED:
+                moves += self._open(index)
+
+    def _cleanup_after(self, index: int, node: Node) -> list[int]:
+        """The nodes that wait for this node of the clean-up."""
+        dependents: list[int] = []
+        if node.role is UNDO:
             for parent in self.plan.steps[node.step].after:
                 dependents += [self._first_undo + parent, *self._call_undos.get(parent, ())]
             if self._finish >= 0:
                 dependents.append(self._finish)
         elif node.role is Role.CALL_UNDO:
             dependents = [self._first_undo + node.step]
-            if settled + 1 < len(self.nodes) and self.nodes[settled + 1].role is Role.CALL_UNDO:
-                dependents.append(settled + 1)
-        for index in reversed(dependents):  # `moves` is a stack
-            dependent = self.nodes[index]
-            dependent.unmet -= 1
-            if dependent.unmet == 0 and dependent.phase < FIRST_SETTLED:
-                moves += self._open(index)
+            if index + 1 < len(self.nodes) and self.nodes[index + 1].role is Role.CALL_UNDO:
+                dependents.append(index + 1)
+        return dependents
 
     def _open(self, index: int) -> list[tuple[int, Phase]]:
         """The moves, first to last, that follow when a node has nothing left to wait for."""
@@ -285,6 +294,9 @@ class Readiness:
             return [(index, EXPANDED if node.role is STEP else Phase.COMPLETED)]
         if node.role is not UNDO or node.kept_as is not None:
             return [(index, READY)]
+        return self._open_undo(index, node)
+
+    def _open_undo(self, index: int, node: Node) -> list[tuple[int, Phase]]:
         spec, done = self.plan.steps[node.step], self.nodes[node.step]
         if spec.undoable and spec.over is None and _was_dispatched(done):
             return [(index, READY)]

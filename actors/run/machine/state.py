@@ -158,6 +158,10 @@ class RunState(Struct, eq=False, gc=False):
             return RunStatus.QUEUED
         return RUNNING if self.graph.ready or self.spawns else RunStatus.WAITING
 
+    def has_timers(self) -> bool:
+        """False if no node and no call waits for a time, as in most runs."""
+        return bool(self.graph.timers or self.journals.timers)
+
     def apply(self, event: events.Event) -> None:
         if not isinstance(event, events.NodeEvent):
             self._apply_to_run(event)

@@ -92,8 +92,9 @@ def _wake_at(state: RunState, now: float) -> float | None:
     if lifecycle.began_at is None and lifecycle.verdict is None:
         until = lifecycle.start.queued_until
         return until if until is not None and until > now else None
-    at = lifecycle.wake_at
-    for timer in (state.graph.next_timer(), state.journals.changes and state.journals.next_timer()):
-        if timer and (at is None or timer[0] < at):
-            at = timer[0]
+    at = None if lifecycle.deadline is None else lifecycle.wake_at
+    if state.has_timers():
+        for timer in (state.graph.next_timer(), state.journals.next_timer()):
+            if timer and (at is None or timer[0] < at):
+                at = timer[0]
     return at

@@ -140,11 +140,7 @@ class LocalWorker(Worker):
         self._silent_since = None
         if self._loading and getattr(message, "token", 0) == self._loading:
             self._loading, self.slow_load = 0, None
-        if type(message) is tasks.Began:
-            if message.token != self._last_begun:
-                self._last_begun = message.token
-                self._host.report(message)
-        elif type(message) is tasks.Ended:
+        if type(message) is tasks.Ended:
             if (token := message.token) not in self.tasks:
                 raise ProtocolError("it speaks of a task that it does not hold")
             if token in self._stopping:
@@ -155,6 +151,10 @@ class LocalWorker(Worker):
             self._end(message)
             if self._is_retired and not self.tasks:
                 self.dismiss()
+        elif type(message) is tasks.Began:
+            if message.token != self._last_begun:
+                self._last_begun = message.token
+                self._host.report(message)
         elif isinstance(message, wire.Ready):
             self.is_ready = True
             self._process.return_early_output()

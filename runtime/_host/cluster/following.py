@@ -140,7 +140,7 @@ class Following:
         if report.token in self._killed and type(report) is not tasks.Began:
             if type(report) is not tasks.Ended:
                 return
-            report = tasks.Ended(report.token, tasks.Killed())
+            report = tasks.Ended(report.token, tasks.Killed(), worker=report.worker)
         self._reports.append(report)
         self._wake()
 

@@ -83,9 +83,9 @@ class LocalSteps:
         return self._code.by_workflow[workflow]
 
     def report(self, report: tasks.Report) -> None:
-        if type(report) is tasks.Began:
-            report = tasks.Began(report.token, f"{report.worker} on {self.name}")
-        elif type(report) is tasks.Ended:
+        if isinstance(report, tasks.Began | tasks.Ended) and report.worker is not None:
+            report = replace(report, worker=f"{report.worker} on {self.name}")
+        if type(report) is tasks.Ended:
             self.running.pop(report.token, None)
         self._report(report)
 

@@ -6,6 +6,7 @@ import pytest
 
 from perdure import CorruptStore
 from perdure.storage.copy import RECORDS_PER_BATCH, LiveCopy
+from perdure.storage.schema.events import RunPaused
 from perdure.storage.store import Store
 from tests.storage.backends.places import PLACES, Place
 
@@ -129,8 +130,25 @@ def test_a_roll_back_drops_only_what_came_after_its_mark(backend):
     store.kv.put(b"a", b"dropped")
     store.kv.put(b"b", b"dropped")
     store.roll_back(mark)
+    assert list(store.kv.scan()) == [(b"a", b"kept")]
     store.commit()
     assert list(Store(backend).kv.scan()) == [(b"a", b"kept")]
+
+
+@pytest.mark.parametrize("is_sealed", [False, True])
+def test_a_roll_back_drops_only_the_events_that_came_after_its_mark(backend, is_sealed):
+    store, (first, dropped, last) = Store(backend), map(RunPaused, (1.0, 2.0, 3.0))
+    store.log.append(b"old", first)
+    mark = store.mark()
+    store.log.append(b"old", dropped)
+    store.log.append(b"new", dropped)
+    if is_sealed:
+        store.log.seal()
+    store.roll_back(mark)
+    store.log.append(b"old", last)
+    assert (store.log.get(b"old"), store.log.get(b"new")) == ([first, last], None)
+    store.commit()
+    assert list(Store(backend).log.scan()) == [(b"old", [first, last])]
 
 
 def test_a_compaction_keeps_the_commits_made_while_it_ran(place):
