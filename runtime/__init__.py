@@ -24,7 +24,6 @@ from perdure._base.errors import (
 from perdure._define.endings import Cancel, Continue, Fail, Skip, Succeed
 from perdure._define.functions import Call
 from perdure._define.policies import Queue, Retry
-from perdure._define.purge_order import PurgeOrder
 from perdure._define.workflow import Workflow
 from perdure._step.context import Context, Outcome
 from perdure._step.decorators import activity, current, workflow
@@ -53,6 +52,7 @@ if TYPE_CHECKING:
     from perdure._client.purges import PurgeJob, PurgeQueue
     from perdure._client.records import Event, Output, StoredValue
     from perdure._client.run import Run
+    from perdure._define.purge_order import PurgeOrder
     from perdure._executors.processes import ProcessExecutor
     from perdure._executors.protocol import ExecutorHost, TaskExecutor
     from perdure._executors.ray.executor import RayExecutor
@@ -161,6 +161,7 @@ _LAZY = {
     "_client.purges": ("PurgeJob", "PurgeQueue"),
     "_client.records": ("Event", "Output", "StoredValue"),
     "_client.run": ("Run",),
+    "_define.purge_order": ("PurgeOrder",),
     "_host.connect": ("connect",),
     "_ui.dashboard": ("dashboard",),
     "_executors.processes": ("ProcessExecutor",),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from perdure.actors.core.jobs import Batches
 from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.maintenance.garbage_collector import GarbageCollector
-from perdure.storage.backends.locations import begin_backup
+from perdure.storage.backends.backups import begin_backup
 from perdure.storage.backends.protocol import Draft
 from perdure.storage.copy import LiveCopy
 from perdure.storage.store import Store

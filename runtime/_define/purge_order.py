@@ -47,7 +47,7 @@ class PurgeOrder:
 
 
 def _as_json_data(details: Any) -> Any:
-    import json  # here, since every worker imports this module
+    import json  # here, since every host imports this module
 
     try:
         text = json.dumps(details, allow_nan=False)

@@ -1,9 +1,11 @@
 """The pool of worker processes on this machine: when it starts another, and how it batches."""
 
+import contextlib
 import os
 
 from perdure._base import checks as check
 from perdure._executors.durations import TINY
+from perdure._executors.local.launch import Launch, inheritance
 from perdure._executors.local.worker import LocalWorker
 from perdure._executors.pool import WorkerPool
 from perdure._executors.protocol import ExecutorHost
@@ -13,6 +15,7 @@ CORES = os.cpu_count() or 1
 BATCH = 64
 # Tiny steps are bound by the processor, and the dispatcher needs a core too.
 MOST_BATCHING = max(CORES - 1, 1)
+EARLY_WORKER_WAITS = 1.0  # for its first task
 
 
 @public
@@ -20,6 +23,8 @@ class ProcessExecutor(WorkerPool[LocalWorker]):
     """Runs steps in up to `workers` processes, by default `min(32, cores + 4)`."""
 
     _stall_check_interval = 0.005
+    _early_launch: Launch | None = None  # until `open`
+    _early_worker: LocalWorker | None = None  # from then, until a task needs a worker
 
     def __init__(self, workers: int | None = None) -> None:
         self._most = check.optional_count("workers", workers) or min(32, CORES + 4)
@@ -35,6 +40,26 @@ class ProcessExecutor(WorkerPool[LocalWorker]):
     def open(self, host: ExecutorHost) -> None:
         super().open(host)
         self._is_checking_stalls = False
+        if (launch := self._early_launch) is not None:
+            self._early_launch, self._early_worker = None, self._add_worker(launch)
+            host.call_later(EARLY_WORKER_WAITS, self._dismiss_early_worker)
+
+    def _launch_early(self, lock: int) -> None:
+        """Have a worker start while the store is being opened. `open` takes it over."""
+        self._early_inheritance = inheritance()
+        with contextlib.suppress(OSError):  # it is reported once a step needs a worker
+            self._early_launch = Launch(lock)
+
+    def _abandon_early_launch(self) -> None:
+        """For a store that has failed to open."""
+        if (launch := self._early_launch) is not None:
+            self._early_launch = None
+            launch.abandon()
+
+    def _dismiss_early_worker(self) -> None:
+        worker, self._early_worker = self._early_worker, None
+        if worker is not None and worker.in_service:
+            worker.renew()
 
     def _depth(self, seconds: float) -> int:
         return BATCH if seconds < TINY else 1
@@ -56,7 +81,9 @@ class ProcessExecutor(WorkerPool[LocalWorker]):
         return self._choose_idle() if full < MOST_BATCHING else None
 
     def _choose_idle(self) -> LocalWorker | None:
-        starting, spare = 0, None
+        if self._early_worker is not None and inheritance() != self._early_inheritance:
+            self._dismiss_early_worker()
+        self._early_worker, starting, spare = None, 0, None
         for worker in self._workers:
             starting += not (worker.is_ready or worker.is_late)
             if not worker.tasks and worker.in_service:
@@ -81,7 +108,10 @@ class ProcessExecutor(WorkerPool[LocalWorker]):
             return None
 
     def _start_worker(self) -> LocalWorker:
-        self._workers.append(worker := LocalWorker(self._context, self._watch_for_stalls))
+        return self._add_worker(Launch(self._host.lock))
+
+    def _add_worker(self, launch: Launch) -> LocalWorker:
+        self._workers.append(worker := LocalWorker(self._context, launch, self._watch_for_stalls))
         return worker
 
     def _has_idle(self) -> bool:

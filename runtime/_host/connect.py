@@ -2,8 +2,8 @@
 
 from perdure._client.client import Client
 from perdure._client.registry import Registry
+from perdure._host.config import OwnerConfig
 from perdure._host.opening import open_transport
-from perdure._host.owner import OwnerConfig
 from perdure.actors.protocol.options import Options
 from perdure.storage.backends.locations import Location
 from perdure.storage.exports import public

@@ -1,7 +1,6 @@
 """Learns what code an application opens its system with, and lets none of that code run."""
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -26,6 +25,8 @@ current_dry_run: ContextVar[DryRun | None] = ContextVar("current_dry_run", defau
 
 @contextlib.contextmanager
 def dry_run() -> Iterator[DryRun]:
+    import tempfile  # here, since every host imports this module
+
     with tempfile.TemporaryDirectory(prefix="perdure-check-") as scratch:
         outside = current_dry_run.set(run := DryRun(scratch))
         try:

@@ -9,8 +9,10 @@ from typing import Any
 from perdure._base.replies import Latch
 from perdure._client.transport import closed
 from perdure._host import sockets
+from perdure._host.claim import claim
+from perdure._host.config import OwnerConfig
 from perdure._host.connection import OwnerConnection
-from perdure._host.owner import Owner, OwnerConfig
+from perdure._host.owner import Owner
 from perdure._host.pending import PendingCalls
 from perdure._os.poller import Poller
 from perdure.actors.core import logs
@@ -118,7 +120,7 @@ class Follower:
         if self._config is None or time.monotonic() < self._may_claim_at:
             return False
         self._close_passive_owner()
-        owner = Owner.claim(self._directory, self._config, list(self._code))
+        owner = claim(self._directory, self._config, list(self._code))
         if self._runs_steps:
             self._owner = owner
         else:

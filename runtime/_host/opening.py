@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from perdure._host.owner import OwnerConfig
+from perdure._host.config import OwnerConfig
 from perdure._host.transport import DirectoryTransport, HostTransport
 from perdure.actors.core import logs
 from perdure.actors.protocol.commands import Register

@@ -1,19 +1,17 @@
 """Owning a directory: holding its lock, running its engine, and answering its socket."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
-from typing import NamedTuple, Self
 
 from perdure._base.replies import BlockingReply
 from perdure._executors.guard import GuardedExecutors
-from perdure._executors.protocol import TaskExecutor
 from perdure._host import lock
+from perdure._host.config import OwnerConfig
 from perdure._host.dispatcher import Dispatcher
 from perdure._host.server import Server
 from perdure._os import forks
 from perdure.actors.protocol.commands import Register
-from perdure.actors.protocol.options import Options
 from perdure.storage import descriptors
 from perdure.storage.backends.lmdb.backend import DirectoryBackend
 from perdure.storage.backends.lmdb.directory import Directory
@@ -22,38 +20,29 @@ from perdure.storage.errors import StorageError
 REPAIR_EVERY = 1.0  # how soon a deleted lock file or socket is made anew
 
 
-class OwnerConfig(NamedTuple):
-    """How a process runs the engine, should it come to own the store."""
-
-    options: Options
-    executors: Mapping[str, TaskExecutor]
-    worker_init: bytes = b""  # pickled
-
-
 class Owner:
     """The handle on a running dispatcher, in the process that holds the directory's lock."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self,
+        directory: Directory,
+        held: lock.Lock,
+        config: OwnerConfig,
+        code: Iterable[Register],
+        taken: contextlib.ExitStack,
+    ) -> None:
+        """Recover the store. It takes over `taken`, which gives back the lock if opening fails."""
+        recovered = BlockingReply()
+        dispatcher = _start(directory, held, config, code, taken, recovered)
         self.submit = dispatcher.engine.call
         self.begin_closing = dispatcher.begin_closing
         self.join = dispatcher.join
-
-    @classmethod
-    def claim(
-        cls, directory: Directory, config: OwnerConfig, code: Iterable[Register]
-    ) -> Self | None:
-        """Take the directory and recover its store, unless another has the lock."""
-        if (held := lock.try_to_take(directory)) is None:
-            return None
-        recovered = BlockingReply()
-        owner = cls(_start(directory, held, config, code, recovered))
         try:
             with contextlib.suppress(StorageError):  # on a full disk, reads work all the same
                 recovered.wait()
         except BaseException:
-            owner.close()
+            self.close()
             raise
-        return owner
 
     def close(self) -> None:
         self.begin_closing(0.0)
@@ -71,6 +60,7 @@ def _start(
     held: lock.Lock,
     config: OwnerConfig,
     code: Iterable[Register],
+    taken: contextlib.ExitStack,
     recovered: BlockingReply,
 ) -> Dispatcher:
     """Once its thread runs, the dispatcher gives back all that was taken here."""
@@ -90,7 +80,7 @@ def _start(
     guard = forks.ForkGuard()
     with guard.in_use, contextlib.ExitStack() as on_failure:
         on_failure.callback(guard.unregister)
-        on_failure.callback(lock.release, held)
+        on_failure.push(taken.pop_all())
         backend = DirectoryBackend.open(directory)
         on_failure.callback(backend.close)
         guard.release_in_child, backend.holds_lock = backend.disown, held.renew

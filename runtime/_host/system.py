@@ -14,9 +14,9 @@ from perdure._define.workflow import Workflow
 from perdure._executors.processes import ProcessExecutor
 from perdure._executors.protocol import TaskExecutor
 from perdure._executors.threads import ThreadExecutor
+from perdure._host.config import OwnerConfig
 from perdure._host.dry_run import current_dry_run
 from perdure._host.opening import open_transport
-from perdure._host.owner import OwnerConfig
 from perdure._host.setup import RELEASE_EXECUTOR, RUNNER_EXECUTOR, Setup, optional_hook
 from perdure._step.program import AroundStep
 from perdure._worker.shipping import Packer, dumps

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 from perdure._client.transport import Transport, closed
 from perdure._host import lock
-from perdure._host.follower import Follower
-from perdure._host.owner import Owner, OwnerConfig
+from perdure._host.claim import claim
+from perdure._host.config import OwnerConfig
 from perdure._os import forks
 from perdure.actors.protocol.calls import Call, Reply
 from perdure.actors.protocol.commands import Register
@@ -122,11 +122,13 @@ class DirectoryTransport(HostTransport):
 
     def _open(self) -> None:
         if self._may_own and not self._config.options.passive:
-            self._role = Owner.claim(self._directory, self._config, self._code.values())
+            self._role = claim(self._directory, self._config, self._code.values())
         if self._role is None:
             super()._open()
 
     def _join(self) -> Role:
+        from perdure._host.follower import Follower  # which loads the engine; see `claim`
+
         config = self._config if self._may_own else None
         return Follower(self._directory, config, self._code.values())
 

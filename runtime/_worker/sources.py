@@ -7,7 +7,6 @@ each of the application's source files, and a worker refuses to import one that 
 import os
 import site
 import sys
-import sysconfig
 import threading
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -122,7 +121,7 @@ def loaded_modules() -> Iterator[tuple[str, dict[str, Any]]]:
 
 @cache
 def _library_directories() -> tuple[str, ...]:
-    found = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    found = [os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages()]
     return tuple(os.path.join(directory, "") for directory in found if directory)
 
 

@@ -1,32 +1,21 @@
 """One worker process, seen from the host: its descriptors, its tickets and its exit."""
 
 import contextlib
-import fcntl
 import os
-import signal
-import socket
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from selectors import EVENT_READ
 
 from msgspec.msgpack import Decoder
 
+from perdure._executors.local.launch import Launch
 from perdure._executors.protocol import ExecutorHost
 from perdure._os import forks
 from perdure._os.framing import READ_SIZE, ProtocolError
-from perdure._os.process_group import POLL_INTERVAL, ProcessGroup, has_stream
+from perdure._os.process_group import POLL_INTERVAL
 from perdure._os.streams import MessageReader, MessageWriter
 from perdure._worker import wire
-from perdure._worker.shipping import search_path
 
-# A fresh interpreter: it copies none of the host's locks, and never runs the host's script again.
-# What its own imports make is there to stay, so the cycle collector need never look at it.
-BOOTSTRAP = (
-    "import gc, sys; sys.path[:] = sys.argv[2:]; gc.disable(); "
-    "from perdure._worker.main import main; gc.freeze(); gc.enable(); del gc; main(sys.argv[1])"
-)
 REAP_EVERY = 1.0
 MOST_OUTPUT_KEPT = 2**20  # of what a worker writes to standard error before it is ready
 MOST_OUTPUT_SHOWN = 1_000
@@ -35,7 +24,7 @@ _decoder: Decoder[wire.FromWorker] = Decoder(wire.FromWorker)
 
 
 class WorkerProcess:
-    """Starts a worker, and passes its messages to `receive`. Only `close` blocks.
+    """Takes over a launched worker, and passes its messages to `receive`. Only `close` blocks.
 
     Every end goes through `kill`, even a crash, since the rest of its process group must go too.
     `on_exit` follows once the process is gone and all that it said has been received.
@@ -44,46 +33,27 @@ class WorkerProcess:
     def __init__(
         self,
         host: ExecutorHost,
+        launch: Launch,
         receive: Callable[[wire.FromWorker], None],
         on_kill: Callable[[], None],
         on_exit: Callable[[], None],
     ) -> None:
         self._host, self._on_kill, self._on_exit = host, on_kill, on_exit
-        with contextlib.ExitStack() as on_failure:
-            with forks.held_off:
-                orders, notices = (_socket_pair(on_failure) for _ in range(2))
-                reports, tickets, lifeline, output = (_pipe(on_failure) for _ in range(4))
-                activity = _activity_file(on_failure)
-                stderr = os.dup(2) if has_stream(2) else os.open(os.devnull, os.O_WRONLY)
-                _keep(on_failure, stderr)
-            os.set_blocking(tickets[0], False)
-            theirs = wire.Pipes(
-                orders[0],
-                notices[0],
-                reports[1],
-                tickets[0],
-                lifeline[0],
-                activity,
-                host.lock,
-                stderr,
-            )
-            self._group = _start(theirs, output[1])
-            on_failure.pop_all()
-        for descriptor in (orders[0], notices[0], reports[1], lifeline[0], output[1], stderr):
-            forks.close(descriptor)
-        self.pid = self._group.pid
-        self.orders = MessageWriter(host.watch, orders[1])
-        self.notices = MessageWriter(host.watch, notices[1])
-        self._reports = MessageReader(host.watch, reports[0], _decoder, receive, self._on_pipe_end)
+        self._group, self.pid = launch.group, launch.group.pid
+        self.orders = MessageWriter(host.watch, launch.orders)
+        self.notices = MessageWriter(host.watch, launch.notices)
+        self._reports = MessageReader(
+            host.watch, launch.reports, _decoder, receive, self._on_pipe_end
+        )
         self.is_killed = False
         self.unissued_tickets = bytearray()  # each goes with an order, at the next `flush`
-        self._tickets, self._activity = tickets, activity
-        self._descriptors = [*tickets, lifeline[1], activity]
+        self._tickets, self._activity = launch.tickets, launch.activity
+        self._descriptors = [*launch.tickets, launch.lifeline, launch.activity]
         self._sent_garbage = False
-        self._output_pipe: int | None = output[0]
+        self._output_pipe: int | None = launch.output
         self._output = bytearray()
-        os.set_blocking(output[0], False)
-        host.watch(output[0], EVENT_READ, self._read_output)
+        os.set_blocking(launch.output, False)
+        host.watch(launch.output, EVENT_READ, self._read_output)
         host.call_later(REAP_EVERY, self._reap)
 
     def flush(self) -> None:
@@ -199,49 +169,3 @@ class WorkerProcess:
         self.notices.close()
         while self._descriptors:
             forks.close(self._descriptors.pop())
-
-
-def _start(pipes: wire.Pipes, stderr: int) -> ProcessGroup:
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    try:
-        path = search_path()
-    except FileNotFoundError:
-        raise OSError("the host's working directory, which is on sys.path, is deleted") from None
-    arguments = [*flags, "-c", BOOTSTRAP, ",".join(map(str, pipes)), *path]
-    process = ProcessGroup(arguments, stderr=stderr, pass_fds=pipes)
-    # Have the kernel end the group when the host dies, even inside a C call. Elsewhere that is
-    # left to the worker's thread that reads notices.
-    if sys.platform == "linux":
-        fcntl.fcntl(pipes.lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(pipes.lifeline, fcntl.F_SETOWN, -process.pid)
-        fcntl.fcntl(pipes.lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    return process
-
-
-def _keep(on_failure: contextlib.ExitStack, *descriptors: int) -> None:
-    """Keep descriptors from forked children, and close them if the start fails."""
-    for descriptor in descriptors:
-        on_failure.callback(forks.close, forks.keep_from_forks(descriptor))
-
-
-def _pipe(on_failure: contextlib.ExitStack) -> tuple[int, int]:
-    _keep(on_failure, *(ends := os.pipe()))
-    return ends
-
-
-def _socket_pair(on_failure: contextlib.ExitStack) -> tuple[int, int]:
-    theirs, ours = (end.detach() for end in socket.socketpair())
-    _keep(on_failure, theirs, ours)
-    os.set_blocking(theirs, True)  # gevent, or a default timeout, makes it otherwise
-    return theirs, ours
-
-
-def _activity_file(on_failure: contextlib.ExitStack) -> int:
-    if hasattr(os, "memfd_create"):  # which needs no room on any disk; some builds lack it
-        descriptor = os.memfd_create("perdure-activity")
-    else:
-        descriptor, path = tempfile.mkstemp()
-        os.unlink(path)
-    _keep(on_failure, descriptor)
-    os.write(descriptor, bytes(wire.ACTIVITY_SIZE))
-    return descriptor

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from perdure._executors.exits import ExitDeadline
+from perdure._executors.local.launch import Launch
 from perdure._executors.local.process import WorkerProcess
 from perdure._executors.worker import Worker, WorkerContext
 from perdure._os.framing import ProtocolError
@@ -32,11 +33,13 @@ class LocalWorker(Worker):
     It calls `watch_for_stalls` when it wants its pool to begin calling `check_stall`.
     """
 
-    def __init__(self, context: WorkerContext, watch_for_stalls: Callable[[], None]) -> None:
+    def __init__(
+        self, context: WorkerContext, launch: Launch, watch_for_stalls: Callable[[], None]
+    ) -> None:
         super().__init__(context)
         self._watch_for_stalls = watch_for_stalls
         self._process = process = WorkerProcess(
-            self._host, self._receive, self._leave_service, self._on_exit
+            self._host, launch, self._receive, self._leave_service, self._on_exit
         )
         self.orders, self.notices = process.orders, process.notices
         self.name, self.in_service = f"pid {process.pid}", True

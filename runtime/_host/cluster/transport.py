@@ -10,13 +10,13 @@ from perdure._client.transport import ReplicaView, closed
 from perdure._client.within import Inbox, Insert
 from perdure._host.cluster.local import LocalCode
 from perdure._host.cluster.replica import Replica
-from perdure._host.owner import OwnerConfig
+from perdure._host.config import OwnerConfig
 from perdure._host.transport import HostTransport, Role
 from perdure._os import lock_marks
 from perdure.actors.core.replies import answer
 from perdure.actors.protocol.calls import Call, Reply
 from perdure.actors.protocol.commands import CollectGarbage, CopyStore, Register
-from perdure.storage.backends.locations import begin_backup
+from perdure.storage.backends.backups import begin_backup
 from perdure.storage.backends.postgres import schema
 from perdure.storage.backends.postgres.address import PostgresStore
 from perdure.storage.backends.postgres.connection import Connection
