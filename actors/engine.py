@@ -65,7 +65,7 @@ from perdure.storage.store import Store
 CALLS_PER_TURN = 256
 WRITES_PER_TURN = 2_000  # once timers or calls have staged so many, the rest of them wait a turn
 TOKENS_PER_EPOCH = 2**40
-LOADS_PER_TURN = 128  # runs, from the backlog
+LOADS_PER_TURN = 64  # runs, from the backlog
 DISPATCH_ALL, DISPATCH_LOADED = Dispatch(may_load=True), Dispatch()
 
 _due_at = attrgetter("due_at")
@@ -121,14 +121,14 @@ class Engine:
             defaultdict[tuple[str, object], int](int),
         )
         self._backlog = backlog = Backlog(store, work, admission, builder)
-        retries = Retries(store, committed, catalog, tokens)
+        retries = Retries(store, committed, catalog, jobs, tokens)
         run_services = RunServices(
-            store, committed, clock, work, catalog, accounts, tracker, builder, retries, backlog,
-            FailureLog(clock, work), event_counts, runs_steps=not options.passive,
+            store, committed, clock, work, jobs, catalog, accounts, tracker, builder, retries,
+            backlog, FailureLog(clock, work), event_counts, runs_steps=not options.passive,
             survivors=options.survivors,
         )  # fmt: skip
         runs = RunRegistry(run_services, supervisor, waiters, lambda at: expiry.expect(at))
-        self._runs, self._recovery = runs, Recovery(store, work, runs)
+        self._runs, self._recovery = runs, Recovery(store, runs)
 
         scheduler = Scheduler(store, clock, work, catalog, accounts, runs)
         self._collector = collector = GarbageCollector(store, work, jobs, scheduler)
@@ -326,7 +326,8 @@ class Engine:
         self._supervisor.drain()
         loads = 0
         while self._admission.due is not None:
-            loads += max(self._runs.load_due(), 1)
+            loaded = self._runs.load_due()
+            loads += LOADS_PER_TURN if loaded is None else max(loaded, 1)
             self._has_more_to_load = loads >= LOADS_PER_TURN
             self._fences.tell(DISPATCH_LOADED if self._has_more_to_load else DISPATCH_ALL)
             self._supervisor.drain()

@@ -45,6 +45,8 @@ def note_change(store: Store, old: RunRecord, new: RunRecord) -> None:
     if not is_same and _may_be_summarised(store, new.number):
         store.changed.put(u64(new.number), True)
         store.stale.changes += 1
+        if store.stale.meanwhile is not None:
+            store.stale.meanwhile.add(new.number)
         if store.stale.changes >= MOST_CHANGED:
             store.stale.wake()
 
@@ -57,15 +59,22 @@ def note_removal(store: Store, number: int) -> None:
         store.traffic.delete(key)
         store.changed.put(key, True)  # so that they are made again
         store.stale.dropped.add(key)
+        if store.stale.meanwhile is not None:
+            store.stale.meanwhile.add(number)
         if len(store.stale.dropped) >= MOST_DROPPED:
             store.stale.wake()
 
 
+def entries_of(table: Table[S], numbers: range) -> list[tuple[bytes, S]]:
+    """Those of a table whose keys are runs' numbers, oldest first."""
+    found = table.scan(after=u64(numbers.start - 1) if numbers.start else None, limit=len(numbers))
+    stop = u64(numbers.stop)
+    return list(takewhile(lambda entry: entry[0] < stop, found))
+
+
 def records_of(store: Store, start: int) -> list[RunRecord]:
     """The runs of one block, oldest first."""
-    found = store.runs.scan(after=u64(start - 1) if start else None, limit=SIZE)
-    stop = u64(start + SIZE)
-    return [run for _, run in takewhile(lambda entry: entry[0] < stop, found)]
+    return [run for _, run in entries_of(store.runs, range(start, start + SIZE))]
 
 
 def read(

@@ -46,6 +46,7 @@ class Staleness:
         self.is_known = False
         self.changes = 0
         self.dropped: set[bytes] = set()
+        self.meanwhile: set[int] | None = None  # the runs that change while a block is being read
         self.wake: Callable[[], None] = lambda: None  # says that it is time to write them
 
     def raise_to(self, number: int) -> None:

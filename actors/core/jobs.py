@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
@@ -12,6 +12,8 @@ from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.protocol.calls import Reply
 
 Batches: TypeAlias = Generator[None, None, None]  # it yields between two batches
+
+OBJECTS_PER_BATCH = 5_000  # that are freed
 
 
 class _Job(Struct, eq=False):
@@ -35,6 +37,11 @@ class BackgroundJobs:
     ) -> None:
         """A job that does not need commits goes on while they fail, too."""
         self._jobs.append(_Job(batches, reply, needs_commits))
+
+    def free_gradually(self, objects: list[Any]) -> None:
+        """Empty a list that nothing will read again, if freeing it at once would take long."""
+        if len(objects) > OBJECTS_PER_BATCH:
+            self.add(_free(objects), needs_commits=False)
 
     @property
     def may_run(self) -> bool:
@@ -74,6 +81,12 @@ class BackgroundJobs:
         if self._work.failure is not None:
             return next((job for job in self._jobs if not job.needs_commits), None)
         return None if self._work.needs_write else self._jobs[0]
+
+
+def _free(objects: list[Any]) -> Batches:
+    while objects:
+        del objects[-OBJECTS_PER_BATCH:]
+        yield
 
 
 def _advance(job: _Job) -> None:

@@ -52,7 +52,9 @@ class Supervisor:
 
     def stop(self, ref: ActorRef) -> None:
         """Let go of an actor for good. Later messages to `ref` are dropped."""
-        self._mailboxes.pop(ref).actor = None  # which frees both with no garbage collection
+        if (actor := (mailbox := self._mailboxes.pop(ref)).actor) is not None:
+            mailbox.actor = None  # which frees both with no garbage collection
+            actor.on_stop()
 
     def discard(self, ref: ActorRef) -> None:
         """Throw away an actor's state, as after a crash. Its next message rebuilds it."""

@@ -42,7 +42,7 @@ class LogQueries:
     ) -> None:
         self._store, self._catalog, self._delays = committed, catalog, delays
         self._jobs = jobs
-        self._histories = Histories(committed, catalog, timers)
+        self._histories = Histories(committed, catalog, timers, jobs)
 
     def run(
         self, run: RunRef, reading: Paged[T], then: Callable[[T], object], reply: Reply
@@ -66,11 +66,10 @@ class LogQueries:
         if isinstance(query, queries.ReadHistory):
             return (yield from self._histories.read(number, query.after, query.limit))
         replay = yield from self._replay(number)
-        if len(replay.state.nodes) < MANY_NODES:
-            return (yield from self._answer_from(replay, query, number))
-        yield  # looking through so many takes a turn, and freeing them another
+        if len(replay.state.nodes) >= MANY_NODES:
+            yield  # looking through so many takes a turn
         found = yield from self._answer_from(replay, query, number)
-        yield
+        self._jobs.free_gradually(replay.state.nodes)
         return found
 
     def _answer_from(
@@ -94,6 +93,7 @@ class LogQueries:
         replay = yield from self._replay(require_run(self._store, wait.run).number)
         log, step = replay.log, step_of(replay.state, wait.step)
         value, unbuilt = replay.state.nodes[step].result, len(replay.state.spawns)
+        self._jobs.free_gradually(replay.state.nodes)
 
         def check() -> queries.StepResult | None:
             nonlocal value, unbuilt

@@ -56,7 +56,7 @@ class RunActor(Actor):
         if (run.record.active or state.lifecycle.blocked is not None) and not crashed:
             offers.recover_orders(run)
         executions = run.services.tracker.owned_by(run.ref)
-        lost = [i for i in state.graph.ready if state.nodes[i].running and i not in executions]
+        lost = [index for index in state.graph.running() if index not in executions]
         for index in lost:
             has_survived = (state.nodes[index].worker or "").endswith(run.services.survivors)
             loss = INTERRUPTED if crashed or has_survived else HOST_DIED
@@ -65,6 +65,9 @@ class RunActor(Actor):
             run.block(None, "its actor keeps crashing; see the host's log")
         if run.record.quarantined:  # it has missed every message since
             self._refresh()
+
+    def on_stop(self) -> None:
+        self._run.services.jobs.free_gradually(self._run.state.nodes)
 
     def on_receive(self, message: object) -> object:
         run = self._run

@@ -26,7 +26,7 @@ from perdure.storage.schema.records import Route, RunRecord
 from perdure.storage.store import Store
 from perdure.storage.table import last_number
 
-RUNS_PER_LOAD = 128
+RUNS_PER_LOAD = 64
 MOST_LOADED_AHEAD = 2048  # over all lines, unless they are more than that
 LINES_PER_BATCH = 256
 # Runs whose code is missing are loaded only to be blocked, so they come after all that can run.
@@ -72,9 +72,15 @@ class Backlog:
         for old in [each for each in self.lines.values() if each.route.code == workflow]:
             self._replace(old, self._placeholder(old.key, old.account, old.route))
 
-    def load_due(self, wake: Callable[[list[int]], None], has_acted: Callable[[int], bool]) -> int:
+    def load_due(
+        self,
+        read_ahead: Callable[[int], bool],
+        wake: Callable[[list[int]], None],
+        has_acted: Callable[[int], bool],
+    ) -> int | None:
         """Load the first runs of the line at which admission has stopped, and say how many.
 
+        None if it has come to one with a long log, of which it reads only a page in each turn.
         `wake` returns once the runs have offered their steps.
         """
         due, self._admission.due = self._admission.due, None
@@ -89,14 +95,15 @@ class Backlog:
         if keys and (keys[0], today.lane, today.limits) == (due.key, due.lane, due.limits):
             # Those of a lower priority could stay loaded for long, so they are left.
             batch = list(takewhile(lambda key: key[RANK] == due.key[RANK], keys[:most]))
-        self.turns = {n: Turn(due.route, not has_acted(n)) for n in map(last_number, batch)}
-        wake(list(self.turns))
+        turns = {n: Turn(due.route, not has_acted(n)) for n in map(last_number, batch)}
+        self.turns, loaded = turns, list(takewhile(read_ahead, turns))
+        wake(loaded)
         self.turns = {}
-        if len(keys) > len(batch):
-            self._replace(due, self._placeholder(keys[len(batch)], due.account, due.route))
+        if len(keys) > len(loaded):
+            self._replace(due, self._placeholder(keys[len(loaded)], due.account, due.route))
         else:
             self._admission.withdraw(self.lines.pop(due.key[LINE]))
-        return len(batch)
+        return len(loaded) if len(loaded) == len(turns) else None
 
     def _note(self, key: bytes, account: str | None, route: Route) -> None:
         old = self.lines.get(key[LINE])

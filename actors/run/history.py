@@ -5,6 +5,7 @@ from collections.abc import Generator
 from functools import partial
 
 from perdure.actors.core.clock import Timers
+from perdure.actors.core.jobs import BackgroundJobs
 from perdure.actors.protocol.views import EventView
 from perdure.actors.run import views
 from perdure.actors.run.activity_views import ActivityViews
@@ -27,7 +28,10 @@ class _Reader:
 class Histories:
     """`committed` is a view of the store with nothing staged."""
 
-    def __init__(self, committed: Store, catalog: Catalog, timers: Timers) -> None:
+    def __init__(
+        self, committed: Store, catalog: Catalog, timers: Timers, jobs: BackgroundJobs
+    ) -> None:
+        self._jobs = jobs
         self._store, self._catalog, self._timers = committed, catalog, timers
         self._readers: dict[tuple[int, int], _Reader] = {}  # by run and position
 
@@ -55,7 +59,12 @@ class Histories:
         return found
 
     def _keep(self, place: tuple[int, int], reader: _Reader) -> None:
+        self._drop(place)
         self._readers[place] = reader
-        self._timers.call_later(KEPT_FOR, partial(self._readers.pop, place, None))
+        self._timers.call_later(KEPT_FOR, partial(self._drop, place))
         if len(self._readers) > READERS_KEPT:
-            del self._readers[next(iter(self._readers))]
+            self._drop(next(iter(self._readers)))
+
+    def _drop(self, place: tuple[int, int]) -> None:
+        if (reader := self._readers.pop(place, None)) is not None:
+            self._jobs.free_gradually(reader.replay.state.nodes)

@@ -1,7 +1,7 @@
 """A run's log in the store: appending to it, and folding it from the latest snapshot."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import cast
 
 import msgspec
@@ -128,10 +128,20 @@ class RunLog(Struct, eq=False):
 
 
 class Replay:
-    """The fold of a log, made a page at a time. `page` has the events that were folded last."""
+    """The fold of a log, made a page at a time. `page` has the events that were folded last.
 
-    def __init__(self, log: RunLog, catalog: Catalog, *, use_snapshot: bool = True) -> None:
-        self.log, self._catalog = log, catalog
+    `watch` is called after each event but the first.
+    """
+
+    def __init__(
+        self,
+        log: RunLog,
+        catalog: Catalog,
+        *,
+        use_snapshot: bool = True,
+        watch: Callable[[RunState, RunEvent], None] | None = None,
+    ) -> None:
+        self.log, self._catalog, self._watch = log, catalog, watch
         self.page: list[RunEvent] = []
         self._left: list[RunEvent] = []  # read, but from a large map on, which is being prepared
         self._state = log.load_snapshot(catalog) if use_snapshot else None
@@ -152,13 +162,13 @@ class Replay:
             self._state, skipped = RunState.begin(self._catalog.plan(start.graph), start), 1
         state = self.state
         for place, event in enumerate(page[skipped:], skipped):
-            if type(event) is MapExpanded and not state.graph.prepare_items(
-                event.node, len(event.items)
-            ):
+            if type(event) is MapExpanded and not state.prepare_items(event.node, event.items):
                 self.page, self._left, is_last = page[:place], page[place:], False
                 break
             readied = len(state.graph.newly_ready)
             state.apply(event)
+            if self._watch is not None:
+                self._watch(state, event)
             # A node that was lost, or suspended only for a queue, has been ready all along.
             if type(event) is StepWaiting:
                 self._suspended_at = event.at

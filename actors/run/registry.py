@@ -69,9 +69,13 @@ class RunRegistry:
         """Fold one more page of a run's log. True once loading the run will take no time."""
         if number in self._refs:
             return True
-        replay = self._replays.pop(number, None)  # and so it is dropped if this raises
-        replay = replay or Replay(RunLog(self._store, number), self._services.catalog)
-        if is_last := replay.advance():
+        try:
+            replay = self._replays.pop(number, None)
+            replay = replay or Replay(RunLog(self._store, number), self._services.catalog)
+            is_last = replay.advance()
+        except Exception:
+            return True  # loading it will meet that error too, under the supervisor
+        if is_last:
             self._spawn(number)
         self._replays[number] = replay
         return is_last
@@ -79,15 +83,15 @@ class RunRegistry:
     def forget_read_ahead(self, number: int) -> None:
         self._replays.pop(number, None)
 
-    def load_due(self) -> int:
-        """Load the runs of the backlog whose turn has come, and say how many they were."""
+    def load_due(self) -> int | None:
+        """Load the runs of the backlog whose turn has come. The result is as of `Backlog`'s."""
 
         def wake(numbers: list[int]) -> None:
             for number in numbers:
                 self.tell(number, WAKE)
             self._supervisor.drain()
 
-        return self._services.backlog.load_due(wake, self._touched.__contains__)
+        return self._services.backlog.load_due(self.read_ahead, wake, self._touched.__contains__)
 
     def delays(self, number: int) -> dict[int, str]:
         """By node, why an executor holds up a step of this run."""
@@ -266,6 +270,7 @@ class RunRegistry:
         """Stop a run's actor, if it has one, whatever it is doing."""
         self._touched.pop(number, None)
         self._lingering.pop(number, None)
+        self.forget_read_ahead(number)
         if number in self._refs:
             self._services.tracker.disown(self._refs[number])
             self._stop(number)
@@ -281,4 +286,14 @@ class RunRegistry:
             self.tell(number, WAKE)
 
     def _timer_fired(self, key: bytes) -> None:
-        self.tell(last_number(key), WAKE)
+        """A run with a long log is woken only after some turns, each of which reads a page."""
+        number = last_number(key)
+        if self.read_ahead(number) or self._services.work.attempt(self._put_timer_back, number):
+            self.tell(number, WAKE)
+
+    def _put_timer_back(self, number: int) -> None:
+        record = self._store.runs.require(u64(number))
+        if record.wake_at is None or run_index.is_erased(self._store, record):
+            self.forget_read_ahead(number)
+        else:
+            self.update(record, record)

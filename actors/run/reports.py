@@ -11,7 +11,7 @@ from perdure.actors.run.log import start_of
 from perdure.actors.run.machine import activities, decide, partial_work, waits
 from perdure.actors.run.machine.node import READY, Phase, Role
 from perdure.storage.schema import events
-from perdure.storage.schema.values import MAX_INLINE_SIZE, Value
+from perdure.storage.schema.values import Value, are_inline
 from perdure.storage.store import Store
 from perdure.storage.table import u64
 
@@ -32,7 +32,7 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
         if (
             type(outcome := report.outcome) is tasks.Split
             and wanted
-            and not run.state.graph.prepare_items(index, len(outcome.items))
+            and not run.state.prepare_items(index, outcome.items)
         ):
             tracker.report_again(execution, report)
             return False
@@ -142,8 +142,7 @@ def _settle(run: RunInstance, execution: Execution, outcome: tasks.Outcome) -> N
 
 
 def _stow_all(run: RunInstance, items: list[bytes]) -> list[Value]:
-    is_small = max(map(len, items), default=0) <= MAX_INLINE_SIZE
-    return [*items] if is_small else [run.stow(item) for item in items]
+    return cast(list[Value], items) if are_inline(items) else [run.stow(item) for item in items]
 
 
 def _look_up(run: RunInstance, index: int, lookup: tasks.Lookup, keys: Store) -> object:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
+from perdure.actors.core.jobs import BackgroundJobs
 from perdure.actors.run.catalog import Catalog
-from perdure.actors.run.log import RunLog
+from perdure.actors.run.log import Replay, RunLog
 from perdure.actors.run.machine import inheritance, repairs
-from perdure.actors.run.machine.partial_work import Past
+from perdure.actors.run.machine.partial_work import PastRecorder
 from perdure.actors.run.messages import NewRun
 from perdure.storage import attribute_index, run_index
-from perdure.storage.errors import CorruptStore
-from perdure.storage.schema.events import FailedUndo, RunEvent, RunStarted
+from perdure.storage.schema.events import FailedUndo
 from perdure.storage.schema.records import RunRecord
 from perdure.storage.store import Store
 from perdure.storage.table import u64
@@ -20,10 +20,16 @@ class Retries:
     """Reads the runs that are retried. `salts` never repeats, even across openings."""
 
     def __init__(
-        self, store: Store, committed: Store, catalog: Catalog, salts: Iterator[int]
+        self,
+        store: Store,
+        committed: Store,
+        catalog: Catalog,
+        jobs: BackgroundJobs,
+        salts: Iterator[int],
     ) -> None:
         self._store, self._committed, self._catalog, self._salts = store, committed, catalog, salts
-        self._partly_read: dict[int, tuple[RunLog, Past]] = {}  # by run
+        self._jobs = jobs
+        self._partly_read: dict[int, tuple[Replay, PastRecorder]] = {}  # by run
 
     def read_ahead(self, number: int) -> bool:
         """Fold one more page of a closed run's log for `describe`. True if none is left.
@@ -32,20 +38,24 @@ class Retries:
         """
         if self._committed.runs.require(u64(number)).closed_at is None:
             return True
-        log, past = self._partly_read.pop(number, None) or (RunLog(self._committed, number), None)
-        page, is_last = log.read_page()
-        self._partly_read[number] = log, self._fold(past, iter(page))
-        return is_last
+        earlier = self._partly_read.pop(number, None)
+        replay, recorder = earlier or self._begin_reading(number)
+        is_last = replay.advance()
+        self._partly_read[number] = replay, recorder
+        return is_last and not (earlier and replay.page)  # a long log's end has a turn of its own
 
     def forget_read_ahead(self, number: int) -> None:
         self._partly_read.pop(number, None)
 
     def describe(self, old: RunRecord, run_id: str, from_step: str | None = None) -> NewRun:
-        log, past = self._partly_read.pop(old.number, (RunLog(self._store, old.number), None))
-        past = self._fold(past, log.continued_in(self._store).events())
+        earlier = self._partly_read.pop(old.number, None)
+        replay, recorder = earlier or self._begin_reading(old.number)
+        replay.log = replay.log.continued_in(self._store)
+        past = recorder.past(replay.finish())
         fetch, lifecycle = partial(self._store.fetch, u64(old.number)), past.state.lifecycle
         start = lifecycle.start
         step = repairs.failed_undo(past.state)
+        self._jobs.free_gradually(past.state.nodes)  # from a later turn on
         return NewRun(
             run_id,
             self._catalog.resolve(old.workflow),
@@ -94,13 +104,9 @@ class Retries:
             return None
         return repairs.failed_undo(RunLog(self._store, failed.number).replay(self._catalog)) is None
 
-    def _fold(self, past: Past | None, later: Iterator[RunEvent]) -> Past:
-        if past is not None:
-            past.fold(later)
-            return past
-        if not isinstance(start := next(later, None), RunStarted):
-            raise CorruptStore("the run's log has lost its beginning; restore a backup")
-        return Past.of(self._catalog.plan(start.graph), start, later)
+    def _begin_reading(self, number: int) -> tuple[Replay, PastRecorder]:
+        log, recorder = RunLog(self._committed, number), PastRecorder()
+        return Replay(log, self._catalog, use_snapshot=False, watch=recorder.note), recorder
 
     def _with_retries(self, found: list[RunRecord]) -> list[RunRecord]:
         for run in found:  # which grows meanwhile

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from perdure.actors.accounts import Accounts
 from perdure.actors.core.clock import Clock
+from perdure.actors.core.jobs import BackgroundJobs
 from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.dispatch.tracker import TaskTracker
 from perdure.actors.run.backlog import Backlog
@@ -45,6 +46,7 @@ class RunServices(Struct, frozen=True):
     committed: Store  # a view of what is durable, for what steps read
     clock: Clock
     work: UnitOfWork
+    jobs: BackgroundJobs
     catalog: Catalog
     accounts: Accounts
     tracker: TaskTracker

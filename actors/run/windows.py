@@ -72,7 +72,19 @@ def _alike(run: RunInstance, ready: Sequence[int]) -> Iterator[Sequence[int]]:
     while start < len(ready):
         node, stop = nodes[ready[start]], start + 1
         if node.map is not None and (items := nodes[node.map].items) is not None:
-            (low, high), rest = items, range(stop, len(ready))
-            stop = next((place for place in rest if not low <= ready[place] < high), len(ready))
+            stop = _end_of_row(ready, stop, *items)
         yield ready[start:stop]
         start = stop
+
+
+def _end_of_row(ready: Sequence[int], place: int, low: int, high: int) -> int:
+    """The first place from `place` on whose node is not from `low` to below `high`."""
+    stride = 1
+    while piece := ready[place : place + stride]:  # in strides, as the row may be very long
+        if low <= min(piece) and max(piece) < high:
+            place, stride = place + len(piece), 2 * stride
+        elif stride > 1:
+            stride = 1
+        else:
+            break
+    return place

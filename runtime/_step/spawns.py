@@ -6,7 +6,7 @@ from perdure.actors.protocol.tasks import FindClash, Spawn, SpawnSlices
 from perdure.storage.schema.spawns import StoredSpawn, pack
 
 MAX_SPAWNS = 1_000_000
-SLICE = 100  # so many are built in one turn of the engine
+SLICE = 50  # so many are built in one turn of the engine
 
 
 class Spawns:

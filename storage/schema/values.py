@@ -1,7 +1,7 @@
 """Users' values and errors, as stored. Nothing here unpickles."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -51,6 +51,11 @@ def storable(text: str) -> str:
 
 def encode_plain(value: object) -> bytes:
     return PLAIN + msgspec.msgpack.encode(value)
+
+
+def are_inline(whole: Iterable[Any]) -> bool:
+    """Whether none of these encoded values needs a blob. It is quick, even for very many."""
+    return max(map(len, whole), default=0) <= MAX_INLINE_SIZE
 
 
 def encode_list(items: Iterable[bytes]) -> bytes:

@@ -23,7 +23,7 @@ from perdure.actors.core import committer
 from perdure.actors.dispatch import admission, parked, tracker
 from perdure.actors.dispatch.fences import FenceActor
 from perdure.actors.handlers import listing
-from perdure.actors.maintenance import garbage_collector
+from perdure.actors.maintenance import garbage_collector, summariser
 from perdure.actors.protocol import calls, commands
 from perdure.actors.protocol.code import CALL_UNDO, HOOKS, ON_FINISH, RUNNER, UNDO
 from perdure.actors.protocol.errors import NotMigrated
@@ -68,6 +68,7 @@ SMALL_SIZES = [
     (copy, "RECORDS_PER_BATCH", 30),
     (listing, "RUNS_PER_COUNT", 2),
     (blocks, "SIZE", 4),
+    (summariser, "ENTRIES_PER_BATCH", 2),
     (blocks, "NEWEST_BLOCKS", 0),
     (blocks, "MOST_CHANGED", 3),
     (blocks, "MOST_DROPPED", 2),

@@ -14,7 +14,7 @@ from perdure.actors.run.machine.partial_work import Past
 from perdure.actors.run.machine.plan import Plan
 from perdure.actors.run.machine.state import NOTHING_INHERITED, RunState
 from perdure.storage.schema.events import NO_ITEM, Inherited, KeptUndo, PartialWork
-from perdure.storage.schema.values import NONE, Value
+from perdure.storage.schema.values import NONE, Value, are_inline
 
 Fetch = Callable[[Value], bytes]
 DONE = (Phase.COMPLETED, Phase.SKIPPED)
@@ -72,8 +72,12 @@ def place(
         plan.position[name]: replace(
             _with_calls(brought, store),
             result=None if brought.result is None else store(brought.result),
-            items={item: store(value) for item, value in brought.items.items()},
-            arguments=[store(value) for value in brought.arguments],
+            items=brought.items
+            if are_inline(brought.items.values())
+            else {item: store(value) for item, value in brought.items.items()},
+            arguments=brought.arguments
+            if are_inline(brought.arguments)
+            else [store(value) for value in brought.arguments],
         )
         for name, brought in inherited.items()
         if name in plan.position
@@ -130,8 +134,9 @@ def _as_unfinished(
     state, node = past.state, past.state.nodes[step]
     before, done = state.inherited(step), _done_items(state, node, fetch)
     partial = dict(before.partial)
-    nodes = range(*node.items) if node.items else [step]
-    for index in filter(past.rounds.__contains__, nodes):  # the others have done nothing new
+    nodes = range(*node.items or (step, step + 1))
+    fewer, more = sorted((nodes, past.rounds.keys()), key=len)
+    for index in sorted(filter(more.__contains__, fewer)):  # the others have done nothing new
         item = NO_ITEM if (place := state.nodes[index].item) is None else place
         if index in calls_anew:
             done.pop(item, None)
@@ -189,11 +194,15 @@ def _decider(state: RunState) -> set[int]:
 
 
 def _done_items(state: RunState, node: Node, fetch: Fetch) -> dict[int, Value]:
-    first = node.items[0] if node.items else 0
     done = {
         place: item.result or NONE
         for place, item in enumerate(state.graph.items_of(node))
-        if item.phase in DONE and first + place != state.lifecycle.ended_early_by
+        if item.phase in DONE
     }
-    done = state.inherited(node.step).items | done
-    return done | {place: fetch(value) for place, value in done.items() if type(value) is int}
+    if node.items and (decider := state.lifecycle.ended_early_by) is not None:
+        done.pop(decider - node.items[0], None)
+    if earlier := state.inherited(node.step).items:
+        done = earlier | done
+    if int in map(type, done.values()):
+        done |= {place: fetch(value) for place, value in done.items() if type(value) is int}
+    return done

@@ -7,7 +7,7 @@ and all calls of a graph's step, it is free to make or not.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from perdure.actors.protocol.journal_keys import ACTIVITY, NOW, PATCH, parts_of, round_of
 from perdure.actors.run.machine.decide import Events
 from perdure.actors.run.machine.node import FIRST_SETTLED, Node
-from perdure.actors.run.machine.plan import Plan
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.machine.waits import stored
 from perdure.storage.schema import events
@@ -54,28 +53,31 @@ class Past(NamedTuple):
     rounds: dict[int, dict[int, Round]]  # by node and number
     failed_by: dict[int, str]  # by node, the key of the call whose error ended it
 
-    @classmethod
-    def of(cls, plan: Plan, start: events.RunStarted, rest: Iterable[RunEvent]) -> "Past":
-        past = cls(RunState.begin(plan, start), {}, {})
-        past.fold(rest)
-        return past
-
-    def fold(self, later: Iterable[RunEvent]) -> None:
-        state = self.state
-        for event in later:
-            state.apply(event)
-            if isinstance(event, events.StepFailed) and event.call is not None:
-                self.failed_by[event.node] = event.call
-            elif isinstance(event, events.NodeEvent):
-                node = state.nodes[event.node]
-                if node.phase < FIRST_SETTLED and (node.journal or node.round):
-                    kept = Round(node.state, node.journal or {})
-                    self.rounds.setdefault(event.node, {})[node.round] = kept
-
     def entries(self, index: int) -> dict[str, Entry]:
         """A node's calls in all its rounds."""
         rounds = self.rounds.get(index, {}).values()
         return {key: entry for round in rounds for key, entry in round.journal.items()}
+
+
+class PastRecorder:
+    """Watches the fold of a log, and keeps what its state drops."""
+
+    def __init__(self) -> None:
+        self._rounds: dict[int, dict[int, Round]] = {}
+        self._failed_by: dict[int, str] = {}
+
+    def note(self, state: RunState, event: RunEvent) -> None:
+        """`state` has just applied `event`."""
+        if isinstance(event, events.StepFailed) and event.call is not None:
+            self._failed_by[event.node] = event.call
+        elif isinstance(event, events.NodeEvent):
+            node = state.nodes[event.node]
+            if node.phase < FIRST_SETTLED and (node.journal or node.round):
+                kept = Round(node.state, node.journal or {})
+                self._rounds.setdefault(event.node, {})[node.round] = kept
+
+    def past(self, final: RunState) -> Past:
+        return Past(final, self._rounds, self._failed_by)
 
 
 def of_node(past: Past, index: int, anew: Collection[str], salt: int) -> PartialWork | None:

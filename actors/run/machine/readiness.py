@@ -5,8 +5,9 @@ The first nodes are the graph's steps; items and clean-up are appended as they c
 """
 
 import heapq
-from collections.abc import Collection, Iterable, Sequence
-from itertools import repeat, starmap
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import compress, count, repeat, starmap
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -31,13 +32,16 @@ from perdure.storage.schema.events import UndoCall
 from perdure.storage.schema.graph import StepSpec
 from perdure.storage.schema.values import NONE, Value
 
-ITEMS_PER_PART = 10_000
+ITEMS_PER_PART = 5_000
+
+phase_of, _is_running = attrgetter("phase"), attrgetter("running")
 
 
 class _Prepared(Struct):
     """A map's nodes, made ahead. `ready` has the indexes that they get if they begin at `first`."""
 
     first: int
+    arguments: Sequence[Value]
     nodes: list[Node]
     ready: dict[int, None]
 
@@ -99,6 +103,13 @@ class Readiness:
     def undo_of(self, step: int) -> Node | None:
         return None if self._first_undo < 0 else self.nodes[self._first_undo + step]
 
+    def running(self) -> Iterator[int]:
+        """The ready nodes that have begun. Here and below, no loop in Python goes over a map."""
+        return compress(self.ready, map(_is_running, map(self.nodes.__getitem__, self.ready)))
+
+    def has_failed_node(self) -> bool:
+        return FAILED in map(phase_of, self.nodes)
+
     def next_timer(self) -> tuple[float, int] | None:
         timers = self.timers
         while timers and self.nodes[timers[0][1]].wake_at != timers[0][0]:
@@ -145,39 +156,35 @@ class Readiness:
             if node.phase < FIRST_SETTLED and index not in keep:
                 self._enter(index, node, phase, at)
 
-    def prepare_items(self, index: int, count: int) -> bool:
+    def prepare_items(self, index: int, arguments: Sequence[Value], done: dict[int, Value]) -> bool:
         """Make ahead one part of the nodes that `expand` will need. True if no more is to come.
 
         This changes nothing that can be seen. It spreads the cost of a large map over many calls.
         """
-        if count <= ITEMS_PER_PART:
+        if len(arguments) <= ITEMS_PER_PART:
             return True
         self._prepared = self._prepared or {}
-        made = self._prepared.setdefault(index, _Prepared(len(self.nodes), [], {}))
-        part = range(len(made.nodes), min(count, len(made.nodes) + ITEMS_PER_PART))
-        made.nodes += self._items(index, part, repeat(None), READY)
-        made.ready |= dict.fromkeys(range(made.first + part.start, made.first + part.stop))
-        return not part
+        if (made := self._prepared.get(index)) is None or made.arguments is not arguments:
+            made = self._prepared[index] = _Prepared(len(self.nodes), arguments, [], {})
+        return not self._make_items(index, made, done, ITEMS_PER_PART)
 
     def expand(self, index: int, items: Sequence[Value], done: dict[int, Value], at: float) -> None:
-        made = self._prepared.pop(index, None) if self._prepared else None
-        if made is None or len(made.nodes) != len(items):
-            made = None
-            first = self._append_items(index, self._items(index, range(len(items)), items, READY))
-        else:
+        """Do what `move` would for each of a map's items, and far quicker."""
+        first, made = len(self.nodes), self._prepared.pop(index, None) if self._prepared else None
+        if made is None or len(made.arguments) != len(items):
+            made = _Prepared(first, items, [], {})
+        self._make_items(index, made, done, len(items))
+        if made.arguments is not items:  # some have been stored as blobs since
             for node, argument in zip(made.nodes, items, strict=True):
                 node.argument = argument
-            first = self._append_items(index, made.nodes)
-        # The rest is what `move` would do for each, and far quicker.
-        added = range(first, len(self.nodes))
-        ready = made.ready if made and made.first == first else dict.fromkeys(added)
-        for item, result in done.items():
-            if item < len(added):
-                node = self.nodes[first + item]
-                node.phase, node.result, node.ended_at = COMPLETED, result, at
-                del ready[first + item]
+        for node in compress(made.nodes, map(done.__contains__, count())) if done else ():
+            node.ended_at = at
+        ready = made.ready
+        if made.first != first:  # another map has expanded since
+            ready = dict.fromkeys(map((first - made.first).__add__, ready))
+        self._append_items(index, made.nodes)
         self.nodes[index].unmet = len(ready)
-        self.unsettled -= len(added) - len(ready)
+        self.unsettled -= len(items) - len(ready)
         self._enter(index, self.nodes[index], EXPANDED, at)
         self.ready |= ready
         self.newly_ready += ready
@@ -318,6 +325,16 @@ class Readiness:
         owner = self.nodes[index]
         shared = owner.step, 0, owner.role, phase, None, index  # the fields before `item`
         return map(Node, *map(repeat, shared), items, arguments)
+
+    def _make_items(self, index: int, made: _Prepared, done: dict[int, Value], most: int) -> int:
+        """Add to `made`, and say how many. Those that an earlier run has `done` are completed."""
+        part = range(len(made.arguments))[len(made.nodes) :][:most]
+        made.nodes += self._items(index, part, made.arguments[part.start : part.stop], READY)
+        made.ready |= dict.fromkeys(range(made.first + part.start, made.first + part.stop))
+        for item in filter(done.__contains__, part) if done else ():
+            made.nodes[item].phase, made.nodes[item].result = COMPLETED, done[item]
+            del made.ready[made.first + item]
+        return len(part)
 
     def _append_items(self, index: int, items: Iterable[Node]) -> int:
         owner, first = self.nodes[index], len(self.nodes)

@@ -43,6 +43,8 @@ def hold_of(state: RunState) -> Hold | None:
 
 def failed_undo(state: RunState) -> str | None:
     """The label of the first undo that has failed, and that nobody has settled."""
+    if not state.lifecycle.cleaning_up:
+        return None
     failed = (node for node in state.nodes if node.role in UNDOING and node.phase is Phase.FAILED)
     return next(map(state.graph.label, failed), None)
 

@@ -2,6 +2,7 @@
 
 from bisect import insort
 from collections import deque
+from collections.abc import Sequence
 from operator import itemgetter
 
 import msgspec
@@ -157,6 +158,11 @@ class RunState(Struct, eq=False, gc=False):
         if lifecycle.began_at is None:
             return RunStatus.QUEUED
         return RUNNING if self.graph.ready or self.spawns else RunStatus.WAITING
+
+    def prepare_items(self, index: int, arguments: Sequence[Value]) -> bool:
+        """As that of `Readiness`, for a map that is about to expand."""
+        done = self.inherited(self.nodes[index].step).items
+        return self.graph.prepare_items(index, arguments, done)
 
     def has_timers(self) -> bool:
         """False if no node and no call waits for a time, as in most runs."""

@@ -7,9 +7,11 @@ import pytest
 import perdure
 from perdure import Queue, Workflow
 from perdure.actors.run.machine.readiness import Readiness
+from perdure.testing import SimulatedSystem
 from tests.support import DEADLINE, eventually
 
 ITEMS = 3000
+HOUR = 3600
 FEW = 1500  # events, of more than twice `ITEMS`
 
 
@@ -21,10 +23,14 @@ def all_but_last(ctx, value):
     return ctx.wait("go") if value == ctx.input - 1 else value
 
 
-def mapping(**options):
+def same(ctx, value):
+    return value
+
+
+def mapping(item=all_but_last, **options):
     built = Workflow("map")
     built.step(count_to)
-    built.map(all_but_last, over=count_to, name="item", **options)
+    built.map(item, over=count_to, name="item", **options)
     return built
 
 
@@ -69,6 +75,40 @@ def test_a_large_map_is_read_a_part_at_a_time_for_its_retry(system, turns, monke
     retry.send("go", -1)
     assert retry.result(timeout=DEADLINE) == [*range(ITEMS - 1), -1]
     assert turns.most("folded") <= FEW and turns.total("offered") <= 3
+
+
+def last_one_sleeps(ctx, value):
+    if value == ctx.input - 1:
+        ctx.sleep(HOUR)
+    return value
+
+
+def test_a_large_map_is_read_a_part_at_a_time_for_its_timer(turns, monkeypatch):
+    monkeypatch.setattr("perdure.actors.run.log.MANY_NODES", ITEMS)
+    monkeypatch.setattr("perdure.actors.run.actor.LARGE_RUN", 2 * ITEMS)  # so it is let go
+    with SimulatedSystem() as system:
+        run = system.start(mapping(last_one_sleeps), ITEMS)
+        system.advance(1)
+        turns.clear()
+        assert run.result() == list(range(ITEMS))
+    assert turns.total("folded") > 2 * ITEMS and turns.most("folded") <= FEW
+
+
+@pytest.mark.parametrize("room", ["in memory", "on disk"])
+def test_a_large_map_that_was_ready_is_read_a_part_at_a_time_after_a_restart(
+    open_system, turns, monkeypatch, room
+):
+    monkeypatch.setattr("perdure.actors.run.log.MANY_NODES", ITEMS)
+    with open_system() as system:
+        run = system.start(mapping(same, queue=Queue("q", rate=ITEMS - 1, per=HOUR)), ITEMS)
+        eventually(lambda: system.stats().steps_completed == ITEMS)
+        if room == "on disk":
+            monkeypatch.setattr("perdure.actors.dispatch.tracker.MOST_LOADED", 0)
+            run.pause()
+            run.resume()
+    turns.clear()
+    assert open_system(mapping(same)).run(run.id).result(timeout=DEADLINE) == list(range(ITEMS))
+    assert turns.total("folded") > 2 * ITEMS and turns.most("folded") <= FEW
 
 
 def test_closing_waits_for_a_map_whose_nodes_are_being_made(open_system, monkeypatch):

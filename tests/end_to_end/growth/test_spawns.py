@@ -101,7 +101,7 @@ def half_built(open_system, monkeypatch):
     system = open_system(child)
     system.start(parent, MANY, id="parent", account="acme")
     eventually(lambda: system.count(workflow="child"))
-    assert (system.count(workflow="child"), system.run("parent").status) == (100, "running")
+    assert (system.count(workflow="child"), system.run("parent").status) == (50, "running")
     return system
 
 

@@ -84,5 +84,7 @@ def test_a_retry(plan, log, rewind, expected):
 
 
 def test_what_is_carried_is_stored_anew_and_a_step_that_is_gone_is_dropped():
-    inherited = {"gone": KEPT, "b": Inherited(b"r", items={0: b"i"}, salt=3, arguments=[b"a"])}
-    assert place(inherited, PAIR, bytes.upper) == {1: Inherited(b"R", False, {0: b"I"}, 3, [b"A"])}
+    item, argument = b"i" * 2000, b"a" * 2000  # small ones are never stored apart
+    inherited = {"gone": KEPT, "b": Inherited(b"r", items={0: item}, salt=3, arguments=[argument])}
+    stored = Inherited(b"R", False, {0: item.upper()}, 3, [argument.upper()])
+    assert place(inherited, PAIR, bytes.upper) == {1: stored}

@@ -1,5 +1,6 @@
 from perdure.actors.protocol.journal_keys import parts_of
-from perdure.actors.run.machine.partial_work import Past, of_node, on_inherit, with_values
+from perdure.actors.run.machine.partial_work import PastRecorder, of_node, on_inherit, with_values
+from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema import events as e
 from tests.actors.run.machine.tools import COMPLETED, ERROR, ONE, fold, folded, start
 from tests.actors.tables import assert_has, table
@@ -36,11 +37,19 @@ def log_of(story, *, replayed):
             yield e.EntryRecorded(1, 0, key(name), entry)
 
 
+def past_of(first, log):
+    state, recorder = RunState.begin(ONE, first), PastRecorder()
+    for event in log:
+        state.apply(event)
+        recorder.note(state, event)
+    return recorder.past(state)
+
+
 def work_of(story, failed_by=None, undone="", *, replayed=True, before=None):
     first = start(inherited=before and {0: e.Inherited(partial={e.NO_ITEM: before})})
     log = [*(on_inherit(0, before, 1) if before else ()), *log_of(story, replayed=replayed)]
     log.append(e.StepFailed(1, 0, ERROR, call=failed_by and key(failed_by)))
-    return of_node(Past.of(ONE, first, log), 0, [*map(key, undone.split())], SALT)
+    return of_node(past_of(first, log), 0, [*map(key, undone.split())], SALT)
 
 
 def fates(work):
@@ -124,7 +133,7 @@ def test_where_it_goes_on(story, undone, expected):
 def test_input_that_a_retry_never_took_is_passed_on_without_its_own_unread_input():
     first = start(inherited={0: e.Inherited(partial={e.NO_ITEM: work_of("a wait", None, "a")})})
     log = [e.InputSent(1, "go", b"unread"), *log_of("a!", replayed=True)]
-    assert of_node(Past.of(ONE, first, log), 0, [], SALT).inputs == [("go", b"input")]
+    assert of_node(past_of(first, log), 0, [], SALT).inputs == [("go", b"input")]
 
 
 def test_inherited_calls_begin_and_end_in_their_old_order():
