@@ -23,11 +23,6 @@ class BlockingReply:
         self._error = exception
         self._pending.release()
 
-    @property
-    def is_answered(self) -> bool:
-        """Whether a first `wait` would return at once."""
-        return not self._pending.locked()
-
     def wait(self) -> Any:
         self._pending.acquire()
         if self._error is not None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import time
+from types import NoneType
 
 from perdure._base import checks as check
 from perdure._executors.durations import TINY
@@ -9,12 +11,15 @@ from perdure._executors.local.launch import Launch, inheritance
 from perdure._executors.local.worker import LocalWorker
 from perdure._executors.pool import WorkerPool
 from perdure._executors.protocol import ExecutorHost
+from perdure.actors.core.clock import Timer
 from perdure.storage.exports import public
 
 CORES = os.cpu_count() or 1
 BATCH = 64
 # Tiny steps are bound by the processor, and the dispatcher needs a core too.
 MOST_BATCHING = max(CORES - 1, 1)
+# Starting a worker takes ten times as long, and takes the processor from those that are at work.
+TIME_TO_FREE_UP = 0.01
 EARLY_WORKER_WAITS = 1.0  # for its first task
 
 
@@ -40,6 +45,7 @@ class ProcessExecutor(WorkerPool[LocalWorker]):
     def open(self, host: ExecutorHost) -> None:
         super().open(host)
         self._is_checking_stalls = False
+        self._look_again: Timer | None = None  # it only makes the engine offer its tasks again
         if (launch := self._early_launch) is not None:
             self._early_launch, self._early_worker = None, self._add_worker(launch)
             host.call_later(EARLY_WORKER_WAITS, self._dismiss_early_worker)
@@ -98,7 +104,22 @@ class ProcessExecutor(WorkerPool[LocalWorker]):
                 self._try_to_start()
             return None
         # More starts than cores would only slow each other, and the demand may be gone by then.
-        return self._try_to_start() if spare is None and may_start and starting < CORES else spare
+        if spare is None and may_start and starting < CORES and not self._waits_for_busy_worker():
+            return self._try_to_start()
+        return spare
+
+    def _waits_for_busy_worker(self) -> bool:
+        """Whether one has only just been given a task that may be tiny. It then looks again."""
+        fresh, estimates = time.monotonic() - TIME_TO_FREE_UP, self._durations.seconds
+        for worker in self._workers:
+            if worker.is_ready and worker.in_service and worker.busy_since > fresh:
+                task = next(iter(worker.tasks.values()))
+                if estimates.get(task.duration_key, 0.0) < TINY:
+                    if self._look_again is not None:
+                        self._look_again.cancel()
+                    self._look_again = self._host.call_later(worker.busy_since - fresh, NoneType)
+                    return True
+        return False
 
     def _try_to_start(self) -> LocalWorker | None:
         try:

@@ -31,7 +31,6 @@ class Session:
     def __init__(self, task: tasks.Task, send: Callable[[tasks.Report], None]) -> None:
         self.task = task
         self.send = send
-        self.wait_for: Callable[[BlockingReply], Any] = BlockingReply.wait  # a worker spins first
         self.cancelled = False
         self.cut_short_as: tasks.Outcome | None = None  # overrides however the function ends
         self.ledger: Ledger | None = None
@@ -68,7 +67,7 @@ class Session:
     def perform(self, question: tasks.Question) -> Any:
         reply = BlockingReply()
         self._ask(question, reply)
-        return self._accept(self.wait_for(reply))
+        return self._accept(reply.wait())
 
     async def perform_async(self, question: tasks.Question) -> Any:
         reply = AwaitedReply()

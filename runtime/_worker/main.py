@@ -4,7 +4,6 @@ import contextlib
 import logging
 import mmap
 import os
-import select
 import signal
 import sys
 import threading
@@ -20,7 +19,6 @@ from perdure._os import forks
 from perdure._os.framing import READ_SIZE, FrameParser
 from perdure._os.lock_marks import mark_process
 from perdure._os.own_group import kill_own_group
-from perdure._os.spinning import AdaptiveSpin
 from perdure._step.instances import Parking
 from perdure._step.program import Program
 from perdure._step.runner import Execution
@@ -48,7 +46,6 @@ class Worker:
         self._sessions: dict[int, Session] = {}
         self._parking = Parking()
         self._ticket = b""
-        self._answer_spin = AdaptiveSpin()
         self._levels: dict[str, int] = {}
         self._expects_short = False
         self._activity = memoryview(mmap.mmap(pipes.activity, wire.ACTIVITY_SIZE)).cast("Q")
@@ -60,11 +57,7 @@ class Worker:
         forks.close(self._pipes.stderr)
         self._channel.send(wire.Ready())
         parser, decode = FrameParser(), Decoder(wire.Order).decode
-        (poller := select.poll()).register(self._pipes.orders, select.POLLIN)
-        spin, has_orders = AdaptiveSpin(), partial(poller.poll, 0)
-        read = partial(os.read, self._pipes.orders, READ_SIZE)
-        may_spin = False
-        while data := spin.wait(has_orders, read) if may_spin else read():
+        while data := os.read(self._pipes.orders, READ_SIZE):
             parser.unparsed += data
             orders: list[wire.Order] = [decode(body) for _, body in parser.take()]
             is_batch = len(orders) > 1 and isinstance(orders[-2], tasks.Task)
@@ -79,7 +72,6 @@ class Worker:
                     logs.apply_levels(self._levels, order.levels)
                     self._levels = order.levels
             self._channel.flush()
-            may_spin = self._expects_short and not is_batch  # batches keep the host's core busy
         self._channel.expect_no_answers()
         self._export_spans()
 
@@ -95,7 +87,6 @@ class Worker:
     def _run(self, task: tasks.Task, *, is_batch: bool) -> None:
         execution = Execution(task, self._name, self._channel.send, self._parking)
         execution.session.holds_up_others = is_batch
-        execution.session.wait_for = self._wait_for
         self._sessions[task.token] = execution.session  # first, as a notice can follow the claim
         if not self._claim(task.token):
             del self._sessions[task.token]
@@ -111,13 +102,6 @@ class Worker:
             if self._expects_short:
                 execution.announce = self._hold_back
             self._end(self._channel.buffer, execution.run(self._code_loader.load))
-
-    def _wait_for(self, reply: BlockingReply) -> Any:
-        def is_answered() -> bool:
-            select.poll().poll(0)  # which lets go of the GIL, for the listener
-            return reply.is_answered
-
-        return self._answer_spin.wait(is_answered, reply.wait)
 
     def _hold_back(self, began: tasks.Began) -> None:
         """Should the step hang or crash, the host finds in the activity file that it began."""
