@@ -156,7 +156,7 @@ class Engine:
         obstacle = partial(obstacle_of, purge_services, committed)
         from_logs = LogQueries(committed, catalog, timers, jobs, runs.delays)
         self._queries = QueryHandler(
-            committed, from_logs, waiters, runs.delays, stats.read, obstacle
+            committed, from_logs, waiters, runs.delays, stats.read, obstacle, runs.newest
         )
         self._commands = CommandRouter(
             store, work, jobs, catalog, accounts, runs, self._recovery,

@@ -100,16 +100,6 @@ def count_by_workflow(store: Store) -> dict[str, dict[str, int]]:
     return {name.decode(): counts for name, counts in store.workflow_counts.scan()}
 
 
-def move_in_workflow_counts(store: Store, workflow: str, old: str | None, new: str | None) -> None:
-    """Move one run from the status `old` to `new`. A workflow with no runs has no record."""
-    counts = dict(store.workflow_counts.get(key := workflow.encode()) or ())
-    if old is not None and (left := counts.pop(old, 0) - 1) > 0:
-        counts[old] = left
-    if new is not None:
-        counts[new] = counts.get(new, 0) + 1
-    store.workflow_counts.put(key, counts or None)
-
-
 def count_unclosed(store: Store, space: int) -> int:
     """How many of a space's runs have not closed."""
     counts = store.counts.get(u64(space)) or {}
@@ -196,16 +186,12 @@ def _count_name(record: RunRecord) -> str:
 
 def _recount(store: Store, space: int, old: str | None, new: str | None) -> None:
     """Move one run from the count `old` to the count `new`, for its space and in the totals."""
-    for key in (ALL_SPACES,) if space == SHARED_SPACE else (ALL_SPACES, u64(space)):
-        counts = dict(store.counts.get(key) or ())
-        if old is not None:
-            counts[old] -= 1
-        if new is not None:
-            counts[new] = counts.get(new, 0) + 1
-        store.counts.put(key, counts)
+    store.counts.move(ALL_SPACES, old, new)
+    if space != SHARED_SPACE:
+        store.counts.move(u64(space), old, new)
 
 
 def _recount_workflow(store: Store, record: RunRecord, old: str | None, new: str | None) -> None:
     """A run that the migration has yet to reach is counted then, as it then is."""
     if store.is_migrated or record.number >= attribute_index.indexed_from(store):
-        move_in_workflow_counts(store, record.workflow, old, new)
+        store.workflow_counts.move(record.workflow.encode(), old, new)

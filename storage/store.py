@@ -24,6 +24,7 @@ from perdure.storage.schema.records import (
 )
 from perdure.storage.schema.values import MAX_INLINE_SIZE, Value
 from perdure.storage.table import RedoLog, Table
+from perdure.storage.tally import Tally
 
 
 class Counter(Enum):
@@ -93,7 +94,7 @@ class Store:
         self.by_space: Table[bool] = table(b"Q", bool)  # space, run
         self.closed: Table[bool] = table(b"R", bool)  # time, run
         self.counters: Table[int] = table(b"S", int)  # Counter
-        self.counts: Table[dict[str, int]] = table(b"T", dict[str, int])  # space, or none for all
+        self.counts = self._tables[b"T"] = Tally(backend, self._redo, b"T")  # space; none for all
         self.by_status: Table[bool] = table(b"U", bool)  # status, whether active, run
         self.runs: Table[RunRecord] = table(b"V", RunRecord)  # run
         self.log = self._tables[b"W"] = EventLog(backend, self._redo, b"W")  # run, record number
@@ -107,7 +108,7 @@ class Store:
         self.backlog_ages: Table[bool] = table(b"q", bool)  # route, order, run
         self.routes: Table[RouteRecord] = table(b"r", RouteRecord)  # route
         self.account_rates: Table[float] = table(b"s", float)  # space, then as in `rates`
-        self.workflow_counts: Table[dict[str, int]] = table(b"t", dict[str, int])  # name
+        self.workflow_counts = self._tables[b"t"] = Tally(backend, self._redo, b"t")  # name
 
         # Format 2 adds these.
         self.migration: Table[list[int]] = table(b"c", list[int])  # how far the indexes reach
@@ -162,7 +163,7 @@ class Store:
 
     def allocate(self, counter: Counter) -> int:
         """The counter's next number, from 1."""
-        number = (self.counters.get(key := counter.value) or 0) + 1
+        number = (self.counters.get(key := counter._value_) or 0) + 1
         self.counters.put(key, number)
         return number
 
@@ -182,6 +183,8 @@ class Store:
 
     def _batch(self) -> dict[bytes, bytes | None]:
         self.log.seal()
+        self.counts.seal()
+        self.workflow_counts.seal()
         return dict(zip(self._redo.keys, self._redo.values, strict=True))
 
     def _table(self, tag: bytes, schema: Any) -> Table[Any]:

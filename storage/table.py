@@ -25,7 +25,7 @@ class RedoLog:
 
     def __init__(self) -> None:
         self.keys: list[bytes] = []  # each begins with its table's tag
-        self.values: list[Any] = []  # encoded, or None to delete; see also `EventLog`
+        self.values: list[Any] = []  # encoded, or None to delete; `EventLog` and `Tally` add others
 
 
 # A key part that sorts as the number does.

@@ -19,7 +19,7 @@ from perdure.storage.errors import StorageError
 from perdure.storage.store import Store
 
 # A group stays open for a few commits' worth of time, so that a slow disk is not the bottleneck.
-GROUP_SHORTEST, GROUP_LONGEST, GROUP_COMMITS = 0.004, 0.025, 4
+GROUP_SHORTEST, GROUP_LONGEST, GROUP_COMMITS = 0.004, 0.025, 6
 # A caller who writes in a loop is back this soon, and its next commit can take the outcomes along.
 WRITER_RETURNS_IN = 0.001
 BACKOFF_FIRST, BACKOFF_LONGEST = 0.01, 1.0

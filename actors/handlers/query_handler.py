@@ -30,7 +30,7 @@ from perdure.storage import attribute_index, run_index
 from perdure.storage.errors import CorruptStore
 from perdure.storage.schema.records import RunRecord, ScheduleRecord
 from perdure.storage.schema.values import Value
-from perdure.storage.store import Counter, Store
+from perdure.storage.store import Store
 from perdure.storage.table import last_number, u64
 
 EMISSIONS_PER_PAGE = 256
@@ -47,10 +47,11 @@ class QueryHandler:
         delays: Callable[[int], dict[int, str]],
         stats: Callable[[], views.Stats],
         obstacle: Callable[[Job], queries.Obstacle | None],
+        newest: Callable[[], int],
     ) -> None:
-        """`delays` says, for a run's number, why executors hold up its steps."""
+        """`delays` says why executors hold up a run's steps, and `newest` which run came last."""
         self._store, self._logs, self._waiters = committed, logs, waiters
-        self._delays, self._stats, self._obstacle = delays, stats, obstacle
+        self._delays, self._stats, self._obstacle, self._newest = delays, stats, obstacle, newest
         self._last_awaited = -1
         self._closed_runs: dict[int, RunRecord] = {}  # read ahead; good until the next commit
 
@@ -173,11 +174,11 @@ class QueryHandler:
     def _read_ahead(self, number: int) -> None:
         """A caller who collects results in order is spared a turn of the dispatcher for each."""
         in_order, self._last_awaited = number == self._last_awaited + 1, number
-        if in_order and number != self._store.counters.get(Counter.RUN.value):  # the newest
-            closed = []
+        if in_order and number != self._newest():
+            closed, following = [], range(number + 1, number + 1 + RUNS_PER_PAGE)
             with contextlib.suppress(CorruptStore):  # that is for whoever asks for the damaged run
-                for _, record in self._store.runs.scan(after=u64(number), limit=RUNS_PER_PAGE):
-                    if record.closed_at is None:
+                for record in map(self._store.runs.get, map(u64, following)):
+                    if record is None or record.closed_at is None:
                         break
                     closed.append(record)
                 for record in visible(self._store, closed):

@@ -65,7 +65,7 @@ class Migration:
         self._reach(numbers[-1] if len(numbers) == RUNS_PER_BATCH else FIRST_RUN)
 
     def _index(self, old: RunRecord) -> None:
-        run_index.move_in_workflow_counts(self._store, old.workflow, None, old.status)
+        self._store.workflow_counts.move(old.workflow.encode(), None, old.status)
         start = attribute_index.first_event(self._store, old)
         new = attribute_index.with_attributes(self._store, old, start)
         if start is not None and self._pair_retries(new, start):

@@ -45,7 +45,8 @@ def follow_state(run: RunInstance) -> Places:
             return ()
         places = _places_of(run)
     run.is_offering = False
-    services.tracker.withdraw(run.ref)
+    if services.tracker.windows or services.tracker.owned_by(run.ref):
+        services.tracker.withdraw(run.ref)
     return places
 
 

@@ -58,6 +58,10 @@ class RunRegistry:
     def count_loaded(self) -> int:
         return len(self._refs)
 
+    def newest(self) -> int:
+        """The number of the last run that it has created, even if that was rolled back."""
+        return self._last_number
+
     def find(self, run_id: str) -> RunRecord | None:
         return run_index.find_run(self._store, run_id)
 

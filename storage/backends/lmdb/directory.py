@@ -61,6 +61,7 @@ class Directory:
             raise ValueError("the path must not be empty; name the store's directory")
         # Absolute, because the host may change its working directory.
         self.path = Path(os.path.expanduser(path)).absolute()
+        self._plain_path = os.fsencode(self.path)  # for the stat in every commit
         self.data = self.path / "data.mdb"
         self.wal = self.path / "journal"  # the write-ahead log
         self.draft = self.path / "draft.mdb"  # a copy that is not yet complete
@@ -101,7 +102,7 @@ class Directory:
         before, self._last_change = self._last_change, None
         now = time.time_ns()
         try:
-            status = os.stat(self.path)
+            status = os.stat(self._plain_path)
         except OSError:
             return True
         change = status.st_dev, status.st_ino, status.st_ctime_ns

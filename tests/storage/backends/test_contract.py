@@ -151,6 +151,25 @@ def test_a_roll_back_drops_only_the_events_that_came_after_its_mark(backend, is_
     assert list(Store(backend).log.scan()) == [(b"old", [first, last])]
 
 
+@pytest.mark.parametrize("is_sealed", [False, True])
+def test_a_roll_back_takes_back_only_the_counting_that_came_after_its_mark(backend, is_sealed):
+    store = Store(backend)
+    store.counts.move(b"a", None, "running")
+    store.commit()
+    store.counts.move(b"a", None, "running")
+    mark = store.mark()
+    store.counts.move(b"a", "running", "failed")
+    store.counts.move(b"b", None, "running")
+    if is_sealed:
+        store.counts.seal()
+    store.roll_back(mark)
+    store.counts.move(b"a", "running", "completed")
+    expected = [(b"a", {"running": 1, "completed": 1})]
+    assert list(store.counts.scan()) == expected
+    store.commit()
+    assert list(Store(backend).counts.scan()) == expected
+
+
 def test_a_compaction_keeps_the_commits_made_while_it_ran(place):
     store = Store(place.backend)
     keys = [n.to_bytes(4) for n in range(RECORDS_PER_BATCH + 10)]
