@@ -52,8 +52,7 @@ class Field(NamedTuple):
     is_private: bool = False  # a pydantic model's private attribute, which may stay unset
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class RecordClass:
+class RecordClass(msgspec.Struct, frozen=True, eq=False):
     """A record class as this process has it."""
 
     cls: Any

@@ -3,14 +3,14 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from perdure.actors.protocol.code import Code
 from perdure.storage.backends.postgres.address import PostgresStore
 
 
-@dataclass
-class DryRun:
+class DryRun(Struct):
     """While one is current, an `ActorSystem` opens `scratch`, runs no step, and fills this in."""
 
     scratch: str

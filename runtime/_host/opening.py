@@ -10,14 +10,15 @@ from perdure.actors.protocol.commands import Register
 from perdure.storage.backends.lmdb.directory import Directory
 from perdure.storage.backends.locations import Location, locate
 
-URL = re.compile(r"([a-z][\w+.-]*)://", re.IGNORECASE)
+URL = r"(?i)([a-z][\w+.-]*)://"
 
 
 def open_transport(
     location: Location, config: OwnerConfig, code: Iterable[Register] = ()
 ) -> HostTransport:
     if isinstance(place := locate(location), Directory):
-        if isinstance(location, str) and (url := URL.match(location)):  # which is a valid path too
+        # A URL is a valid path too.
+        if isinstance(location, str) and "://" in location and (url := re.match(URL, location)):
             logs.warning(
                 "the store's %s:// URL is taken for a directory's path; only postgresql:// is a "
                 "database",

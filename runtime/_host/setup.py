@@ -12,6 +12,7 @@ from perdure._define.purge_order import PurgeOrder
 from perdure._define.workflow import Workflow
 from perdure._step.purge_hooks import call_release, call_runner
 from perdure._worker.shipping import Packer
+from perdure._worker.sources import LOADED
 from perdure.actors.protocol.code import HOOKS, RELEASE, RUNNER
 from perdure.actors.protocol.commands import Register
 from perdure.actors.protocol.errors import InvalidWorkflow
@@ -49,11 +50,12 @@ class Setup:
         needed = {
             id(each): each for wf in workflows for each in self.registry.with_what_it_uses(wf)
         }
-        for workflow in needed.values():
-            self.registrations.append(self.registry.prepare(workflow))
-            if by_name.setdefault(workflow.name, workflow) is not workflow:
-                raise InvalidWorkflow(f"two workflows are named {workflow.name!r}; rename one")
-            self.registry.note(workflow, self.registrations[-1])
+        with LOADED.without_reloads():
+            for workflow in needed.values():
+                self.registrations.append(self.registry.prepare(workflow))
+                if by_name.setdefault(workflow.name, workflow) is not workflow:
+                    raise InvalidWorkflow(f"two workflows are named {workflow.name!r}; rename one")
+                self.registry.note(workflow, self.registrations[-1])
         hooks = {}
         if runner := optional_hook(RUNNER, purge_runner, "order"):
             hooks[RUNNER] = Function(partial(call_runner, runner), RUNNER_EXECUTOR)

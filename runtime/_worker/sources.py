@@ -4,6 +4,7 @@ A worker imports from disk, perhaps long after the host did. So code is shipped 
 each of the application's source files, and a worker refuses to import one that differs.
 """
 
+import contextlib
 import os
 import site
 import sys
@@ -49,6 +50,8 @@ class LoadedSources:
     def read(self, step_modules: Collection[str]) -> Sources:
         with self._lock:
             packages = {name.partition(".")[0] for name in step_modules} - self._packages
+            if self._modules_seen == len(sys.modules) and not packages:
+                return self.latest
             self._packages |= packages
             sources, specs = {}, {}
             for name, namespace in loaded_modules():
@@ -63,7 +66,19 @@ class LoadedSources:
                 if source is not None:
                     sources[name] = source
             self.latest, self._specs = sources, specs
+            if self._modules_seen is not None:
+                self._modules_seen = len(sys.modules)
             return sources
+
+    @contextlib.contextmanager
+    def without_reloads(self) -> Iterator[None]:
+        """For many calls of `read` in a row, which then look again only after an import."""
+        with self._lock:
+            self._modules_seen = 0
+            try:
+                yield
+            finally:
+                self._modules_seen = None
 
     def _source_of(self, name: str, spec: object, namespace: dict[str, Any]) -> Source | None:
         package = name.partition(".")[0]
@@ -86,6 +101,7 @@ class LoadedSources:
 
     def _reset_lock(self) -> None:
         self._lock = threading.RLock()
+        self._modules_seen: int | None = None  # at the last `read` in `without_reloads`
 
 
 LOADED = LoadedSources()

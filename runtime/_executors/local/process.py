@@ -20,8 +20,6 @@ REAP_EVERY = 1.0
 MOST_OUTPUT_KEPT = 2**20  # of what a worker writes to standard error before it is ready
 MOST_OUTPUT_SHOWN = 1_000
 
-_decoder: Decoder[wire.FromWorker] = Decoder(wire.FromWorker)
-
 
 class WorkerProcess:
     """Takes over a launched worker, and passes its messages to `receive`. Only `close` blocks.
@@ -43,7 +41,7 @@ class WorkerProcess:
         self.orders = MessageWriter(host.watch, launch.orders)
         self.notices = MessageWriter(host.watch, launch.notices)
         self._reports = MessageReader(
-            host.watch, launch.reports, _decoder, receive, self._on_pipe_end
+            host.watch, launch.reports, Decoder(wire.FromWorker), receive, self._on_pipe_end
         )
         self.is_killed = False
         self.unissued_tickets = bytearray()  # each goes with an order, at the next `flush`
