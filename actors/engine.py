@@ -310,9 +310,11 @@ class Engine:
         if (failure := self._committer.commit()) is not None:
             refuse(self._jobs.take_replies(), failure)
             return
+        if self._tracker.has_unflushed:  # first, as steps and callers are waiting
+            self._tracker.flush()
+        self._waiters.check_touched()
         self._tracker.note_commit()
         self._runs.retire_idle()
-        self._waiters.check_touched()
 
     def _dispatch(self) -> None:
         self._has_more_to_load = False

@@ -39,8 +39,11 @@ class LogFile:
             self._descriptor = descriptors.hold(descriptors.open_file(directory.wal, flags))
             try:
                 self._identity = os.fstat(self._descriptor)
+                blank = bytes(FOOTER_AT) + _footer(0)
                 with open(self._descriptor, "r+b", closefd=False) as file:
-                    file.write(bytes(FOOTER_AT) + _footer(0))
+                    for start in range(0, SIZE, BLOCK):
+                        file.write(blank[start : start + BLOCK])
+                        file.flush()  # or Linux caches it as one large page, which is slow to sync
                 sync_data(self._descriptor)
                 directory.sync()
             except BaseException:
