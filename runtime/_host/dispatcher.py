@@ -13,7 +13,7 @@ from perdure._executors import exits
 from perdure._executors.protocol import ExecutorHost
 from perdure._host.log_writer import LogWriter
 from perdure._os.lock_marks import identity, thread_mark
-from perdure._os.poller import Poller
+from perdure._os.poller import SpinningPoller
 from perdure.actors.core import logs
 from perdure.actors.core.clock import SystemClock, Timer
 from perdure.actors.engine import Engine
@@ -53,7 +53,7 @@ class Dispatcher:
         store_in_use: AbstractContextManager[object],
         ended: Callable[[], None],
     ) -> None:
-        self._poller, by_name = Poller(), executors.by_name
+        self._poller, by_name = SpinningPoller(), executors.by_name
         try:
             self.engine = Engine(backend, SystemClock(), by_name, options, self._poller.wake)
         except BaseException:

@@ -4,6 +4,7 @@ import contextlib
 import selectors
 import socket
 from collections.abc import Callable
+from time import perf_counter
 from typing import TypeAlias
 
 from perdure._os import forks
@@ -11,6 +12,10 @@ from perdure._os.sockets import NO_SIGPIPE
 
 Action: TypeAlias = Callable[[], object]
 Watch: TypeAlias = Callable[[int, int, Action], None]  # the signature of `Poller.watch`
+Ready: TypeAlias = list[tuple[selectors.SelectorKey, int]]
+
+LONGEST_SPIN = 0.0003
+SHORT_WAITS_BEFORE_SPIN = 8
 
 
 class Poller:
@@ -42,11 +47,8 @@ class Poller:
         There is no wait if `has_work`. A thread that makes that true and then calls `wake` is
         never missed.
         """
-        self._may_be_asleep = True
-        ready = self._selector.select(0.0 if has_work() else timeout)
-        self._may_be_asleep = False
         watched = self._watched
-        for (_, descriptor, _, entry), _ in ready:
+        for (_, descriptor, _, entry), _ in self._select(timeout, has_work):
             if descriptor in watched and watched[descriptor] is entry:  # it may have been closed
                 entry[1]()
 
@@ -61,3 +63,29 @@ class Poller:
 
     def close(self) -> None:
         self._opened.close()
+
+    def _select(self, timeout: float, has_work: Action) -> Ready:
+        self._may_be_asleep = True
+        ready = self._selector.select(0.0 if has_work() else timeout)
+        self._may_be_asleep = False
+        return ready
+
+
+class SpinningPoller(Poller):
+    """It spins before it sleeps, while its waits are about as short as waking an idle core."""
+
+    _short_waits_until_spin = SHORT_WAITS_BEFORE_SPIN
+
+    def _select(self, timeout: float, has_work: Action) -> Ready:
+        if timeout < LONGEST_SPIN:
+            return super()._select(timeout, has_work)
+        until = perf_counter() + LONGEST_SPIN
+        if self._short_waits_until_spin:
+            ready = super()._select(timeout, has_work)
+            self._short_waits_until_spin -= perf_counter() < until
+            return ready
+        while not (ready := self._selector.select(0.0)) and not has_work():
+            if perf_counter() > until:  # the work has ended, or it needs this very core
+                self._short_waits_until_spin = SHORT_WAITS_BEFORE_SPIN
+                return super()._select(timeout - LONGEST_SPIN, has_work)
+        return ready
