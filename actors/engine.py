@@ -87,7 +87,7 @@ class Engine:
     ) -> None:
         self.options, self.executors, self._wake = options, executors, wake
         self.timers = timers = Timers(clock)
-        self._now = clock.now
+        self._clock = clock
         self.ended: PerdureError | None = None  # what every call gets from now on
         self._inbox: deque[tuple[Call[object], Reply]] = deque()
         self._reports: deque[Report] = deque()
@@ -205,7 +205,7 @@ class Engine:
         if self._reports:
             tracker.receive_reports()  # before the timers: a step that ended in time lives
         self.timers.fire()
-        if min(map(_due_at, self._durable_timers)) <= self._now():
+        if min(map(_due_at, self._durable_timers)) <= self._clock.now():
             self._fire_durable_timers()
         drain()
         if self._inbox:
@@ -265,11 +265,11 @@ class Engine:
         if self._committer.refusal is not None:
             return
         for timers in self._expiry_timers:  # first, so that a run's waiters see it close
-            if timers.due_at <= self._now():
+            if timers.due_at <= self._clock.now():
                 timers.fire_due(lambda: True)
         self._supervisor.drain()
         for timers in self._waking_timers:
-            if timers.due_at <= self._now():
+            if timers.due_at <= self._clock.now():
                 self._turn_ends_at = self._store.mark() + WRITES_PER_TURN
                 timers.fire_due(self._may_go_on)
 
@@ -339,7 +339,7 @@ class Engine:
             return 0.0
         rest = min(self._committer.delay(self._tracker.executors_are_fed), self.timers.delay())
         if self._committer.refusal is None:
-            rest = min(rest, min(map(_due_at, self._durable_timers)) - self._now())
+            rest = min(rest, min(map(_due_at, self._durable_timers)) - self._clock.now())
         return max(rest, 0.0)
 
     def _recover(self) -> Batches:

@@ -11,7 +11,6 @@ from perdure._executors.local.launch import Launch, inheritance
 from perdure._executors.local.worker import LocalWorker
 from perdure._executors.pool import WorkerPool
 from perdure._executors.protocol import ExecutorHost
-from perdure.actors.core.clock import Timer
 from perdure.storage.exports import public
 
 CORES = os.cpu_count() or 1
@@ -20,6 +19,7 @@ BATCH = 64
 MOST_BATCHING = max(CORES - 1, 1)
 # Starting a worker takes ten times as long, and takes the processor from those that are at work.
 TIME_TO_FREE_UP = 0.01
+WAIT_AGAIN_AFTER = 0.05  # until then it grows at once, so that no step waits in vain for long
 EARLY_WORKER_WAITS = 1.0  # for its first task
 
 
@@ -45,7 +45,7 @@ class ProcessExecutor(WorkerPool[LocalWorker]):
     def open(self, host: ExecutorHost) -> None:
         super().open(host)
         self._is_checking_stalls = False
-        self._look_again: Timer | None = None  # it only makes the engine offer its tasks again
+        self._began_waiting = float("-inf")
         if (launch := self._early_launch) is not None:
             self._early_launch, self._early_worker = None, self._add_worker(launch)
             host.call_later(EARLY_WORKER_WAITS, self._dismiss_early_worker)
@@ -109,17 +109,16 @@ class ProcessExecutor(WorkerPool[LocalWorker]):
         return spare
 
     def _waits_for_busy_worker(self) -> bool:
-        """Whether one has only just been given a task that may be tiny. It then looks again."""
-        fresh, estimates = time.monotonic() - TIME_TO_FREE_UP, self._durations.seconds
-        for worker in self._workers:
-            if worker.is_ready and worker.in_service and worker.busy_since > fresh:
-                task = next(iter(worker.tasks.values()))
-                if estimates.get(task.duration_key, 0.0) < TINY:
-                    if self._look_again is not None:
-                        self._look_again.cancel()
-                    self._look_again = self._host.call_later(worker.busy_since - fresh, NoneType)
-                    return True
-        return False
+        """Whether to put off growing, since a worker has a task that may be tiny."""
+        now, estimates = time.monotonic(), self._durations.seconds
+        if now - self._began_waiting > WAIT_AGAIN_AFTER and any(
+            estimates.get(next(iter(worker.tasks.values())).duration_key, 0.0) < TINY
+            for worker in self._workers
+            if worker.is_ready and worker.in_service
+        ):
+            self._began_waiting = now
+            self._host.call_later(TIME_TO_FREE_UP, NoneType)  # which brings on a turn
+        return now - self._began_waiting < TIME_TO_FREE_UP
 
     def _try_to_start(self) -> LocalWorker | None:
         try:

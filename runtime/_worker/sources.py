@@ -40,6 +40,8 @@ class LoadedSources:
     installed package that holds a step.
     """
 
+    _modules_seen: int | None  # at the last `read` inside `without_reloads`
+
     def __init__(self) -> None:
         self.latest: Sources = {}  # replaced, never changed, so any thread may read it
         self._specs: dict[str, object] = {}
@@ -101,7 +103,7 @@ class LoadedSources:
 
     def _reset_lock(self) -> None:
         self._lock = threading.RLock()
-        self._modules_seen: int | None = None  # at the last `read` in `without_reloads`
+        self._modules_seen = None
 
 
 LOADED = LoadedSources()

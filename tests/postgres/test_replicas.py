@@ -24,7 +24,7 @@ from perdure import (
     current,
     workflow,
 )
-from perdure._host.cluster import replica
+from perdure._host.cluster import remote, replica
 from tests.postgres import flows
 from tests.postgres.flows import collect, double, hold, query
 from tests.postgres.proxy import Proxy
@@ -382,3 +382,14 @@ def test_replicas_are_replaced_one_by_one_under_load(open_system, postgres_url, 
             systems.pop(0).close(DEADLINE)
         assert [run.result(timeout=DEADLINE) for run in runs] == list(range(400))
     assert sorted(map(int, signals.values("done"))) == list(range(400))
+
+
+def test_short_steps_on_a_follower_are_named_and_widen_its_window(open_system, monkeypatch):
+    begun, note_begun = [], remote.Window.note_begun
+    monkeypatch.setattr(remote.Window, "note_begun", lambda *a: begun.append(a) or note_begun(*a))
+    owner, job = open_system(), Workflow.sequence("job", [lambda ctx: None])
+    owner.stats()
+    runs = open_system(job).start_many(job, range(100))
+    steps = [step for run in runs for step in run.wait(DEADLINE).steps.values()]
+    assert all(" on " in step.worker for step in steps)
+    assert len({token for _, token in begun}) == len(runs)

@@ -45,7 +45,6 @@ class LocalWorker(Worker):
         self.name, self.in_service = f"pid {process.pid}", True
         self.is_ready = False
         self.is_late = False  # in becoming ready
-        self.busy_since = 0.0  # when it last went from no task to one
         self.slow_load: str | None = None  # why its task has not begun, if that is taking long
         self._is_retired = False  # it is given nothing more, and goes once it is idle
         self._silent_since: float | None = None  # when it was given a task, if it has not spoken
@@ -132,7 +131,7 @@ class LocalWorker(Worker):
             self._loading = task.token
             self._host.call_later(SLOW_LOAD, partial(self._report_slow_load, task.token))
         if not self.tasks:
-            self._silent_since = self.busy_since = time.monotonic()
+            self._silent_since = time.monotonic()
             self._watch_for_stalls()
         if is_short is not self._expects_short:
             self._expects_short = is_short

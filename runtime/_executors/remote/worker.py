@@ -126,6 +126,7 @@ class RemoteWorker(Worker):
                 self._context.durations.forget(next(iter(self.tasks.values())))
             self._begun.discard(message.token)
             self.needed_at = time.monotonic()
+            message.worker = message.worker and (self.name or message.worker)
             self._end(message)
         elif isinstance(message, tasks.Began):
             self._begun.add(message.token)

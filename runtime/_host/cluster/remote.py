@@ -95,6 +95,8 @@ class RemoteReplica:
                 window.is_resting = True
                 self._loop.call_later(REST_AFTER_DECLINE, window.end_rest)
         elif isinstance(message, tasks.Ended):
+            if message.worker is not None and message.token in window.not_begun:
+                window.note_begun(message.token)
             self._end(message)
         else:
             if isinstance(message, tasks.Began):

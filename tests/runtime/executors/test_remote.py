@@ -182,3 +182,13 @@ def test_the_tests_of_ray_refuse_a_network_that_is_not_private(monkeypatch):
     monkeypatch.delenv("OUTSIDE_NETWORK", raising=False)
     with pytest.raises(RuntimeError, match="only in a private network"):
         require_private_network()
+
+
+def test_short_steps_name_their_worker_as_the_stats_do(open_system):
+    system = open_system(executors={"tested": CommandExecutor(sys.executable)})
+    workflow = flow(agent_of_step)
+    names = set()
+    for _ in range(20):
+        result(run := system.start(workflow))
+        names.add(step_of(run).worker)
+    assert names <= {worker.name for worker in system.stats().workers}

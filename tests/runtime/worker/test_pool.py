@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from perdure import ProcessExecutor, Retry
+from perdure import Continue, ProcessExecutor, Queue, Retry
 from tests.runtime.worker.support import (
     ONCE,
     cost,
@@ -189,3 +189,13 @@ def test_a_slow_import_does_not_hold_up_the_tiny_steps_behind_it(open_system, si
         run.result(timeout=4)
     signals.set("may load")
     slow.result(timeout=DEADLINE)
+
+
+def test_a_stream_of_tiny_steps_does_not_keep_the_pool_from_growing(system):
+    def again(ctx):
+        return Continue()
+
+    stream = only(again, queue=Queue("narrow", concurrency=1))
+    system.start_many(stream, range(2), priority=1)
+    eventually(lambda: system.stats().commits > 200)
+    assert result(system, own_pid)
