@@ -57,12 +57,12 @@ def refill(run: RunInstance) -> Iterator[int]:
 
 
 def deferred_by_route(run: RunInstance) -> dict[Route, list[int]]:
-    """For the backlog, where they wait with the last of their window that is on offer."""
+    """For the backlog, where they wait with the first of their window. Later ones may be over."""
     found: dict[Route, list[int]] = {}
     ready, owned = run.state.graph.ready, run.services.tracker.owned_by(run.ref)
     for window in run.services.tracker.windows.get(run.ref, {}).values():
         nodes = [index for index in window.deferred if index in ready and index not in owned]
-        found.setdefault(route_of(run.state, window.offered[-1]), []).extend(nodes)
+        found.setdefault(route_of(run.state, window.offered[0]), []).extend(nodes)
     return found
 
 

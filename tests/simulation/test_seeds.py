@@ -33,6 +33,11 @@ def test_the_guarantees_hold_while_every_kind_of_event_call_and_fault_happens():
     run_until_seen(simulate, kinds, FEWEST_SEEDS, MOST_SEEDS)
 
 
+@pytest.mark.parametrize("seed", [1471, 2087])
+def test_deferred_nodes_go_to_the_backlog_though_the_last_of_their_window_has_ended(seed):
+    simulate(seed)  # which audits the run
+
+
 def test_a_seed_replays_identically_in_another_process():
     assert_replays_identically(simulate, seeds=12)
 
