@@ -48,6 +48,7 @@ class ProcessExecutor(WorkerPool[LocalWorker]):
         self._began_waiting = float("-inf")
         if (launch := self._early_launch) is not None:
             self._early_launch, self._early_worker = None, self._add_worker(launch)
+            self._early_worker.name = None  # so that it is not listed while no step has needed it
             host.call_later(EARLY_WORKER_WAITS, self._dismiss_early_worker)
 
     def _launch_early(self, lock: int) -> None:
@@ -89,7 +90,9 @@ class ProcessExecutor(WorkerPool[LocalWorker]):
     def _choose_idle(self) -> LocalWorker | None:
         if self._early_worker is not None and inheritance() != self._early_inheritance:
             self._dismiss_early_worker()
-        self._early_worker, starting, spare = None, 0, None
+        if (early := self._early_worker) is not None:
+            self._early_worker, early.name = None, early.process_name
+        starting, spare = 0, None
         for worker in self._workers:
             starting += not (worker.is_ready or worker.is_late)
             if not worker.tasks and worker.in_service:

@@ -42,7 +42,8 @@ class LocalWorker(Worker):
             self._host, launch, self._receive, self._leave_service, self._on_exit
         )
         self.orders, self.notices = process.orders, process.notices
-        self.name, self.in_service = f"pid {process.pid}", True
+        self.name = self.process_name = f"pid {process.pid}"
+        self.in_service = True
         self.is_ready = False
         self.is_late = False  # in becoming ready
         self.slow_load: str | None = None  # why its task has not begun, if that is taking long
@@ -168,7 +169,7 @@ class LocalWorker(Worker):
     def _look_for_begun(self) -> None:
         """Report the start of a step that was to be short, and has not spoken since."""
         if (token := self._process.begun_task()) in self.tasks:
-            self._receive(tasks.Began(token, f"pid {self._process.pid}"))
+            self._receive(tasks.Began(token, self.process_name))
 
     def _leave_service(self) -> None:
         self.in_service = self.is_batching = False

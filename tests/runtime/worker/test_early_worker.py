@@ -29,7 +29,9 @@ def patient(monkeypatch):
 def test_the_first_step_runs_in_it(open_system, patient):
     system = open_system(FLOW)
     [early] = workers()
+    assert system.stats().workers == []
     assert result(system.start(FLOW))[0] == early
+    assert [worker.name for worker in system.stats().workers] == [f"pid {early}"]
 
 
 def test_it_stays_once_it_has_had_a_step(open_system, monkeypatch):
