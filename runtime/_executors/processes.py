@@ -17,9 +17,9 @@ CORES = os.cpu_count() or 1
 BATCH = 64
 # Tiny steps are bound by the processor, and the dispatcher needs a core too.
 MOST_BATCHING = max(CORES - 1, 1)
-# Starting a worker takes ten times as long, and takes the processor from those that are at work.
-TIME_TO_FREE_UP = 0.01
-WAIT_AGAIN_AFTER = 0.05  # until then it grows at once, so that no step waits in vain for long
+# Starting a worker takes four times as long, and takes the processor from those that are at work.
+TIME_TO_FREE_UP = 0.025
+WAIT_AGAIN_AFTER = 0.04  # until then it grows at once, so that no step waits in vain for long
 EARLY_WORKER_WAITS = 1.0  # for its first task
 
 

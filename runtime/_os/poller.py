@@ -77,6 +77,12 @@ class SpinningPoller(Poller):
     _short_waits_until_spin = SHORT_WAITS_BEFORE_SPIN
 
     def _select(self, timeout: float, has_work: Action) -> Ready:
+        ready = self._spin_or_sleep(timeout, has_work)
+        if has_work():  # it came from another thread, which a spin would keep from the GIL
+            self._short_waits_until_spin = SHORT_WAITS_BEFORE_SPIN
+        return ready
+
+    def _spin_or_sleep(self, timeout: float, has_work: Action) -> Ready:
         if timeout < LONGEST_SPIN:
             return super()._select(timeout, has_work)
         until = perf_counter() + LONGEST_SPIN
