@@ -163,7 +163,7 @@ class Store:
 
     def allocate(self, counter: Counter) -> int:
         """The counter's next number, from 1."""
-        number = (self.counters.get(key := counter._value_) or 0) + 1
+        number = (self.counters.get(key := counter.value) or 0) + 1
         self.counters.put(key, number)
         return number
 

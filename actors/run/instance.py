@@ -23,7 +23,6 @@ from perdure.storage.schema.records import RunRecord
 from perdure.storage.schema.values import Value
 from perdure.storage.table import u64
 
-NEVER_FAILURES = {events.StepCompleted, events.RunClosed}  # which are spared the test
 LAST_LOSS = "last loss"  # is counted beside the kinds of event
 
 
@@ -61,13 +60,13 @@ class RunInstance:
     def emit(self, event: RunEvent) -> None:
         """Record an event that must be durable before anything acts on it."""
         self.log.append(event)
-        if (kind := type(event)) not in NEVER_FAILURES and may_be_failure(event):
+        if type(event) is not events.StepCompleted and may_be_failure(event):
             self.services.failure_log.note(self.record, self.state, event)
             self.needs_alert = self.needs_alert or self._is_for_operator(event)
             if self._is_last_loss(event):
                 self.services.event_counts[self.record.workflow, LAST_LOSS] += 1
         self.state.apply(event)
-        self.services.event_counts[self.record.workflow, kind] += 1
+        self.services.event_counts[self.record.workflow, type(event)] += 1
         if type(event) is events.RunDecided:
             verdict = event.verdict
             self.services.event_counts[self.record.workflow, verdict.status] += 1

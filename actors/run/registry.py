@@ -88,7 +88,7 @@ class RunRegistry:
         self._replays.pop(number, None)
 
     def load_due(self) -> int | None:
-        """Load the runs of the backlog whose turn has come. The result is as of `Backlog`'s."""
+        """Load the runs of the backlog whose turn has come. See `Backlog.load_due`."""
 
         def wake(numbers: list[int]) -> None:
             for number in numbers:

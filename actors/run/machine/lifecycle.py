@@ -93,7 +93,7 @@ class Lifecycle(Struct, array_like=True, gc=False):
                 self.cleaning_up = True
             case events.RunTagged():
                 self.tags = (self.tags or {}) | event.tags
-        if self.paused or self.blocked is not None:
+        if self.held:
             if self.held_since is None:
                 self.held_since = event.at
         elif self.held_since is not None:

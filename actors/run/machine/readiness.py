@@ -34,7 +34,7 @@ from perdure.storage.schema.values import NONE, Value
 
 ITEMS_PER_PART = 5_000
 
-phase_of, _is_running = attrgetter("phase"), attrgetter("running")
+_phase_of, _is_running = attrgetter("phase"), attrgetter("running")
 
 
 class _Prepared(Struct):
@@ -104,11 +104,11 @@ class Readiness:
         return None if self._first_undo < 0 else self.nodes[self._first_undo + step]
 
     def running(self) -> Iterator[int]:
-        """The ready nodes that have begun. Here and below, no loop in Python goes over a map."""
+        """The ready nodes that have begun. They may be very many, so the loop is left to `map`."""
         return compress(self.ready, map(_is_running, map(self.nodes.__getitem__, self.ready)))
 
     def has_failed_node(self) -> bool:
-        return FAILED in map(phase_of, self.nodes)
+        return FAILED in map(_phase_of, self.nodes)
 
     def next_timer(self) -> tuple[float, int] | None:
         timers = self.timers
