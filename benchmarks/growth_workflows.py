@@ -20,6 +20,14 @@ def all_but_last(ctx: Context[int], value: int) -> int:
     return value + 1
 
 
+def call_one(ctx: Context[int], value: int) -> object:
+    return ctx.call(FIXED["waiting"], value)
+
+
+def call_map(ctx: Context[int]) -> object:
+    return ctx.call(CALLING_MAP, ctx.input)
+
+
 def _map(name: str, function: object, **options: object) -> Workflow:
     workflow = Workflow(name)
     workflow.step(count_to)
@@ -30,4 +38,6 @@ def _map(name: str, function: object, **options: object) -> Workflow:
 COUNTING = Workflow.sequence("counting", [increment])
 SPAWNING = Workflow.sequence("spawning", [spawn_all])
 WAITING_MAP = _map("waiting-map", all_but_last)  # its last item waits for input
+CALLING_MAP = _map("calling-map", call_one)  # each item has a child that waits for input
+CALLER_OF_MAP = Workflow.sequence("caller-of-map", [call_map])
 RATED_MAP = _map("rated-map", item, queue=Queue("one-a-day", rate=1, per=86_400))

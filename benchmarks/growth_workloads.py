@@ -8,6 +8,11 @@ MAP_ACTIONS = (
     "running", "reading", "history", "pausing", "reloading", "cancelling", "retrying", "ending",
     "deleting",
 )  # fmt: skip
+CHILD_ACTIONS = {
+    "calling": "calling them",
+    "ending": "when one ends",
+    "cancelling": "cancelled by its parent",
+}
 
 Column = tuple[str, str, str, Target | None]  # a title with {} for the size; unit, metric, target
 
@@ -77,6 +82,15 @@ WORKLOADS = {
             for a in MAP_ACTIONS
         ),
         ("A map of {} items: Python's longest collection", "ms", "collection", None),
+    ),
+    "children": at_sizes(
+        "children",
+        (5_000, 50_000),
+        120,
+        *(
+            (f"A map with {{}} children, {what}: the longest turn", "ms", key, LONGEST_TURN)
+            for key, what in CHILD_ACTIONS.items()
+        ),
     ),
     "migration": at_sizes(
         "migration",

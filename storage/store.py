@@ -169,8 +169,9 @@ class Store:
 
     def stow(self, run_key: bytes, encoded: bytes) -> Value:
         """Keep a large value out of the log, and so out of memory and of every replay."""
-        if len(encoded) <= MAX_INLINE_SIZE:
-            return encoded
+        return encoded if len(encoded) <= MAX_INLINE_SIZE else self.add_blob(run_key, encoded)
+
+    def add_blob(self, run_key: bytes, encoded: bytes) -> int:
         blob = self.allocate(Counter.BLOB)
         self.blobs.put(run_key + blob.to_bytes(8), encoded)
         return blob

@@ -71,6 +71,7 @@ class Execution(Ready, kw_only=True):
     reserved_for: str | None = None  # the key of that call, unless any may take them
     queue: str | None = None  # the name of its own
     reserved_in: str | None = None  # and that of the queue in which it has waited for `reserved`
+    stored_ahead: tuple[int, ...] = ()  # the blobs of spawns that it has sent before its outcome
 
     launched: bool = False
     began_at: float | None = None

@@ -111,7 +111,7 @@ class Spawn(Message):
 class SpawnSlices(Message):
     """Spawns that are too many to build in one turn, packed as they will be stored."""
 
-    slices: list[bytes]
+    slices: list[Value]  # a number is the blob that `StoreSlices` gave
     samples: list[Spawn]  # one of each graph, and those whose ids may be taken
 
 
@@ -279,6 +279,12 @@ class FindClash(Message):
     spawns: list[tuple[str, str]]  # each an id and a workflow
 
 
+class StoreSlices(Message):
+    """Asks for packed spawns to be stored ahead of the outcome, and for the number of each blob."""
+
+    slices: list[bytes]
+
+
 class ReadChildStart(Message):
     """Asks for the workflow and the input of a child run, if that still exists."""
 
@@ -412,7 +418,7 @@ Recording: TypeAlias = (
 JournalRequest: TypeAlias = (
     Recording | BeginActivity | EndActivity | CancelCall | ReopenCall | Follow
 )
-Question: TypeAlias = Lookup | ConfirmStart | JournalRequest
+Question: TypeAlias = Lookup | ConfirmStart | StoreSlices | JournalRequest
 
 
 # From a step to the engine.

@@ -2,6 +2,8 @@
 
 from itertools import islice
 
+from msgspec.structs import replace
+
 from perdure.actors.core.actor import WAKE, Actor, Mailbox
 from perdure.actors.core.supervisor import MAX_CRASHES
 from perdure.actors.dispatch.execution import INTERRUPTED, Reported
@@ -63,7 +65,10 @@ class RunActor(Actor):
             run.emit_all(activities.on_loss(state, index, loss, run.now))
         if crashes >= MAX_CRASHES and state.lifecycle.closed_at is None:
             run.block(None, "its actor keeps crashing; see the host's log")
-        if run.record.quarantined:  # it has missed every message since
+        if crashed:  # it may have missed messages
+            for child in list(state.children):
+                self._collect_child(child)
+        if run.record.quarantined:
             self._refresh()
 
     def on_stop(self) -> None:
@@ -86,12 +91,16 @@ class RunActor(Actor):
             self._wake()
             if run.state.spawns:
                 spawning.build_slice(run)
+            elif (left := run.state.cancels) and (
+                sent := run.cancel_children(left.children, left.kill)
+            ):
+                run.emit(events.CancelsSent(run.now, sent))
         else:
             result = self._obey(message)
         self._advance()
         if message is WAKE and before is run.record and before.wake_at is not None:
             run.peers.update(before, before)  # put back a timer that fired as the clock went back
-        if run.state.lifecycle.closed_at is not None:
+        if run.state.lifecycle.closed_at is not None and not run.state.children:
             run.peers.touch(before.number, 0.0)
             return result
         if run.log.until_snapshot <= 0:
@@ -151,8 +160,6 @@ class RunActor(Actor):
             reasons = (find_code(state, state.nodes[index]) for index in state.graph.ready)
             if state.lifecycle.blocked not in reasons:
                 run.emit(events.RunUnblocked(run.now))
-        for child in list(state.children):
-            self._collect_child(child)
         self._wake()
 
     def _send(self, send: commands.Send) -> None:
@@ -199,6 +206,7 @@ class RunActor(Actor):
         now, ref, owned_by = run.now, run.ref, services.tracker.owned_by
         if state.lifecycle.began_at is None and self._may_begin():
             run.emit(events.RunBegan(now))
+        is_held_back = False
         while True:
             if state.graph.gathered:
                 index = next(iter(state.graph.gathered))
@@ -209,6 +217,8 @@ class RunActor(Actor):
             executing = bool(owned_by(ref) or (state.undos and self._awaits_activities()))
             if (event := decide.next_in_lifecycle(state, executing=executing, now=now)) is None:
                 break
+            if is_held_back := type(event) is events.RunClosed and not self._can_tell_caller():
+                break
             run.emit(event)
         if state.exhausted or state.lifecycle.failed_undo:
             repairs.hold(run)
@@ -218,6 +228,10 @@ class RunActor(Actor):
         state.journals.answered.clear()
         executing = bool(owned_by(ref))
         record = summarise(run.record, state, executing=executing, now=now, backlog=backlog)
+        if record.caller is not None and (
+            is_held_back or (record.verdict != run.record.verdict and not self._can_tell_caller())
+        ):
+            record = replace(record, verdict=run.record.verdict, active=True)
         if record is not run.record:
             if state.inbox and record.closed_at is not None and run.record.closed_at is None:
                 services.failure_log.unread(record, state.unread)
@@ -225,6 +239,11 @@ class RunActor(Actor):
             run.record = record
         if run.needs_alert:
             self._alert()
+
+    def _can_tell_caller(self) -> bool:
+        """A run's end commits with its caller's note of it, so it waits while that is loaded."""
+        record = self._run.record
+        return record.caller is None or self._run.peers.load_for(record.caller, record.number)
 
     def _alert(self) -> None:
         run, services = self._run, self._run.services

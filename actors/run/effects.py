@@ -31,7 +31,8 @@ def commit_effects(run: RunInstance, effects: tasks.Effects) -> tasks.Lost | tas
     for child, graph in zip(effects.spawns, graphs, strict=True):
         spawn(run, child, graph)
     if effects.more_spawns is not None:
-        run.emit(SpawnsStored(run.now, [run.stow(each) for each in effects.more_spawns.slices]))
+        slices = effects.more_spawns.slices
+        run.emit(SpawnsStored(run.now, [s if isinstance(s, int) else run.stow(s) for s in slices]))
     return None
 
 

@@ -24,6 +24,8 @@ from perdure.storage.schema.values import Value
 from perdure.storage.table import u64
 
 LAST_LOSS = "last loss"  # is counted beside the kinds of event
+CANCELS_PER_SLICE = 50
+MOST_STAGED = 1_000  # writes; then a cancel goes no further down a tree of runs in this turn
 
 
 class RunInstance:
@@ -113,13 +115,27 @@ class RunInstance:
             )
         if self.record.number in tracker.parked.by_run:
             self.services.work.after_commit(partial(tracker.parked.drop, self.record.number))
-        for child in self.state.children:
-            self.cancel_child(child, f"its parent run {self.record.id!r} ended", kill=kill)
+        if children := self.state.children:
+            has_room = self.services.store.mark() < MOST_STAGED or self._must_cancel_at_once
+            if (sent := self.cancel_children(children, kill) if has_room else 0) < len(children):
+                self.emit(events.CancelsDeferred(self.now, sent, kill))
 
-    def cancel_child(self, child: str, reason: str, *, kill: bool = False) -> None:
+    def cancel_children(self, children: Iterable[str], kill: bool) -> int:
+        """Cancel the first few, up to one whose log takes more turns to read. Say how many."""
+        sent, reason = 0, f"its parent run {self.record.id!r} ended"
+        for child in children:
+            record = self.peers.find(child)
+            if record is not None and record.closed_at is None:
+                if not (self._must_cancel_at_once or self.peers.read_ahead(record.number)):
+                    break
+                self._cancel(record, reason, kill)
+            if (sent := sent + 1) == CANCELS_PER_SLICE and not self._must_cancel_at_once:
+                break
+        return sent
+
+    def cancel_child(self, child: str, reason: str) -> None:
         if (record := self.peers.find(child)) is not None:
-            cancel = commands.Cancel(RunRef(record.number, child), reason, kill, b"parent")
-            self.peers.tell(record.number, cancel)
+            self._cancel(record, reason, False)
 
     def copy_verdict(self, number: int, verdict: Verdict) -> Verdict:
         """Another run's verdict, with its result stored under this one."""
@@ -133,6 +149,15 @@ class RunInstance:
 
     def fetch(self, value: Value) -> bytes:
         return self.services.store.fetch(self.key, value)
+
+    @property
+    def _must_cancel_at_once(self) -> bool:
+        """Whether no event could say what is left: format 1 has none, and a closed log is over."""
+        return self.services.store.keeps_first_format or self.state.lifecycle.closed_at is not None
+
+    def _cancel(self, child: RunRecord, reason: str, kill: bool) -> None:
+        cancel = commands.Cancel(RunRef(child.number, child.id), reason, kill, b"parent")
+        self.peers.tell(child.number, cancel)
 
     def _is_last_loss(self, event: RunEvent) -> bool:
         """Whether it gives up on a step that was lost too often. A map only passes that on."""

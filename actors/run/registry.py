@@ -3,12 +3,14 @@
 import random
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 
 from msgspec.structs import replace
 
 from perdure.actors.core import logs
 from perdure.actors.core.actor import WAKE, ActorRef, ActorSpec, Mailbox
 from perdure.actors.core.durable_timers import DurableTimers
+from perdure.actors.core.jobs import Batches
 from perdure.actors.core.supervisor import Supervisor
 from perdure.actors.core.waiters import Waiters, record_of
 from perdure.actors.protocol.calls import Reply
@@ -27,6 +29,8 @@ from perdure.storage.schema.records import RunRecord
 from perdure.storage.schema.values import storable
 from perdure.storage.store import Counter
 from perdure.storage.table import last_number, u64
+
+WOKEN_PER_BATCH = 50
 
 
 class RunRegistry:
@@ -50,6 +54,7 @@ class RunRegistry:
         self._touched: dict[int, float] = {}  # since they were last retired, each with its upkeep
         self._lingering: dict[int, float] = {}  # the idle runs that stay loaded, oldest first
         self._replays: dict[int, Replay] = {}  # of runs that are about to be loaded
+        self._waiting_for: dict[int, dict[int, None]] = {}  # by such a run, those to wake then
         self._erasing: set[int] = set()  # spaces whose erasure may be staged
         self._last_number, self._last_created = -1, 0.0  # of the newest run, unless rolled back
         self.timers = DurableTimers(self._store.timers, services.clock, self._timer_fired)
@@ -83,6 +88,15 @@ class RunRegistry:
             self._spawn(number)
         self._replays[number] = replay
         return is_last
+
+    def load_for(self, number: int, waiter: int) -> bool:
+        """True if a run can be told something at once. If not, `waiter` is woken when it can."""
+        if number in self._refs or (number not in self._waiting_for and self.read_ahead(number)):
+            return True
+        if number not in self._waiting_for:
+            self._services.jobs.add(self._load_and_wake(number))
+        self._waiting_for.setdefault(number, {})[waiter] = None
+        return False
 
     def forget_read_ahead(self, number: int) -> None:
         self._replays.pop(number, None)
@@ -231,6 +245,19 @@ class RunRegistry:
         for ref in [self._refs.get(number) or self._spawn(number) for number in self._touched]:
             self._supervisor.discard(ref)
             ref.tell(Refresh())
+
+    def _load_and_wake(self, number: int) -> Batches:
+        waiters = self._waiting_for[number]
+        try:
+            while waiters:
+                if self.read_ahead(number):
+                    self.tell(number, WAKE)
+                    for waiter in list(islice(waiters, WOKEN_PER_BATCH)):
+                        del waiters[waiter]
+                        self.tell(waiter, WAKE)
+                yield
+        finally:
+            del self._waiting_for[number]
 
     def _spawn(self, number: int, new: Callable[[Mailbox], RunActor] | None = None) -> ActorRef:
         ref = self._refs[number] = self._supervisor.spawn(number, self._spec, new)

@@ -48,6 +48,8 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
             if tracker.is_crowded or run.services.backlog.lines:
                 run.forerunner = execution if _is_progress(outcome) else None
             _settle(run, execution, outcome)
+        if execution.stored_ahead:
+            spawning.drop_unused(run, execution)
         if execution.contested is not None:
             contention.after_execution(run, execution)
         return wanted and type(outcome) is tasks.Returned
@@ -75,6 +77,9 @@ def _answer(run: RunInstance, execution: Execution, asked: tasks.Asked, *, wante
     elif wanted and type(question) is tasks.ConfirmStart:
         run.services.work.flush()
         tracker.answer(execution, tasks.Answer(asked.token, asked.request))
+    elif wanted and type(question) is tasks.StoreSlices:
+        blobs = spawning.store_ahead(run, execution, question.slices)
+        tracker.answer(execution, tasks.Answer(asked.token, asked.request, blobs))
     # A replay could not get past a call that is missing from the middle of its journal.
     elif wanted and not execution.may_have_gap:
         durable_calls.receive(run, execution, asked, cast(tasks.JournalRequest, question))

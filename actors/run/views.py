@@ -52,7 +52,10 @@ DETAILS = {
     *("tags", "retry_of"),
 }
 
-BOOKKEEPING = events.EntryChanged, events.UndoRegistered, events.SpawnsStored, events.SpawnsBuilt
+BOOKKEEPING = (
+    events.EntryChanged, events.UndoRegistered, events.SpawnsStored, events.SpawnsBuilt,
+    events.CancelsDeferred, events.CancelsSent,
+)  # fmt: skip
 # An event, with the activity's call that it belongs to, if any, and with its kind.
 ShownEvent: TypeAlias = tuple[events.RunEvent, StepInfo | None, str]
 

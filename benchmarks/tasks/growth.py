@@ -7,7 +7,14 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks import usage
-from benchmarks.growth_workflows import COUNTING, RATED_MAP, SPAWNING, WAITING_MAP
+from benchmarks.growth_workflows import (
+    CALLER_OF_MAP,
+    CALLING_MAP,
+    COUNTING,
+    RATED_MAP,
+    SPAWNING,
+    WAITING_MAP,
+)
 from benchmarks.tasks.population import ACCOUNT, filled
 from benchmarks.trial import Metrics, Trial, check
 from benchmarks.turns import watching_turns
@@ -119,6 +126,28 @@ def large_map(trial: Trial) -> Metrics:
             during("deleting", lambda: [each.delete() for each in (run, held, retry)])
             during("deleting", system.compact)
     return {**longest, "collection": 1000 * turns.longest_collection}
+
+
+def children(trial: Trial) -> Metrics:
+    """A run calls a map, each of whose items calls a child. None is loaded when its news comes."""
+    store, size, longest = trial.directory / "store", trial.size, Metrics()
+    reopen = partial(ActorSystem, store, [CALLER_OF_MAP, CALLING_MAP, FIXED["waiting"]])
+
+    def wait_for(what: str, status: str, count: int) -> None:
+        wait_until(lambda: system.stats().runs.get(status) == count)
+        longest[what] = turns.take_longest()
+
+    with watching_turns() as turns:
+        with reopen() as system:
+            system.start(CALLER_OF_MAP, size, id="top")
+            wait_for("calling", "waiting", size + 2)
+        with reopen() as system:
+            next(system.runs(workflow="waiting")).send("go", 1)
+            wait_for("ending", "completed", 1)
+        with reopen() as system:
+            check(system.run("top").cancel(), True)
+            wait_for("cancelling", "cancelled", size + 1)
+    return longest
 
 
 def migration(trial: Trial) -> Metrics:

@@ -2,11 +2,13 @@
 
 from perdure._base.errors import StepMisuse
 from perdure._base.ops import Op
-from perdure.actors.protocol.tasks import FindClash, Spawn, SpawnSlices
+from perdure.actors.protocol.tasks import FindClash, Spawn, SpawnSlices, StoreSlices
 from perdure.storage.schema.spawns import StoredSpawn, pack
+from perdure.storage.schema.values import Value
 
 MAX_SPAWNS = 1_000_000
 SLICE = 50  # so many are built in one turn of the engine
+MOST_HELD = 2**18  # bytes of slices; then they are stored ahead, to keep the outcome small
 
 
 class Spawns:
@@ -14,6 +16,10 @@ class Spawns:
 
     def __init__(self) -> None:
         self.all: list[Spawn] = []
+        self._stored: dict[int, Value] = {}  # slices, by the position of their first spawn
+        self._held: dict[int, bytes] = {}  # the same, until they are sent ahead
+        self._held_size = 0
+        self._by_graph: dict[tuple[str, bytes | None], Spawn] = {}
         self._cleared = 0  # so many have had their ids looked up
         self._clash: Spawn | None = None
 
@@ -24,22 +30,37 @@ class Spawns:
                 f"one execution can spawn {MAX_SPAWNS:,} runs; go on in another, as with Continue"
             )
         self.all.append(child)
-        if len(self.all) > self._cleared + SLICE:
-            unchecked, self._cleared = self.all[self._cleared : -1], len(self.all) - 1
-            named = [each for each in unchecked if each.has_given_id]
-            if named and self._clash is None:
-                found = yield FindClash([(each.id, each.workflow_name) for each in named])
-                self._clash = None if found is None else named[found]
+        if len(self.all) <= self._cleared + SLICE:
+            return
+        first, self._cleared = self._cleared, self._cleared + SLICE
+        if first:
+            self._held[first] = packed = self._pack(first)
+            self._held_size += len(packed)
+        if self._held_size > MOST_HELD:
+            held, self._held, self._held_size = self._held, {}, 0
+            blobs = yield StoreSlices(list(held.values()))
+            self._stored.update(zip(held, blobs or (), strict=False))  # a test's context has none
+        named = [each for each in self.all[first : first + SLICE] if each.has_given_id]
+        if named and self._clash is None:
+            found = yield FindClash([(each.id, each.workflow_name) for each in named])
+            self._clash = None if found is None else named[found]
 
     def split(self) -> tuple[list[Spawn], SpawnSlices | None]:
         """Those that are built at once, and the others."""
         if len(self.all) <= SLICE:
             return self.all, None
-        later = [_stored(each) for each in self.all[SLICE:]]
-        by_graph = {(s.workflow, s.graph): e for s, e in zip(later, self.all[SLICE:], strict=True)}
-        samples = [*by_graph.values(), *self.all[self._cleared :], *filter(None, [self._clash])]
-        slices = [pack(later[first : first + SLICE]) for first in range(0, len(later), SLICE)]
+        firsts = range(SLICE, len(self.all), SLICE)
+        slices = [self._stored.get(first) or self._pack(first) for first in firsts]
+        unchecked = [*self.all[self._cleared :], *filter(None, [self._clash])]
+        samples = [*self._by_graph.values(), *unchecked]
         return self.all[:SLICE], SpawnSlices(slices, samples)
+
+    def _pack(self, first: int) -> bytes:
+        spawns = self.all[first : first + SLICE]
+        stored = [_stored(each) for each in spawns]
+        for each, spawn in zip(stored, spawns, strict=True):
+            self._by_graph[each.workflow, each.graph] = spawn
+        return pack(stored)
 
 
 def _stored(spawn: Spawn) -> StoredSpawn:

@@ -283,6 +283,19 @@ class SpawnsBuilt(Event, tag=15):
     """The runs of the oldest stored slice now exist, and the slice itself is deleted."""
 
 
+class CancelsDeferred(Event, tag=16):
+    """Of the children that are out, only the first `sent` have been cancelled so far."""
+
+    sent: int
+    kill: bool
+
+
+class CancelsSent(Event, tag=17):
+    """So many more of them have been."""
+
+    count: int
+
+
 class NodeEvent(Event):
     """An event of one node: a step, a map's item, an undo or `on_finish`."""
 
@@ -427,6 +440,8 @@ RunEvent: TypeAlias = (
     | RunTagged
     | SpawnsStored
     | SpawnsBuilt
+    | CancelsDeferred
+    | CancelsSent
     | StepStarted
     | StepProgressed
     | StepCompleted

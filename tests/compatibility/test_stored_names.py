@@ -9,7 +9,7 @@ import pytest
 from perdure import Continue, Workflow
 from perdure.actors.run.machine.lifecycle import Lifecycle
 from perdure.actors.run.machine.node import Node, Phase, Role
-from perdure.actors.run.machine.state import SNAPSHOT_VERSION, Frozen, OwedUndo
+from perdure.actors.run.machine.state import SNAPSHOT_VERSION, Cancels, Frozen, OwedUndo
 from perdure.storage.backends.memory import MemoryBackend
 from perdure.storage.schema.events import (
     Attempts,
@@ -66,6 +66,8 @@ RUN_EVENTS = {
     13: "RunTagged at tags",
     14: "SpawnsStored at slices",
     15: "SpawnsBuilt at",
+    16: "CancelsDeferred at sent kill",
+    17: "CancelsSent at count",
     20: "StepStarted at node worker",
     21: "StepProgressed at node done total note",
     22: "StepCompleted at node value",
@@ -125,7 +127,9 @@ RECORDS = {
     UndoCall: "spec arguments is_async queue workflow",
 }
 SNAPSHOT_2 = {
-    Frozen: "lifecycle nodes inbox children first_failure changes labels undos exhausted by_hand",
+    Frozen: """lifecycle nodes inbox children first_failure changes labels undos exhausted by_hand
+        spawns cancels""",
+    Cancels: "children kill",
     OwedUndo: "step undo result child has_begun",
     Lifecycle: """start timeout gated_for began_at paused blocked deadline held_since chosen
         ended_early_by verdict decided_at decided_by cleaning_up closed_at arguments_of""",

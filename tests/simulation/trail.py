@@ -45,6 +45,7 @@ class Trail:
         self.nodes = defaultdict(NodeTrail)  # by function and item
         self.start = self.verdict = self.closed_at = None
         self.began = self.paused = self.blocked = self.chosen = self.cleaning_up = False
+        self.defers_cancels = False
         self.gone = self.erased = self.may_be_deleted = False
         self.pauses = self.resumes = 0
         self.inputs = []
@@ -111,6 +112,8 @@ class Trail:
                 self.chosen = True
             case events.RunDecided():
                 self.verdict, self.paused, self.blocked = event.verdict, False, False
+            case events.CancelsDeferred():
+                self.defers_cancels = True
             case events.CleanupBegan():
                 self.cleaning_up = True
             case events.RunClosed():

@@ -134,7 +134,7 @@ def on_gathered(
 def next_in_lifecycle(state: RunState, *, executing: bool, now: float) -> RunEvent | None:
     """The next step of the lifecycle that follows from the state alone."""
     lifecycle, graph = state.lifecycle, state.graph
-    if state.spawns:
+    if state.spawns or state.cancels:
         return None
     if lifecycle.verdict is None:
         if graph.unsettled and not (state.first_failure is not None and state.plan.graph.fail_fast):

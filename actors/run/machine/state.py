@@ -50,6 +50,13 @@ class OwedUndo(Struct, array_like=True):
     has_begun: bool = False
 
 
+class Cancels(Struct, array_like=True):
+    """The children that a decided run has yet to cancel."""
+
+    children: list[str]  # never empty
+    kill: bool
+
+
 class Frozen(Struct, array_like=True):
     """What a snapshot holds. The rest of a run's state is derived from it."""
 
@@ -64,6 +71,7 @@ class Frozen(Struct, array_like=True):
     exhausted: list[tuple[int, str | None]]
     by_hand: dict[str, Value]
     spawns: tuple[Value, ...] = ()
+    cancels: Cancels | None = None
 
 
 class RunState(Struct, eq=False, gc=False):
@@ -87,6 +95,7 @@ class RunState(Struct, eq=False, gc=False):
     exhausted: dict[tuple[int, str | None], None] = {}
     by_hand: dict[str, Value] = {}  # what people have settled, by `settlement_key`
     spawns: tuple[Value, ...] = ()  # the slices of spawned runs that have yet to be built
+    cancels: Cancels | None = None
 
     @classmethod
     def begin(cls, plan: Plan, start: events.RunStarted) -> "RunState":
@@ -114,6 +123,7 @@ class RunState(Struct, eq=False, gc=False):
         state.exhausted, state.by_hand = dict.fromkeys(frozen.exhausted), frozen.by_hand
         state.inbox = {name: deque(values) for name, values in frozen.inbox.items()}
         state.children, state.first_failure = frozen.children, frozen.first_failure
+        state.cancels = frozen.cancels
         return state
 
     def freeze(self) -> bytes:
@@ -130,6 +140,7 @@ class RunState(Struct, eq=False, gc=False):
             list(self.exhausted),
             self.by_hand,
             self.spawns,
+            self.cancels,
         )
         return msgspec.msgpack.encode(frozen)
 
@@ -197,6 +208,11 @@ class RunState(Struct, eq=False, gc=False):
                 self.spawns += tuple(event.slices)
             case events.SpawnsBuilt():
                 self.spawns = self.spawns[1:]
+            case events.CancelsDeferred():
+                self.cancels = Cancels(list(self.children)[event.sent :], event.kill)
+            case events.CancelsSent() if self.cancels is not None:
+                del self.cancels.children[: event.count]
+                self.cancels = self.cancels if self.cancels.children else None
             case events.ResultChosen():
                 self.graph.settle_rest(Phase.PASSED_OVER, event.at, keep=set(event.in_flight))
             case events.CleanupBegan():

@@ -32,9 +32,8 @@ def summarise(
         return old
     closed = lifecycle.closed_at is not None
     only_input_helps = bool(graph.listeners) and not graph.ready and not graph.asleep
-    stalled = (
-        not closed and not executing and (lifecycle.held or only_input_helps) and not state.spawns
-    )
+    is_busy = executing or bool(state.spawns or state.cancels)
+    stalled = not closed and not is_busy and (lifecycle.held or only_input_helps)
     # Blocked clean-up hides behind the verdict's status, so it stays active in order to be found.
     finishing = verdict is not None and not closed and (not lifecycle.cleaning_up or lifecycle.held)
     active = executing or finishing or (lifecycle.may_dispatch and bool(graph.ready))
@@ -87,8 +86,8 @@ def _failures(state: RunState) -> dict[str, int] | None:
 
 def _wake_at(state: RunState, now: float) -> float | None:
     lifecycle = state.lifecycle
-    if state.spawns:
-        return now - ALREADY  # so the next slice is built in the next turn, or after a restart
+    if state.spawns or state.cancels:
+        return now - ALREADY  # so the next slice is done in the next turn, or after a restart
     if lifecycle.began_at is None and lifecycle.verdict is None:
         until = lifecycle.start.queued_until
         return until if until is not None and until > now else None

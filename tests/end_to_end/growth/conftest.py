@@ -6,6 +6,7 @@ from perdure.actors.dispatch.tracker import TaskTracker
 from perdure.actors.engine import Engine
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.registry import RunRegistry
+from perdure.storage.store import Store
 from tests.end_to_end.dispatch.conftest import anywhere
 
 __all__ = ["anywhere"]
@@ -45,7 +46,7 @@ class Turns(list):
 
 @pytest.fixture
 def turns(monkeypatch):
-    """Counts the runs created, the steps offered and the events folded."""
+    """Counts the runs created, the steps offered, the events folded and the blobs stored."""
     turns = Turns([Counter()])
 
     def watch(owner, method, note):
@@ -61,4 +62,5 @@ def turns(monkeypatch):
     watch(RunRegistry, "create", lambda: turns[-1].update(["created"]))
     watch(TaskTracker, "offer", lambda: turns[-1].update(["offered"]))
     watch(RunState, "apply", lambda: turns[-1].update(["folded"]))
+    watch(Store, "add_blob", lambda: turns[-1].update(["blobs"]))
     return turns

@@ -2,14 +2,16 @@
 
 import pytest
 
-from perdure import RunFailed, Workflow, activity, current, workflow
-from perdure.testing import SimulatedSystem
+from perdure import Retry, RunFailed, Workflow, activity, current, workflow
+from perdure.testing import SimulatedSystem, context
 from tests.stores import files_holding
 from tests.support import DEADLINE, eventually
 
 MANY = 350
+BULKY = 6000  # bytes, so that one slice is enough to be sent ahead
 child = Workflow.sequence("child", [lambda ctx: ctx.input + 1])
 other = Workflow.sequence("other", [lambda ctx: None])
+echo = Workflow.sequence("echo", [lambda ctx: ctx.input.rstrip()])
 
 
 def spawn_all(ctx):
@@ -31,6 +33,38 @@ def test_no_turn_builds_more_than_a_few_slices(system, turns):
 
     assert system.count(workflow="child") == 1400
     assert turns.most("created") <= 400
+
+
+def spawn_large(ctx):
+    for n in range(MANY):
+        ctx.spawn(echo, f"<{ctx.attempt}:{n}>".ljust(BULKY))
+    if ctx.attempt < ctx.input:
+        raise OSError("try again")
+
+
+def test_bulky_spawns_are_stored_ahead_in_parts(open_system, turns):
+    system = open_system(echo)
+    system.start(Workflow.sequence("bulky", [spawn_large]), 1).result(timeout=DEADLINE)
+
+    inputs = [run.result(timeout=DEADLINE) for run in system.runs(workflow="echo")]
+    assert inputs == [f"<1:{n}>" for n in reversed(range(MANY))]
+    assert turns.most("blobs") <= 2 * 50  # a run's input is one too
+
+
+def test_what_a_failed_attempt_stored_ahead_is_deleted(open_system, directory):
+    bulky = Workflow("bulky")
+    bulky.step(spawn_large, retry=Retry(attempts=2, delay=0))
+    with open_system(echo) as system:
+        system.start(bulky, 2).result(timeout=DEADLINE)
+        assert system.count(workflow="echo") == MANY
+        system.compact()
+
+    assert files_holding(directory, "<2:100>") and not files_holding(directory, "<1:100>")
+
+
+def test_a_context_for_tests_keeps_bulky_spawns():
+    spawn_large(ctx := context(1))
+    assert len(ctx.spawned) == MANY
 
 
 @pytest.mark.parametrize("step", [None, "spawn_all"])
