@@ -72,7 +72,10 @@ class RunActor(Actor):
             self._refresh()
 
     def on_stop(self) -> None:
-        self._run.services.jobs.free_gradually(self._run.state.nodes)
+        state = self._run.state
+        if len(state.nodes) >= LARGE_RUN:
+            self._run.services.jobs.free_gradually(state.nodes)
+            self._run.services.jobs.free_gradually(state.graph.dropped)
 
     def on_receive(self, message: object) -> object:
         run = self._run

@@ -60,6 +60,7 @@ class Readiness:
         self.listeners: dict[str, dict[int, None]] = {}  # by input name, longest waiting first
         self.asleep = 0  # nodes that wait for a timer or a child, and not for input
         self.timers: list[tuple[float, int]] = []
+        self.dropped: list[object] = []  # by `settle_rest`, for its caller to free when it likes
         self._last_wait = 0
         self._first_undo = self._finish = -1
         self._call_undos: dict[int, list[int]] = {}  # by the step that made the calls
@@ -142,19 +143,20 @@ class Readiness:
             self.move(index, Phase.COMPLETED, at)
 
     def settle_rest(self, phase: Phase, at: float, keep: Collection[int] = ()) -> None:
-        nodes, kept = self.nodes, [index for index in self.ready if index in keep] if keep else []
-        for index in self.ready:  # they may be very many, so they are spared `_enter`
-            if index not in keep:
-                node = nodes[index]
-                node.phase, node.running, node.ended_at = phase, False, at
-                node.journal = node.state = None
-        self.unsettled -= len(self.ready) - len(kept)
-        self.ready = dict.fromkeys(kept)
+        """The nodes may be very many, so they are spared `_enter`, and the indexes start anew."""
+        nodes, drop = self.nodes, self.dropped.append
         for index, node in enumerate(nodes):
-            if self.unsettled == len(kept):
-                break
             if node.phase < FIRST_SETTLED and index not in keep:
-                self._enter(index, node, phase, at)
+                if node.journal is not None:
+                    drop(node.journal)
+                node.phase, node.running, node.ended_at = phase, False, at
+                node.journal = node.state = node.wait = node.wake_at = None
+        kept = [index for index in keep if nodes[index].phase < FIRST_SETTLED]
+        self.ready = {index: None for index in self.ready if index in keep} if keep else {}
+        self.unsettled, self.gathered, self.listeners, self.asleep = len(kept), {}, {}, 0
+        for index in kept:
+            if index not in self.ready:
+                self._index(index, nodes[index])
 
     def prepare_items(self, index: int, arguments: Sequence[Value], done: dict[int, Value]) -> bool:
         """Make ahead one part of the nodes that `expand` will need. True if no more is to come.
