@@ -218,6 +218,7 @@ class Engine:
             drain()
             self._dispatch()
         tracker.flush()
+        self._work.answer()  # last, or a caller would take the GIL while steps wait to be sent
         if self._jobs.may_run:
             self._jobs.run_batch()
             drain()
@@ -234,6 +235,11 @@ class Engine:
     def has_work(self) -> bool:
         """Whether something has arrived since the last turn."""
         return bool(self._inbox or self._posted or self._reports)
+
+    @property
+    def expects_report(self) -> bool:
+        """Whether a step is likelier to be heard from next than a caller is."""
+        return bool(self._tracker.live()) and not self._committer.expects_writer
 
     @property
     def has_uncommitted(self) -> bool:
@@ -256,6 +262,7 @@ class Engine:
                 self._commit()
         finally:
             self.ended = error
+            self._work.answer()
             self._queries.forget_read_ahead()
             waiting = self._work.take_replies() + self._jobs.abandon() + self._waiters.take_all()
             refuse(waiting + self._take_calls(), error)

@@ -70,6 +70,11 @@ class Committer:
         """Whether the work that fails to commit would use up the reserve, were that spent."""
         return self._work.failure is not None and self._store.staged_size() > MOST_BYTES_ON_RESERVE
 
+    @property
+    def expects_writer(self) -> bool:
+        """Whether a caller seems to be writing in a loop."""
+        return self._writer_due > self._clock.monotonic()
+
     def expect_no_writer(self) -> None:
         """A caller has read something, so it is not writing in a loop."""
         self._last_call_wrote, self._writer_due = False, 0.0

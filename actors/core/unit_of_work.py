@@ -7,6 +7,8 @@ can take back all that one message did, and nothing is acted on before it is dur
 from collections import deque
 from collections.abc import Callable
 
+from msgspec import Struct
+
 from perdure.actors.core.actor import Outbox
 from perdure.actors.core.replies import answer, refuse
 from perdure.actors.protocol.calls import Reply
@@ -16,17 +18,11 @@ from perdure.storage.store import Store
 Mark = tuple[int, int, int, int]
 
 
-class _Answer:
+class _Answer(Struct, gc=False):
     """A reply that waits for the commit."""
 
-    __slots__ = ("reply", "value")
-
-    def __init__(self, reply: Reply, value: object) -> None:
-        self.reply = reply
-        self.value = value
-
-    def __call__(self) -> None:
-        answer(self.reply, self.value)
+    reply: Reply
+    value: object
 
 
 class UnitOfWork:
@@ -38,7 +34,8 @@ class UnitOfWork:
         self._kept = 0  # a mark in the store's staged writes
         self._must_flush = False
         self.outbox: Outbox = deque()
-        self.actions: list[Callable[[], object]] = []
+        self.actions: list[Callable[[], object] | _Answer] = []
+        self._committed_answers: deque[_Answer] = deque()
         self.buffered_updates = 0  # staged writes that need no commit of their own
         self.is_awaited = False  # a caller or a step waits for the commit
         self.has_replies = False
@@ -105,11 +102,20 @@ class UnitOfWork:
         self.failure, self._must_flush, self.buffered_updates, self._kept = None, False, 0, 0
 
     def act(self) -> None:
-        """Do all that waited for the commit, which has been made."""
+        """Do all that waited for the commit, which has been made. Callers wait for `answer`."""
         actions, self.actions = self.actions, []
         self.is_awaited = self.has_replies = self.may_spend_reserve = False
         for action in actions:
-            action()
+            if isinstance(action, _Answer):
+                self._committed_answers.append(action)
+            else:
+                action()
+
+    def answer(self) -> None:
+        """Answer the callers whose commit has been made."""
+        while self._committed_answers:
+            due = self._committed_answers.popleft()
+            answer(due.reply, due.value)
 
     def take_replies(self) -> list[Reply]:
         """The callers who wait for the commit. It will no longer answer them."""

@@ -128,11 +128,12 @@ class Dispatcher:
             self.engine.close(deposed if self.has_lost_lease else self.failure)
 
     def _serve(self) -> None:
-        engine, poll, store_in_use = self.engine, self._poller.poll, self._store_in_use
+        engine, poller, store_in_use = self.engine, self._poller, self._store_in_use
         has_work = partial(getattr, engine, "has_work")
         while True:
             with store_in_use:
                 idle_for = engine.turn()
-            if engine.may_close:
+            if self._close_by is not None and engine.may_close:
                 return
-            poll(min(idle_for, LONGEST_SLEEP), has_work)
+            poller.may_spin = engine.expects_report
+            poller.poll(min(idle_for, LONGEST_SLEEP), has_work)

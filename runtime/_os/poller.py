@@ -72,18 +72,16 @@ class Poller:
 
 
 class SpinningPoller(Poller):
-    """It spins before it sleeps, while its waits are about as short as waking an idle core."""
+    """It spins before it sleeps, while its waits are about as short as waking an idle core.
 
+    A spin keeps other threads from the GIL, so its user says in `may_spin` when one is worth it.
+    """
+
+    may_spin = False
     _short_waits_until_spin = SHORT_WAITS_BEFORE_SPIN
 
     def _select(self, timeout: float, has_work: Action) -> Ready:
-        ready = self._spin_or_sleep(timeout, has_work)
-        if has_work():  # it came from another thread, which a spin would keep from the GIL
-            self._short_waits_until_spin = SHORT_WAITS_BEFORE_SPIN
-        return ready
-
-    def _spin_or_sleep(self, timeout: float, has_work: Action) -> Ready:
-        if timeout < LONGEST_SPIN:
+        if timeout < LONGEST_SPIN or not self.may_spin:
             return super()._select(timeout, has_work)
         until = perf_counter() + LONGEST_SPIN
         if self._short_waits_until_spin:
