@@ -199,7 +199,7 @@ class Engine:
 
     def turn(self) -> float:
         """Do what is due. The result is how long the driver may sleep if nothing arrives."""
-        drain, tracker = self._supervisor.drain, self._tracker
+        drain, outbox, tracker = self._supervisor.drain, self._work.outbox, self._tracker
         while self._posted:
             self._posted.popleft()()
         if self._reports:
@@ -207,7 +207,8 @@ class Engine:
         self.timers.fire()
         if min(map(_due_at, self._durable_timers)) <= self._clock.now():
             self._fire_durable_timers()
-        drain()
+        if outbox:
+            drain()
         if self._inbox:
             self._receive_calls()
         self._dispatch()
@@ -215,7 +216,8 @@ class Engine:
             if tracker.has_unflushed:  # which need not wait for the disk
                 tracker.flush()
             self._commit()
-            drain()
+            if outbox:
+                drain()
             self._dispatch()
         tracker.flush()
         self._work.answer()  # last, or a caller would take the GIL while steps wait to be sent

@@ -43,14 +43,15 @@ class Starter:
         space = self._accounts.space_to_write(start.account)
         numbers: dict[str, int] = {}
         inputs: dict[str, bytes] = {}
-        for run_id, encoded in zip(start.ids, start.inputs, strict=True):
+        differing: dict[int, bytes] = {}
+        for position, (run_id, sent) in enumerate(zip(start.ids, start.inputs, strict=True)):
+            encoded = sent
             if (record := runs.find(run_id)) is not None:
                 check_same_run(record, start.workflow, start.account)
                 numbers[run_id] = record.number
                 encoded = self._store.fetch(u64(record.number), start_of(self._store, record).input)
-            inputs.setdefault(run_id, encoded)
-        pairs = enumerate(zip(start.ids, start.inputs, strict=True))
-        differing = {i: inputs[run_id] for i, (run_id, sent) in pairs if inputs[run_id] != sent}
+            if inputs.setdefault(run_id, encoded) != sent:
+                differing[position] = inputs[run_id]
         if differing:
             return commands.Started([], differing)
         if start.busy == "join" and not numbers:

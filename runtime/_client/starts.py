@@ -20,7 +20,7 @@ def start_all(start: commands.Start) -> Op[list[calls.RunRef]]:
     engine never unpickles. If they are equal, the batch is sent again with the stored bytes.
     """
     refs: list[calls.RunRef] = []
-    for batch in _batches(start):
+    for batch in (start,) if len(start.ids) == 1 else _batches(start):
         started: commands.Started = yield batch
         while started.differing:
             for position, stored in started.differing.items():
