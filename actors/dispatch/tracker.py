@@ -1,14 +1,14 @@
-"""Tracks every task from its offer to its outcome, and enforces its timeout and lease."""
+"""Tracks every task from its offer to its outcome."""
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import starmap
 from types import MappingProxyType, MethodType
 
 from perdure.actors.core.actor import ActorRef
-from perdure.actors.core.clock import Clock, Timer, Timers
+from perdure.actors.core.clock import Clock, Timers
 from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.dispatch.admission import Admission
 from perdure.actors.dispatch.execution import (
@@ -18,18 +18,16 @@ from perdure.actors.dispatch.execution import (
     Reported,
     Reports,
     Revoke,
-    RunningCall,
     Window,
 )
 from perdure.actors.dispatch.key_queues import KeyQueues
 from perdure.actors.dispatch.parked import ParkedFunctions
+from perdure.actors.dispatch.watchdog import Watchdog
 from perdure.actors.protocol import tasks
 from perdure.actors.protocol.executor import Executor
-from perdure.storage.schema.values import ErrorInfo, storable
+from perdure.storage.schema.values import storable
 from perdure.storage.table import u64
 
-# A lease runs from a step's beginning. Until then its worker gets this much more, for imports.
-TIME_TO_BEGIN = 60.0
 TIME_TO_DIE = 3.0  # how long closing waits for killed steps
 MOST_LOADED = 8_000  # runs with executions; beyond that, those that wait go to the backlog
 MOST_FINISHING = 2_500  # more, which stay loaded between their steps
@@ -61,7 +59,7 @@ class TaskTracker:
         # The lanes in which a step has ended or become ready since the last commit.
         self._best_uncommitted: dict[Lane, float] = {}
         self._offers_uncommitted = self._outcomes_held = 0
-        self._starts = itertools.count()
+        self.watchdog = Watchdog(admission, timers, self._kill)
         self.parked = ParkedFunctions(executors)
         self.key_queues = KeyQueues(admission, timers)
         self.windows: dict[ActorRef, dict[object, Window]] = {}  # and then by what they need
@@ -155,37 +153,6 @@ class TaskTracker:
     def refuse(self, execution: Execution, asked: tasks.Asked) -> None:
         self.notify(execution, tasks.Answer(asked.token, asked.request, refused=True))
 
-    def begin_call(self, execution: Execution, begin: tasks.BeginActivity) -> bool:
-        """Give an activity its place in its queue, and time it. False if the queue is full."""
-        queue, space = begin.queue, execution.space
-        limits = () if queue is None else self._admission.queue_limits(queue, space)
-        is_reserved = bool(limits) and limits == execution.reserved
-        if is_reserved and execution.reserved_for in (None, begin.key):
-            execution.limits = tuple(each for each in execution.limits if each not in limits)
-            execution.reserved = ()
-        elif not is_reserved and all(limit in execution.limits for limit in limits):
-            limits = ()  # it shares its caller's place
-        elif self._admission.acquire(limits):
-            self._admission.note_start(limits, u64(execution.task.token) + u64(next(self._starts)))
-        else:
-            return False
-        if limits or begin.timeout is not None or begin.lease is not None:
-            self.end_call(execution, begin.key)
-            call = RunningCall(limits, begin.lease)
-            execution.calls = {} if execution.calls is None else execution.calls
-            execution.calls[begin.key] = call
-            if begin.timeout is not None:
-                overdue = tasks.CallOverdue(begin.key, _timed_out(begin.timeout))
-                call.timeout_timer = self._kill_later(execution, begin.timeout, overdue)
-            self._renew_call_lease(execution, begin.key)
-        return True
-
-    def end_call(self, execution: Execution, key: str) -> None:
-        if execution.calls and (call := execution.calls.pop(key, None)) is not None:
-            for timer in filter(None, (call.timeout_timer, call.lease_timer)):
-                timer.cancel()
-            self._admission.release(call.limits, began=True)
-
     @property
     def is_overcrowded(self) -> bool:
         """Whether even runs that have begun must go to the backlog, as with very many accounts."""
@@ -274,7 +241,7 @@ class TaskTracker:
         execution.launched = self.has_unflushed = True
         self._live[token] = execution
         if execution.lease is not None:
-            self._renew_lease(execution, execution.lease + TIME_TO_BEGIN)
+            self.watchdog.launched(execution)
         return True
 
     def flush(self) -> None:
@@ -333,10 +300,7 @@ class TaskTracker:
                     begun[report.token] = report
             else:
                 if type(report) is tasks.Progressed:
-                    if execution.lease is not None:
-                        self._renew_lease(execution, execution.lease)
-                    if report.call is not None:
-                        self._renew_call_lease(execution, report.call)
+                    self.watchdog.progressed(execution, report.call)
                 passed.append(Reported(execution, report))
         for token, began in begun.items():
             passed.append(Reported(live[token], began))
@@ -349,25 +313,17 @@ class TaskTracker:
         if execution.limits:
             self._admission.note_start(execution.limits, u64(execution.task.token))
             self.key_queues.begin_reserved(execution)
-        if execution.lease is not None:
-            self._renew_lease(execution, execution.lease)
-        if execution.timeout is not None:
-            outcome = _timed_out(execution.timeout)
-            execution.timeout_timer = self._kill_later(execution, execution.timeout, outcome)
+        if execution.lease is not None or execution.timeout is not None:
+            self.watchdog.began(execution)
 
     def _end(self, execution: Execution, ended: tasks.Ended) -> tasks.Ended | None:
         """The result is what its owner is to be told, if anything."""
         del self._live[ended.token]
         self._best_uncommitted.setdefault(execution.lane, LOWEST)
-        if execution.timeout_timer is not None:
-            execution.timeout_timer.cancel()
-        if execution.lease_timer is not None:
-            execution.lease_timer.cancel()
         if execution.limits:
             self._admission.release(execution.limits, began=execution.began_at is not None)
-        if execution.calls:
-            for key in list(execution.calls):
-                self.end_call(execution, key)
+        if execution.timeout_timer or execution.lease_timer or execution.calls:
+            self.watchdog.ended(execution)
         outcome = ended.outcome
         if type(outcome) in ORDINARY_OUTCOMES and execution.killed_as is None:
             return ended
@@ -385,33 +341,8 @@ class TaskTracker:
             ended = tasks.Ended(ended.token, execution.killed_as or INTERRUPTED)
         return ended
 
-    def _renew_lease(self, execution: Execution, seconds: float) -> None:
-        if execution.lease_timer is not None:
-            execution.lease_timer.cancel()
-        execution.lease_timer = self._kill_later(execution, seconds, _expired(execution.lease))
-
-    def _renew_call_lease(self, execution: Execution, key: str) -> None:
-        call = (execution.calls or {}).get(key)
-        if call is not None and call.lease is not None:
-            if call.lease_timer is not None:
-                call.lease_timer.cancel()
-            overdue = tasks.CallOverdue(key, _expired(call.lease))
-            call.lease_timer = self._kill_later(execution, call.lease, overdue)
-
-    def _kill_later(self, execution: Execution, delay: float, outcome: tasks.Outcome) -> Timer:
-        kill: Callable[[], None] = partial(self._kill, execution, outcome)
-        return self._timers.call_later(delay, kill)
-
     def _kill(self, execution: Execution, outcome: tasks.Outcome) -> None:
         if execution.killed_as is None:
             execution.killed_as = outcome
             self._executors[execution.executor].kill(execution.task.token)
             self.has_unflushed = True
-
-
-def _timed_out(seconds: float) -> tasks.Raised:
-    return tasks.Raised(ErrorInfo("StepTimeout", f"it ran past its timeout of {seconds:g} s"))
-
-
-def _expired(lease: float | None) -> tasks.Lost:
-    return tasks.Lost(f"its lease of {lease:g} s ran out")

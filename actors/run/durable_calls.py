@@ -102,7 +102,7 @@ def _begin(run: RunInstance, execution: Execution, begin: tasks.BeginActivity, a
     if may_run and execution.contested is not None:
         may_run = contention.may_attempt(run, execution, begin)
     if may_run and tracker.is_live(execution):
-        may_run = tracker.begin_call(execution, begin)
+        may_run = tracker.watchdog.begin_call(execution, begin)
     if begin.undo is not None:
         label = entry.site.label if entry and entry.site else None
         label = label or activities.next_label(state, begin.activity)
@@ -113,7 +113,7 @@ def _begin(run: RunInstance, execution: Execution, begin: tasks.BeginActivity, a
 
 
 def _end(run: RunInstance, execution: Execution, end: tasks.EndActivity) -> bool:
-    run.services.tracker.end_call(execution, end.key)
+    run.services.tracker.watchdog.end_call(execution, end.key)
     settle_call(run, execution, end.key, end.outcome)
     entry = run.state.journals.entry(execution.node, end.key)
     return _must_stop(run, None if entry is None else entry.site)
@@ -133,7 +133,7 @@ def _running(run: RunInstance, index: int, key: str) -> Attempts | None:
 
 
 def _cancel(run: RunInstance, execution: Execution, key: str) -> None:
-    run.services.tracker.end_call(execution, key)
+    run.services.tracker.watchdog.end_call(execution, key)
     run.emit_all(waits.on_cancel(run.state, execution.node, key, run.now))
     entry = run.state.journals.entry(execution.node, key)
     if entry is not None and entry.child is not None and entry.verdict is None:

@@ -40,7 +40,7 @@ def follow_state(run: RunInstance) -> Places:
     run.forerunner = None
     if not run.is_offering:
         return places
-    if state.lifecycle.may_dispatch:  # unless offering has blocked it
+    if may_dispatch and state.lifecycle.blocked is None:  # offering may have blocked it
         if not (services.tracker.is_crowded and services.tracker.must_all_wait(run.ref)):
             return ()
         places = _places_of(run)
@@ -87,7 +87,8 @@ def _offer_each(
         execution = builder.build(run.ref, run.record, state, index, function, order)
         if run.queues and index in run.queues:
             builder.reserve(execution, *run.queues.pop(index))
-        execution.has_turn = index in called
+        if index in called:
+            execution.has_turn = True
         # A run that has had its turn is finished first, since loading it costs as much as a step.
         if (before := run.forerunner) is not None and _waits_no_more(execution, before):
             execution.order, execution.has_turn = before.order, not tracker.is_overcrowded

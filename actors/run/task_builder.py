@@ -190,7 +190,8 @@ class TaskBuilder(CodeFinder):
         )  # fmt: skip
         if task.split is not None:
             return execution
-        execution.timeout, execution.lease = spec.timeout, spec.lease
+        if spec.timeout is not None or spec.lease is not None:
+            execution.timeout, execution.lease = spec.timeout, spec.lease
         if (most := state.plan.graph.max_concurrent) is not None:
             execution.limits = (self._admission.limit("run", str(record.number), most),)
         if function.queue is not None:

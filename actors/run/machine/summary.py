@@ -20,16 +20,20 @@ def summarise(
     backlog: tuple[BacklogPlace, ...] = (),
 ) -> RunRecord:
     """The run's record as it should be; `old` itself if nothing differs."""
-    status, wake_at = state.status, _wake_at(state, now)
     lifecycle, graph, verdict = state.lifecycle, state.graph, state.lifecycle.verdict
+    may_wake = state.spawns or graph.timers or state.journals.timers or lifecycle.deadline
     if (  # it goes on running, as after most messages, so the rest cannot have changed
-        status is RUNNING is old.status
+        old.status is RUNNING
         and old.active
+        and graph.ready
+        and verdict is None
+        and lifecycle.held_since is None
         and not (backlog or old.backlog or old.quarantined)
-        and wake_at == old.wake_at
+        and old.wake_at == (_wake_at(state, now) if may_wake else None)
         and lifecycle.tags == old.tags
     ):
         return old
+    status, wake_at = state.status, _wake_at(state, now)
     closed = lifecycle.closed_at is not None
     only_input_helps = bool(graph.listeners) and not graph.ready and not graph.asleep
     is_busy = executing or bool(state.spawns or state.cancels)

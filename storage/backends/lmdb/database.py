@@ -66,7 +66,8 @@ class ChecksummedDatabase:
         self._end_reading()
 
         deleted = [key for key, value in batch.items() if value is None]
-        kept: dict[bytes, Any] = dict(batch)
+        in_order = sorted(batch)  # so that LMDB mostly finds each key's page at hand
+        kept: dict[bytes, Any] = dict(zip(in_order, map(batch.get, in_order), strict=True))
         for key in deleted:
             del kept[key]
 

@@ -11,7 +11,7 @@ from perdure._step.branches import Branches
 from perdure._step.calls import DurableCalls
 from perdure._step.instances import Instance
 from perdure._step.matching import Matcher
-from perdure.actors.dispatch.tracker import TaskTracker
+from perdure.actors.dispatch.watchdog import Watchdog
 from perdure.actors.run import durable_calls
 from perdure.actors.run.machine import waits
 from perdure.actors.run.machine.readiness import Readiness
@@ -69,9 +69,9 @@ def a_cancelled_wait_goes_on_taking_input(sound, state, index, key, now):
     return () if "/wait" in key else sound(state, index, key, now)
 
 
-@breaks("limit", TaskTracker, "begin_call")
-def an_activity_needs_no_place_in_its_queue(sound, tracker, execution, begin):
-    return sound(tracker, execution, replace(begin, queue=None))
+@breaks("limit", Watchdog, "begin_call")
+def an_activity_needs_no_place_in_its_queue(sound, watchdog, execution, begin):
+    return sound(watchdog, execution, replace(begin, queue=None))
 
 
 @breaks("upgrade", Instance, "_check_replayed_all")
