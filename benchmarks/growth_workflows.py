@@ -1,7 +1,7 @@
 """The workflows whose cost must not grow faster than their work."""
 
 from benchmarks.workflows import FIXED, count_to, item
-from perdure import Context, Queue, Workflow
+from perdure import Context, NonRetryable, Queue, Workflow
 
 
 def increment(ctx: Context[int]) -> None:
@@ -18,6 +18,10 @@ def all_but_last(ctx: Context[int], value: int) -> int:
     if value == ctx.input - 1 and ctx.attempt == 1:
         ctx.wait("go")
     return value + 1
+
+
+def fail(ctx: Context[int]) -> None:
+    raise NonRetryable("so that the map is undone")
 
 
 def call_one(ctx: Context[int], value: int) -> object:
@@ -41,3 +45,5 @@ WAITING_MAP = _map("waiting-map", all_but_last)  # its last item waits for input
 CALLING_MAP = _map("calling-map", call_one)  # each item has a child that waits for input
 CALLER_OF_MAP = Workflow.sequence("caller-of-map", [call_map])
 RATED_MAP = _map("rated-map", item, queue=Queue("one-a-day", rate=1, per=86_400))
+UNDONE_MAP = _map("undone-map", item, undo=item)
+UNDONE_MAP.step(fail, after="item")

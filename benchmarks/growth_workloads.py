@@ -6,7 +6,7 @@ LONGEST_TURN = Target("at most", 50)
 FLAT = Target("at most", 1.2)
 MAP_ACTIONS = (
     "running", "reading", "history", "pausing", "reloading", "cancelling", "retrying", "ending",
-    "deleting",
+    "deleting", "undoing",
 )  # fmt: skip
 CHILD_ACTIONS = {
     "calling": "calling them",

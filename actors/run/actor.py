@@ -74,8 +74,8 @@ class RunActor(Actor):
     def on_stop(self) -> None:
         state = self._run.state
         if len(state.nodes) >= LARGE_RUN:
-            self._run.services.jobs.free_gradually(state.nodes)
-            self._run.services.jobs.free_gradually(state.graph.dropped)
+            for objects in (state.nodes, state.graph.dropped, state.graph.spare_undos):
+                self._run.services.jobs.free_gradually(objects)
 
     def on_receive(self, message: object) -> object:
         run = self._run

@@ -14,7 +14,7 @@ from perdure.actors.protocol.code import QueueSpec
 from perdure.actors.run.failure_log import may_be_failure
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.machine import decide
-from perdure.actors.run.machine.node import Phase, Role
+from perdure.actors.run.machine.node import Node, Phase, Role
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.services import Peers, RunServices
 from perdure.storage.schema import events
@@ -32,8 +32,8 @@ class RunInstance:
     """The private state of a run's actor. `emit` stages an event and folds it, in one go."""
 
     __slots__ = (
-        "followers", "forerunner", "is_offering", "key", "last_cursor", "log", "needs_alert", "now",
-        "orders", "peers", "queues", "record", "ref", "services", "state",
+        "_failed_cleanup", "followers", "forerunner", "is_offering", "key", "last_cursor", "log",
+        "needs_alert", "now", "orders", "peers", "queues", "record", "ref", "services", "state",
     )  # fmt: skip
 
     def __init__(
@@ -58,6 +58,7 @@ class RunInstance:
         self.is_offering = False  # each node that was ready at its last message has an execution
         self.forerunner: Execution | None = None  # whose turn the nodes that it readies take over
         self.orders: dict[int, int] = {}  # by node: one that its next execution keeps
+        self._failed_cleanup: Node | None = None  # the last that was found, to save a search
 
     def emit(self, event: RunEvent) -> None:
         """Record an event that must be durable before anything acts on it."""
@@ -173,6 +174,8 @@ class RunInstance:
             return event.verdict.status is RunStatus.FAILED and self.record.caller is None
         if not (isinstance(event, events.StepFailed) and self.state.lifecycle.cleaning_up):
             return False
-        newest_first = reversed(self.state.nodes)
-        cleanup = takewhile(lambda node: node.role is not Role.STEP, newest_first)
-        return all(node.phase is not Phase.FAILED for node in cleanup)
+        nodes = self.state.nodes
+        if self._failed_cleanup is None or self._failed_cleanup.phase is not Phase.FAILED:
+            cleanup = takewhile(lambda node: node.role is not Role.STEP, reversed(nodes))
+            self._failed_cleanup = next((n for n in cleanup if n.phase is Phase.FAILED), None)
+        return self._failed_cleanup is None

@@ -13,6 +13,7 @@ from benchmarks.growth_workflows import (
     COUNTING,
     RATED_MAP,
     SPAWNING,
+    UNDONE_MAP,
     WAITING_MAP,
 )
 from benchmarks.tasks.population import ACCOUNT, filled
@@ -125,6 +126,8 @@ def large_map(trial: Trial) -> Metrics:
             )
             during("deleting", lambda: [each.delete() for each in (run, held, retry)])
             during("deleting", system.compact)
+            undone = system.start(UNDONE_MAP, size)
+            during("undoing", lambda: undone.wait().cleanup["undo:item"].items, {"completed": size})
     return {**longest, "collection": 1000 * turns.longest_collection}
 
 

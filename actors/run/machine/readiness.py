@@ -6,7 +6,7 @@ The first nodes are the graph's steps; items and clean-up are appended as they c
 
 import heapq
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import compress, count, repeat, starmap
+from itertools import compress, count, islice, repeat, starmap
 from operator import attrgetter
 
 from msgspec import Struct
@@ -61,6 +61,7 @@ class Readiness:
         self.asleep = 0  # nodes that wait for a timer or a child, and not for input
         self.timers: list[tuple[float, int]] = []
         self.dropped: list[object] = []  # by `settle_rest`, for its caller to free when it likes
+        self.spare_undos: list[Node] = []  # made with a large map's items, as they begin at once
         self._last_wait = 0
         self._first_undo = self._finish = -1
         self._call_undos: dict[int, list[int]] = {}  # by the step that made the calls
@@ -81,7 +82,7 @@ class Readiness:
     def restore(cls, plan: Plan, nodes: list[Node]) -> "Readiness":
         self = cls(plan, nodes)
         self._last_wait = max(node.wait_order for node in nodes)
-        self._find_cleanup()
+        self._find_cleanup(0)
         for index in sorted(range(len(nodes)), key=lambda index: nodes[index].wait_order):
             self.unsettled += nodes[index].phase < FIRST_SETTLED
             self._index(index, nodes[index])
@@ -220,7 +221,7 @@ class Readiness:
         first = len(self.nodes)
         self.nodes += added
         self.unsettled += len(added)
-        self._find_cleanup()
+        self._find_cleanup(first)
         for index in [first + i for i, node in enumerate(added) if node.unmet == 0]:
             for move in self._open(index):
                 self.move(*move, at)
@@ -309,12 +310,26 @@ class Readiness:
         spec, done = self.plan.steps[node.step], self.nodes[node.step]
         if spec.undoable and spec.over is None and _was_dispatched(done):
             return [(index, READY)]
-        items = [item for item in self.items_of(done) if spec.undoable and _was_dispatched(item)]
-        if not items:
+        if not spec.undoable or done.items is None:
             return [(index, Phase.PASSED_OVER)]
-        undos = self._items(index, [i.item for i in items], [i.argument for i in items])
-        first = self._append_items(index, undos)
-        return [(index, Phase.EXPANDED)] + [(first + i, READY) for i in range(len(items))]
+        first = self._append_items(index, self._undos_of(index, *done.items))
+        if not (ready := [*range(first, len(self.nodes))]):
+            node.items = None
+            return [(index, Phase.PASSED_OVER)]
+        self.ready.update(zip(ready, repeat(None)))
+        self.newly_ready += ready
+        return [(index, EXPANDED)]
+
+    def _undos_of(self, index: int, first: int, stop: int) -> Iterator[Node]:
+        """In one pass over the items, since with many the time goes to fetching them."""
+        self._make_spare_undos(stop - first - len(self.spare_undos))
+        take_spare = self.spare_undos.pop
+        for item in islice(self.nodes, first, stop):
+            if _was_dispatched(item):
+                undo = take_spare()
+                undo.step, undo.map = item.step, index
+                undo.item, undo.argument = item.item, item.argument
+                yield undo
 
     def _items(
         self,
@@ -336,7 +351,12 @@ class Readiness:
         for item in filter(done.__contains__, part) if done else ():
             made.nodes[item].phase, made.nodes[item].result = COMPLETED, done[item]
             del made.ready[made.first + item]
+        if len(made.arguments) > ITEMS_PER_PART and self.spec(self.nodes[index]).undoable:
+            self._make_spare_undos(len(part))
         return len(part)
+
+    def _make_spare_undos(self, count: int) -> None:
+        self.spare_undos += starmap(Node, repeat((0, 0, UNDO, READY), count))
 
     def _append_items(self, index: int, items: Iterable[Node]) -> int:
         owner, first = self.nodes[index], len(self.nodes)
@@ -345,13 +365,14 @@ class Readiness:
         self.unsettled += owner.unmet
         return first
 
-    def _find_cleanup(self) -> None:
-        roles = [node.role for node in self.nodes]
-        self._first_undo = roles.index(Role.UNDO) if Role.UNDO in roles else -1
-        self._finish = roles.index(Role.FINISH) if Role.FINISH in roles else -1
-        for index, node in enumerate(self.nodes):
-            if node.role is Role.CALL_UNDO:
-                self._call_undos.setdefault(node.step, []).append(index)
+    def _find_cleanup(self, first: int) -> None:
+        """No node before `first` is part of it."""
+        roles = [node.role for node in self.nodes[first:]]
+        self._first_undo = first + roles.index(Role.UNDO) if Role.UNDO in roles else -1
+        self._finish = first + roles.index(Role.FINISH) if Role.FINISH in roles else -1
+        for index, role in enumerate(roles, first):
+            if role is Role.CALL_UNDO:
+                self._call_undos.setdefault(self.nodes[index].step, []).append(index)
 
 
 def _was_dispatched(node: Node) -> bool:
