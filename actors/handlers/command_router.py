@@ -1,10 +1,13 @@
 """Takes each command to the actor or the part that carries it out."""
 
+from functools import partial
+
 from msgspec import Struct
 
 from perdure.actors.accounts import Accounts
 from perdure.actors.core.actor import WAKE, ActorRef
 from perdure.actors.core.jobs import BackgroundJobs
+from perdure.actors.core.replies import Then
 from perdure.actors.core.unit_of_work import UnitOfWork
 from perdure.actors.dispatch.parked import ParkedFunctions
 from perdure.actors.handlers import refusals
@@ -23,6 +26,25 @@ from perdure.actors.run.recovery import Recovery
 from perdure.actors.run.registry import RunRegistry
 from perdure.actors.schedules.scheduler import Scheduler
 from perdure.storage.store import Store
+
+
+class _CancelReply(Struct, eq=False):
+    """Keeps a caller waiting until its cancel has reached every run under the cancelled one."""
+
+    runs: RunRegistry
+    jobs: BackgroundJobs
+    number: int
+    reply: Reply
+
+    def set_result(self, result: object, /) -> None:
+        if self.runs.deferred.has_any_under(self.number):
+            then = Then(partial(self.reply.set_result, result), self.reply.set_exception)
+            self.jobs.add(self.runs.deferred.until_none_under(self.number), then)
+        else:
+            self.reply.set_result(result)
+
+    def set_exception(self, error: BaseException, /) -> None:
+        self.reply.set_exception(error)
 
 
 class CommandRouter(Struct, frozen=True):
@@ -54,7 +76,10 @@ class CommandRouter(Struct, frozen=True):
                 self.work.reply(reply, self.starter.start(command))
             case commands.Send() | commands.CompleteStep():
                 self.runs.tell(require_run(self.store, command.run).number, command, reply)
-            case commands.Pause() | commands.Resume() | commands.Cancel() | commands.RetryNow():
+            case commands.Cancel():
+                number = require_run(self.store, command.run, despite_gate=True).number
+                self.runs.tell(number, command, _CancelReply(self.runs, self.jobs, number, reply))
+            case commands.Pause() | commands.Resume() | commands.RetryNow():
                 require_run(self.store, command.run, despite_gate=True)
                 self.runs.tell(command.run.number, command, reply)
             case commands.IssueToken() | commands.AcceptToken() | commands.RevokeToken():

@@ -94,7 +94,7 @@ class RunActor(Actor):
             self._wake()
             if run.state.spawns:
                 spawning.build_slice(run)
-            elif (left := run.state.cancels) and (
+            if (left := run.state.cancels) and (
                 sent := run.cancel_children(left.children, left.kill)
             ):
                 run.emit(events.CancelsSent(run.now, sent))
@@ -223,6 +223,8 @@ class RunActor(Actor):
             if is_held_back := type(event) is events.RunClosed and not self._can_tell_caller():
                 break
             run.emit(event)
+        if state.cancels:
+            run.peers.wake_later(run.record.number)
         if state.exhausted or state.lifecycle.failed_undo:
             repairs.hold(run)
         if state.journals.answered and run.followers:
@@ -246,8 +248,10 @@ class RunActor(Actor):
 
     def _can_tell_caller(self) -> bool:
         """A run's end commits with its caller's note of it, so it waits while that is loaded."""
-        record = self._run.record
-        return record.caller is None or self._run.peers.load_for(record.caller, record.number)
+        run, caller = self._run, self._run.record.caller
+        return (
+            caller is None or run.must_tell_at_once or run.peers.load_for(caller, run.record.number)
+        )
 
     def _alert(self) -> None:
         run, services = self._run, self._run.services

@@ -104,6 +104,11 @@ class RunInstance:
         self.emit(events.RunBlocked(self.now, reason, arguments_of, needs_person))
         self.needs_alert = True
 
+    @property
+    def must_tell_at_once(self) -> bool:
+        """A process that runs no steps may exit at any moment, and a closed run's log is over."""
+        return not self.services.runs_steps or self.state.lifecycle.closed_at is not None
+
     def stop_work(self, *, kill: bool) -> None:
         """Stop the steps and cancel the children of a run that is decided."""
         tracker = self.services.tracker
@@ -117,7 +122,7 @@ class RunInstance:
         if self.record.number in tracker.parked.by_run:
             self.services.work.after_commit(partial(tracker.parked.drop, self.record.number))
         if children := self.state.children:
-            has_room = self.services.store.mark() < MOST_STAGED or self._must_cancel_at_once
+            has_room = self.services.store.mark() < MOST_STAGED or self.must_tell_at_once
             if (sent := self.cancel_children(children, kill) if has_room else 0) < len(children):
                 self.emit(events.CancelsDeferred(self.now, sent, kill))
 
@@ -127,10 +132,10 @@ class RunInstance:
         for child in children:
             record = self.peers.find(child)
             if record is not None and record.closed_at is None:
-                if not (self._must_cancel_at_once or self.peers.read_ahead(record.number)):
+                if not (self.must_tell_at_once or self.peers.read_ahead(record.number)):
                     break
                 self._cancel(record, reason, kill)
-            if (sent := sent + 1) == CANCELS_PER_SLICE and not self._must_cancel_at_once:
+            if (sent := sent + 1) == CANCELS_PER_SLICE and not self.must_tell_at_once:
                 break
         return sent
 
@@ -150,11 +155,6 @@ class RunInstance:
 
     def fetch(self, value: Value) -> bytes:
         return self.services.store.fetch(self.key, value)
-
-    @property
-    def _must_cancel_at_once(self) -> bool:
-        """Whether no event could say what is left: format 1 has none, and a closed log is over."""
-        return self.services.store.keeps_first_format or self.state.lifecycle.closed_at is not None
 
     def _cancel(self, child: RunRecord, reason: str, kill: bool) -> None:
         cancel = commands.Cancel(RunRef(child.number, child.id), reason, kill, b"parent")

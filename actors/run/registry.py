@@ -3,20 +3,19 @@
 import random
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 
 from msgspec.structs import replace
 
 from perdure.actors.core import logs
 from perdure.actors.core.actor import WAKE, ActorRef, ActorSpec, Mailbox
 from perdure.actors.core.durable_timers import DurableTimers
-from perdure.actors.core.jobs import Batches
 from perdure.actors.core.supervisor import Supervisor
 from perdure.actors.core.waiters import Waiters, record_of
 from perdure.actors.protocol.calls import Reply
 from perdure.actors.protocol.errors import RunNotFound
 from perdure.actors.run import alerts
 from perdure.actors.run.actor import RunActor
+from perdure.actors.run.deferred_wakes import DeferredWakes
 from perdure.actors.run.log import Replay, RunLog
 from perdure.actors.run.machine.inheritance import place
 from perdure.actors.run.machine.state import RunState
@@ -29,8 +28,6 @@ from perdure.storage.schema.records import RunRecord
 from perdure.storage.schema.values import storable
 from perdure.storage.store import Counter
 from perdure.storage.table import last_number, u64
-
-WOKEN_PER_BATCH = 50
 
 
 class RunRegistry:
@@ -54,10 +51,11 @@ class RunRegistry:
         self._touched: dict[int, float] = {}  # since they were last retired, each with its upkeep
         self._lingering: dict[int, float] = {}  # the idle runs that stay loaded, oldest first
         self._replays: dict[int, Replay] = {}  # of runs that are about to be loaded
-        self._waiting_for: dict[int, dict[int, None]] = {}  # by such a run, those to wake then
         self._erasing: set[int] = set()  # spaces whose erasure may be staged
         self._last_number, self._last_created = -1, 0.0  # of the newest run, unless rolled back
         self.timers = DurableTimers(self._store.timers, services.clock, self._timer_fired)
+        wake = partial(self.tell, message=WAKE)
+        self.deferred = DeferredWakes(self._store, services.jobs, self.read_ahead, wake)
         self.new_nonce: Callable[[], bytes] = partial(random.Random().randbytes, 12)
 
     def count_loaded(self) -> int:
@@ -91,12 +89,14 @@ class RunRegistry:
 
     def load_for(self, number: int, waiter: int) -> bool:
         """True if a run can be told something at once. If not, `waiter` is woken when it can."""
-        if number in self._refs or (number not in self._waiting_for and self.read_ahead(number)):
+        is_being_loaded = number in self.deferred.waiting and number not in self._refs
+        if not is_being_loaded and self.read_ahead(number):
             return True
-        if number not in self._waiting_for:
-            self._services.jobs.add(self._load_and_wake(number))
-        self._waiting_for.setdefault(number, {})[waiter] = None
+        self.deferred.add(waiter, number)
         return False
+
+    def wake_later(self, number: int) -> None:
+        self.deferred.add(number, number)
 
     def forget_read_ahead(self, number: int) -> None:
         self._replays.pop(number, None)
@@ -245,19 +245,6 @@ class RunRegistry:
         for ref in [self._refs.get(number) or self._spawn(number) for number in self._touched]:
             self._supervisor.discard(ref)
             ref.tell(Refresh())
-
-    def _load_and_wake(self, number: int) -> Batches:
-        waiters = self._waiting_for[number]
-        try:
-            while waiters:
-                if self.read_ahead(number):
-                    self.tell(number, WAKE)
-                    for waiter in list(islice(waiters, WOKEN_PER_BATCH)):
-                        del waiters[waiter]
-                        self.tell(waiter, WAKE)
-                yield
-        finally:
-            del self._waiting_for[number]
 
     def _spawn(self, number: int, new: Callable[[Mailbox], RunActor] | None = None) -> ActorRef:
         ref = self._refs[number] = self._supervisor.spawn(number, self._spec, new)

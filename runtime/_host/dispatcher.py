@@ -133,7 +133,7 @@ class Dispatcher:
         while True:
             with store_in_use:
                 idle_for = engine.turn()
-            if self._close_by is not None and engine.may_close:
+            if engine.may_close:
                 return
             poller.may_spin = engine.expects_report
             poller.poll(min(idle_for, LONGEST_SLEEP), has_work)

@@ -216,7 +216,7 @@ class Audit:
     def _check_children_follow(self):
         for parent in self.trails.values():
             if parent.verdict is not None and not (parent.gone or parent.cleaning_up):
-                is_due = parent.record.wake_at or parent.record.quarantined
+                is_due = parent.record.active or parent.record.quarantined
                 will_cancel = parent.defers_cancels and parent.closed_at is None and is_due
                 for child in filter(None, map(self.by_id.get, parent.children)):
                     follows = child.verdict or child.record.quarantined or will_cancel

@@ -30,7 +30,7 @@ from perdure.actors.protocol.errors import NotMigrated
 from perdure.actors.protocol.options import Options
 from perdure.actors.purge.actor import PurgeActor
 from perdure.actors.run import actor as run_actor
-from perdure.actors.run import backlog, instance, log, recovery, registry, windows
+from perdure.actors.run import backlog, deferred_wakes, instance, log, recovery, windows
 from perdure.actors.run.actor import RunActor
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine import readiness, repairs
@@ -62,7 +62,7 @@ SMALL_SIZES = [
     (log, "EVENTS_PER_PAGE", 6),
     (spawns, "SLICE", 1),
     (instance, "CANCELS_PER_SLICE", 1),
-    (registry, "WOKEN_PER_BATCH", 1),
+    (deferred_wakes, "WOKEN_PER_BATCH", 1),
     (readiness, "ITEMS_PER_PART", 2),
     (windows, "WINDOW", 2),
     (garbage_collector, "RUNS_PER_BATCH", 2),

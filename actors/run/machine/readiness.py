@@ -313,7 +313,7 @@ class Readiness:
         if not spec.undoable or done.items is None:
             return [(index, Phase.PASSED_OVER)]
         first = self._append_items(index, self._undos_of(index, *done.items))
-        if not (ready := [*range(first, len(self.nodes))]):
+        if not (ready := [*reversed(range(first, len(self.nodes)))]):
             node.items = None
             return [(index, Phase.PASSED_OVER)]
         self.ready.update(zip(ready, repeat(None)))

@@ -28,7 +28,8 @@ from perdure.storage.schema.events import (
 )
 from perdure.storage.schema.values import Value
 
-# Raise this when the layout of Frozen, Lifecycle or Node changes; older snapshots are then ignored.
+# Raise this when Frozen, Lifecycle or Node changes by more than a last field with a default. Older
+# snapshots are then ignored.
 SNAPSHOT_VERSION = 2
 
 NOTHING_INHERITED = Inherited()

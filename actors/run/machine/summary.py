@@ -27,7 +27,7 @@ def summarise(
         and old.active
         and graph.ready
         and verdict is None
-        and lifecycle.held_since is None
+        and lifecycle.may_dispatch
         and not (backlog or old.backlog or old.quarantined)
         and old.wake_at == (_wake_at(state, now) if may_wake else None)
         and lifecycle.tags == old.tags
@@ -43,7 +43,8 @@ def summarise(
     active = executing or finishing or (lifecycle.may_dispatch and bool(graph.ready))
     if backlog:  # which loads it in its turn, unless some of its ready nodes have no place there
         active = sum(len(place.nodes) for place in backlog) < len(graph.ready)
-    final = verdict if verdict is not None and (closed or not has_cleanup(state)) else None
+    is_final = verdict is not None and (closed or not (has_cleanup(state) or state.cancels))
+    final = verdict if is_final else old.verdict
     reason = lifecycle.blocked or (verdict.reason if verdict else None)
     # Only items and clean-up, which are nodes beyond the plan's, can fail in a completed run.
     may_be_marred = closed and len(state.nodes) > len(state.plan.steps)
@@ -90,8 +91,8 @@ def _failures(state: RunState) -> dict[str, int] | None:
 
 def _wake_at(state: RunState, now: float) -> float | None:
     lifecycle = state.lifecycle
-    if state.spawns or state.cancels:
-        return now - ALREADY  # so the next slice is done in the next turn, or after a restart
+    if state.spawns:
+        return now - ALREADY  # so the next slice is built in the next turn, or after a restart
     if lifecycle.began_at is None and lifecycle.verdict is None:
         until = lifecycle.start.queued_until
         return until if until is not None and until > now else None

@@ -97,6 +97,15 @@ def test_each_item_of_a_large_map_is_undone_and_reads_the_same_later(open_system
     assert open_system().run("map").info() == info
 
 
+def test_a_maps_items_are_undone_from_the_last():
+    seen = []
+    undone = mapping(same, undo=lambda ctx, value: seen.append(value))
+    undone.step(fail, after="item")
+    with SimulatedSystem() as system:
+        system.start(undone, 4).wait()
+    assert seen == [3, 2, 1, 0]
+
+
 def last_one_sleeps(ctx, value):
     if value == ctx.input - 1:
         ctx.sleep(HOUR)
