@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from perdure.actors.accounts import unlocked_space
 from perdure.actors.protocol.errors import NotMigrated
 from perdure.actors.protocol.queries import ListRuns, RunCount, RunPage, Tally
@@ -62,39 +64,15 @@ def list_runs(store: Store, query: ListRuns, limit: int = RUNS_PER_PAGE) -> RunP
 
 
 def count_runs(store: Store, query: ListRuns) -> RunCount:
-    """By status and account there are running totals. Other filters are counted page by page."""
-    if query != ListRuns(query.status, None, query.account, None):
-        page = _tally_page(store, query)
-        return RunCount(sum(page.counts.values()), page.before)
-
-    def total(space: int | None) -> int:
-        counts = run_index.count_by_status(store, space)
-        return sum(counts.values()) if query.status is None else counts[query.status]
-
-    if query.account is not None:
-        space = unlocked_space(store, query.account)
-        return RunCount(0 if space is None else total(space), None)
-    locked = store.accounts.require_many(list(store.gated.stored_keys()))
-    return RunCount(total(None) - sum(total(account.space) for account in locked), None)
+    tally = tally_runs(store, query)
+    return RunCount(sum(tally.counts.values()), tally.before)
 
 
 def tally_runs(store: Store, query: ListRuns) -> Tally:
     """By account, or by workflow, there are running totals. Other filters go page by page."""
-    locked = list(store.gated.stored_keys())
-    if query == ListRuns(None, None, query.account, None):
-        if query.account is not None:
-            space = unlocked_space(store, query.account)
-            return Tally({} if space is None else run_index.count_by_status(store, space), None)
-        counts = collections.Counter(run_index.count_by_status(store))
-        for account in store.accounts.require_many(locked):
-            counts.subtract(run_index.count_by_status(store, account.space))
-        return Tally(dict(counts), None)
-    if query.workflow is not None and query == ListRuns(None, query.workflow, None, None):
-        hides_runs = locked or any(store.erased.stored_keys(limit=1))
-        if not hides_runs and attribute_index.indexed_from(store) == FIRST_RUN:
-            totals = store.workflow_counts.get(query.workflow.encode()) or {}
-            return Tally({RunStatus(status): count for status, count in totals.items()}, None)
-    return _tally_page(store, query)
+    if (totals := _totals(store, replace(query, status=None))) is None:
+        return _tally_page(store, query)
+    return Tally({s: count for s, count in totals.items() if query.status in (None, s)}, None)
 
 
 def visible(store: Store, records: Iterable[Owned]) -> list[Owned]:
@@ -104,6 +82,25 @@ def visible(store: Store, records: Iterable[Owned]) -> list[Owned]:
     accounts = store.accounts.require_many([name.encode() for name in names])
     spaces = {n: a.space for n, a in zip(names, accounts, strict=True) if not a.holders}
     return [r for r in found if r.account is None or spaces.get(r.account) == r.space]
+
+
+def _totals(store: Store, query: ListRuns) -> dict[RunStatus, int] | None:
+    if query.account is not None and query == ListRuns(None, None, query.account, None):
+        space = unlocked_space(store, query.account)
+        return {} if space is None else run_index.count_by_status(store, space)
+    if query != ListRuns(None, query.workflow, None, None):
+        return None
+    locked = list(store.gated.stored_keys())
+    if query.workflow is None:
+        counts = collections.Counter(run_index.count_by_status(store))
+        for account in store.accounts.require_many(locked):
+            counts.subtract(run_index.count_by_status(store, account.space))
+        return dict(counts)
+    hides_runs = locked or any(store.erased.stored_keys(limit=1))
+    if hides_runs or attribute_index.indexed_from(store) > FIRST_RUN:
+        return None
+    totals = store.workflow_counts.get(query.workflow.encode()) or {}
+    return {RunStatus(status): count for status, count in totals.items()}
 
 
 def _tally_page(store: Store, query: ListRuns) -> Tally:

@@ -249,9 +249,9 @@ class RunActor(Actor):
     def _can_tell_caller(self) -> bool:
         """A run's end commits with its caller's note of it, so it waits while that is loaded."""
         run, caller = self._run, self._run.record.caller
-        return (
-            caller is None or run.must_tell_at_once or run.peers.load_for(caller, run.record.number)
-        )
+        if caller is None or run.must_tell_at_once:
+            return True
+        return run.peers.load_for(caller, run.record.number)
 
     def _alert(self) -> None:
         run, services = self._run, self._run.services

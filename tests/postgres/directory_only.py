@@ -11,6 +11,7 @@ DIRECTORY_ONLY = {
         "runtime/ui/test_figures.py::test_pages_work_beside_a_host_of_the_first_release",
     ],
     "It damages or watches the files": [
+        "end_to_end/growth/test_children.py::test_a_parent_of_many_can_be_cancelled_and_deleted",
         "end_to_end/purge/test_compaction.py::test_compaction_survives_a_kill",
         "runtime/cli/test_completion.py::test_completing_neither_makes_nor_changes_a_store",
         "runtime/cli/test_maintenance.py::test_verify_finds_a_broken_file",

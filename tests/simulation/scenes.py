@@ -95,6 +95,24 @@ class Children(Scene):
         await self.counted(3)
 
 
+class ManyChildren(Scene):
+    """A parent is cancelled, and cancels its children one commit after another."""
+
+    workflows = (
+        workflow("called", Script("count"), (Script("wait"), {"after": ["s0"]})),
+        workflow("caller", *[Script("call", child="called")] * 3),
+    )
+
+    async def play(self):
+        run = await self.start("caller")
+        self.expect(await self.callers.result(run, 30), None)
+        await self.callers.cancel(run)
+        family = [t for t in self.world.audit.trails.values() if t.record.account == self.account]
+        for member in family:
+            await self.ends(member, "cancelled")
+        await self.counted(3)
+
+
 class ManySpawns(Scene):
     workflows = (
         workflow("spawned", Script("count")),

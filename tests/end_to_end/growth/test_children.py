@@ -57,7 +57,7 @@ def test_a_childs_end_has_its_large_caller_read_a_part_at_a_time(reopen, turns):
 
 def test_children_that_wait_for_their_caller_end_after_a_restart(reopen, monkeypatch):
     with monkeypatch.context() as patch, reopen() as system:
-        patch.setattr(DeferredWakes, "add", lambda *_: None)
+        patch.setattr(DeferredWakes, "_wake_all", lambda _: (yield))
         for each in (leaves := list(system.runs(workflow="leaf"))):
             each.send("go", 7)
         eventually(lambda: system.stats().steps_completed == ITEMS)
