@@ -108,7 +108,8 @@ def test_a_wrong_summary_is_found_by_the_check(open_system, directory):
         fill(system, tags={"day": "mon"})
     with tables(directory) as store:
         key, sets = next(store.run_sets.scan())
-        store.run_sets.put(key, RunSets({"failed": b"\xfe"}, sets.terms, []))
+        # There is no run 0, so its bit stays wrong even if all the others are read again.
+        store.run_sets.put(key, RunSets({"failed": b"\xff"}, sets.terms, []))
         store.commit()
         [problem] = IndexCheck(store).check_entries()
     assert problem == "the summary of the runs from number 0 on does not match them"

@@ -94,8 +94,8 @@ class Teller:
                     return connection.rollback()
         except (psycopg.OperationalError, perdure.StorageError):
             return None
-        except psycopg.errors.ProtocolViolation:  # how PgBouncer says that its server has gone
-            return None
+        except (psycopg.errors.ProtocolViolation, psycopg.InternalError):
+            return None  # PgBouncer's server has gone, before the commit or during it
         self._trail.note("started", run_id)
         self._trail.note("approved", run_id)
         return run
