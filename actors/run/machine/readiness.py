@@ -146,12 +146,13 @@ class Readiness:
     def settle_rest(self, phase: Phase, at: float, keep: Collection[int] = ()) -> None:
         """The nodes may be very many, so they are spared `_enter`, and the indexes start anew."""
         nodes, drop = self.nodes, self.dropped.append
-        for index, node in enumerate(nodes):
-            if node.phase < FIRST_SETTLED and index not in keep:
-                if node.journal is not None:
-                    drop(node.journal)
+        rest = [node for index, node in enumerate(nodes) if index not in keep] if keep else nodes
+        for node in rest:
+            if node.phase < FIRST_SETTLED:
                 node.phase, node.running, node.ended_at = phase, False, at
-                node.journal = node.state = node.wait = node.wake_at = None
+                if not (node.journal is node.state is node.wait is node.wake_at is None):
+                    drop(node.journal)
+                    node.journal = node.state = node.wait = node.wake_at = None
         kept = [index for index in keep if nodes[index].phase < FIRST_SETTLED]
         self.ready = {index: None for index in self.ready if index in keep} if keep else {}
         self.unsettled, self.gathered, self.listeners, self.asleep = len(kept), {}, {}, 0
