@@ -150,7 +150,7 @@ class Readiness:
         for node in rest:
             if node.phase < FIRST_SETTLED:
                 node.phase, node.running, node.ended_at = phase, False, at
-                if not (node.journal is node.state is node.wait is node.wake_at is None):
+                if node.journal is not None or node.state or node.wait or node.wake_at:
                     drop(node.journal)
                     node.journal = node.state = node.wait = node.wake_at = None
         kept = [index for index in keep if nodes[index].phase < FIRST_SETTLED]
