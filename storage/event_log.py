@@ -4,17 +4,8 @@ from collections import defaultdict
 from typing import Any, cast
 
 from perdure.storage.backends.protocol import Backend
-from perdure.storage.schema.events import (
-    Event,
-    RunClosed,
-    RunEvent,
-    StepCompleted,
-    StepProgressed,
-    StepStarted,
-)
+from perdure.storage.schema.events import Event, RunEvent, StepProgressed, StepStarted
 from perdure.storage.table import RedoLog, Table, encode
-
-ALWAYS_STORABLE = {StepStarted, StepCompleted, RunClosed}  # they hold no text as a user gave it
 
 
 class EventLog(Table[list[RunEvent]]):
@@ -33,8 +24,7 @@ class EventLog(Table[list[RunEvent]]):
 
     def append(self, key: bytes, event: RunEvent) -> None:
         """Add to a record that is open, or new."""
-        if type(event) not in ALWAYS_STORABLE:
-            encode(event)  # so that one that cannot be stored fails its writer, and not the commit
+        encode(event)  # so that one that cannot be stored fails its writer, and not the commit
         self._keys.append(self._tag + key)
         self._values.append(event)
         self.open[key].append(event)

@@ -230,8 +230,7 @@ class RunActor(Actor):
         if state.journals.answered and run.followers:
             durable_calls.send_answers(run)
         backlog = offers.follow_state(run)
-        if state.journals.answered:
-            state.journals.answered.clear()
+        state.journals.answered.clear()
         executing = bool(owned_by(ref))
         record = summarise(run.record, state, executing=executing, now=now, backlog=backlog)
         if record.caller is not None and (

@@ -50,7 +50,8 @@ class Spawns:
         if len(self.all) <= SLICE:
             return self.all, None
         firsts = range(SLICE, len(self.all), SLICE)
-        slices = [self._stored.get(first) or self._pack(first) for first in firsts]
+        packed = self._stored | self._held
+        slices = [packed.get(first) or self._pack(first) for first in firsts]
         unchecked = [*self.all[self._cleared :], *filter(None, [self._clash])]
         samples = [*self._by_graph.values(), *unchecked]
         return self.all[:SLICE], SpawnSlices(slices, samples)
