@@ -43,7 +43,7 @@ class Admission:
         self._store = store
         self._clock = clock
         self._timers = timers
-        self._tickets = tickets = itertools.count()
+        self._tickets = tickets = itertools.count(1)
         self._lanes: defaultdict[Lane, Turns[Ready]] = defaultdict(lambda: Turns(tickets))
         # By kind, name and, for one that each account has for itself, space.
         self._limits: WeakValueDictionary[tuple[str, str, int | None], Limit]

@@ -1,7 +1,7 @@
 """The one record of a task in flight, and the messages that are about it."""
 
 from collections import deque
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 from msgspec import Struct
 
@@ -29,6 +29,7 @@ class Limit:
 class Ready(Struct, eq=False):
     """What waits in admission."""
 
+    is_placeholder: ClassVar[bool] = False
     lane: Lane
     account: str | None
     priority: int
@@ -36,11 +37,13 @@ class Ready(Struct, eq=False):
     limits: tuple[Limit, ...] = ()
     wanted: bool = True  # False once it has been withdrawn
     has_turn: bool = False  # it has come to the front of the backlog, and does not go back there
+    ticket: int = 0  # its place among those with the same `order`, which it keeps as well
 
 
 class Placeholder(Ready, kw_only=True):
     """Stands for a line of the backlog, whose first entry has the key `key`."""
 
+    is_placeholder: ClassVar[bool] = True
     key: bytes
     route: Route
 
@@ -91,9 +94,9 @@ class Window(Struct, eq=False):
 
     workflow: str
     queue: str | None
-    order: int  # which they all have
     offered: deque[Execution]
     deferred: deque[int]
+    order: int = 0  # that of the first to be offered, which the others then share
 
 
 class Reported(Struct, gc=False):

@@ -63,7 +63,7 @@ class TaskTracker:
         self.parked = ParkedFunctions(executors)
         self.key_queues = KeyQueues(admission, timers)
         self.windows: dict[ActorRef, dict[object, Window]] = {}  # and then by what they need
-        self.next_order, self._admit = admission.next_order, admission.add
+        self._admit = admission.add
         self.is_crowded = False  # as of the last offer
         self.has_unflushed = False  # an executor was given a task or a notice since `flush`
         self.is_closing = self._is_out_of_patience = False

@@ -2,24 +2,25 @@
 
 import heapq
 from collections.abc import Container, Iterator
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 
 class Waiter(Protocol):
     """Whatever waits for its turn."""
 
+    is_placeholder: ClassVar[bool]  # so it goes after the steps that have its order
     priority: int
     account: str | None
     order: int  # the lowest goes first
+    ticket: int  # from when it first waited, to break ties; 0 until then
     wanted: bool
-    has_turn: bool  # so it goes before the placeholder that had its order
 
 
 W = TypeVar("W", bound=Waiter)
 
 
 class Turns(Generic[W]):
-    """A priority queue with round-robin among accounts. `tickets` gives ever higher numbers."""
+    """A priority queue with round-robin among accounts. `tickets` counts up from 1."""
 
     __slots__ = ("_by_account", "_tickets", "rotation", "size")
 
@@ -37,7 +38,8 @@ class Turns(Generic[W]):
 
     def push(self, waiter: W) -> None:
         key, ticket = (waiter.priority, waiter.account), next(self._tickets)
-        entry = waiter.order, not waiter.has_turn, ticket, waiter
+        waiter.ticket = waiter.ticket or ticket
+        entry = waiter.order, waiter.is_placeholder, waiter.ticket, waiter
         self.size += 1
         if key in self._by_account:
             heapq.heappush(self._by_account[key], entry)

@@ -91,7 +91,7 @@ def _offer_each(
             execution.has_turn = True
         # A run that has had its turn is finished first, since loading it costs as much as a step.
         if (before := run.forerunner) is not None and _waits_no_more(execution, before):
-            execution.order, execution.has_turn = before.order, not tracker.is_overcrowded
+            execution.order, execution.has_turn = order or before.order, not tracker.is_overcrowded
         tracker.offer(execution, run.now, is_committed=is_committed)
 
 

@@ -26,8 +26,7 @@ def defer(run: RunInstance, ready: Sequence[int]) -> list[int]:
             return [like[0]]  # which blocks the run
         queue = None if function.queue is None else function.queue.name
         if (window := windows.get(way := (function.executor, function.is_async, queue))) is None:
-            order = run.orders.get(like[0]) or services.tracker.next_order(run.now)
-            window = windows[way] = Window(run.record.workflow, queue, order, deque(), deque())
+            window = windows[way] = Window(run.record.workflow, queue, deque(), deque())
         window.deferred.extend(like)
     return others
 
@@ -50,6 +49,7 @@ def refill(run: RunInstance) -> Iterator[int]:
                 yield index
                 if (execution := tracker.owned_by(run.ref).get(index)) is not None:
                     offered.append(execution)
+                    window.order = window.order or execution.order
         if not deferred:
             del windows[way]
     if not windows:

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from perdure import Continue, ProcessExecutor, Queue, Retry
+from perdure import Continue, ProcessExecutor, Queue, Retry, Workflow
 from tests.runtime.worker.support import (
     ONCE,
     cost,
@@ -104,6 +104,20 @@ def test_a_slow_step_does_not_hold_up_the_tiny_ones_behind_it(batch, signals):
     signals.set("may end")
     results(runs)
     assert sorted(map(int, signals.values("ran"))) == list(range(40))
+
+
+@pytest.mark.parametrize("max_concurrent", [None, 20])
+def test_items_that_are_taken_back_from_a_worker_keep_their_place(open_system, max_concurrent):
+    def each(ctx, item):
+        if item % 300 == 100:
+            time.sleep(0.2)  # long enough for those behind it to be taken back
+        return time.monotonic_ns()
+
+    system, workflow = open_system(workers=1), Workflow("items", max_concurrent=max_concurrent)
+    workflow.step(lambda ctx: list(range(1000)), name="items")
+    workflow.map(each, over="items")
+    ran_at = system.start(workflow).result()
+    assert ran_at == sorted(ran_at)
 
 
 @pytest.mark.parametrize(("mishap", "error"), [(segfault, "StepLost"), (hang_in_c, "StepTimeout")])
