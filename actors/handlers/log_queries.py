@@ -92,7 +92,7 @@ class LogQueries:
         """The check of a wait for a step. It replays once, and then reads only the new events."""
         replay = yield from self._replay(require_run(self._store, wait.run).number)
         log, step = replay.log, step_of(replay.state, wait.step)
-        value, unbuilt = replay.state.nodes[step].result, len(replay.state.spawns)
+        value, unbuilt = replay.state.nodes[step].result, len(replay.state.spawns or ())
         self._jobs.free_gradually(replay.state.nodes)
 
         def check() -> queries.StepResult | None:

@@ -74,7 +74,7 @@ class RunActor(Actor):
     def on_stop(self) -> None:
         state = self._run.state
         if len(state.nodes) >= LARGE_RUN:
-            for objects in (state.nodes, state.graph.dropped, state.graph.spare_undos):
+            for objects in (state.nodes, state.graph.dropped):
                 self._run.services.jobs.free_gradually(objects)
 
     def on_receive(self, message: object) -> object:
@@ -93,7 +93,7 @@ class RunActor(Actor):
         elif message is WAKE:
             self._wake()
             if run.state.spawns:
-                spawning.build_slice(run)
+                spawning.build_slice(run, run.state.spawns[0])
             if (left := run.state.cancels) and (
                 sent := run.cancel_children(left.children, left.kill)
             ):
@@ -222,6 +222,9 @@ class RunActor(Actor):
                 break
             if is_held_back := type(event) is events.RunClosed and not self._can_tell_caller():
                 break
+            if type(event) is events.CleanupBegan and not self._is_prepared_for(event):
+                run.peers.wake_later(run.record.number)
+                break
             run.emit(event)
         if state.cancels:
             run.peers.wake_later(run.record.number)
@@ -244,6 +247,10 @@ class RunActor(Actor):
             run.record = record
         if run.needs_alert:
             self._alert()
+
+    def _is_prepared_for(self, event: events.CleanupBegan) -> bool:
+        """A process that runs no steps has no later turn that it can count on."""
+        return not self._run.services.runs_steps or self._run.state.prepare_for(event)
 
     def _can_tell_caller(self) -> bool:
         """A run's end commits with its caller's note of it, so it waits while that is loaded."""
@@ -277,7 +284,7 @@ class RunActor(Actor):
 
 def _upkeep(state: RunState, log: RunLog) -> float:
     """The share of the room for idle runs that this one takes; 0 if it is cheap to load again."""
-    if len(state.nodes) >= LARGE_RUN:
+    if len(state.nodes) >= LARGE_RUN or state.spawns:
         return 1 / LARGE_RUNS_KEPT
     if not state.journals.changes:  # it has had no input, and made no durable call
         return 0.0

@@ -11,6 +11,7 @@ from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine.state import SNAPSHOT_VERSION, Frozen, RunState
 from perdure.storage.errors import CorruptStore
 from perdure.storage.schema.events import (
+    CleanupBegan,
     MapExpanded,
     RunEvent,
     RunStarted,
@@ -30,6 +31,7 @@ SNAPSHOT_BYTES_PER_EVENT = 32
 # after it has had `RARELY` events for each, which a map alone never does.
 MANY_NODES, RARELY = 5_000, 10
 EVENTS_PER_PAGE = 500
+MAY_NEED_PREPARING = {MapExpanded, CleanupBegan}
 
 _record_key = struct.Struct("!QQ").pack  # of a run's number and the record's
 
@@ -143,7 +145,7 @@ class Replay:
     ) -> None:
         self.log, self._catalog, self._watch = log, catalog, watch
         self.page: list[RunEvent] = []
-        self._left: list[RunEvent] = []  # read, but from a large map on, which is being prepared
+        self._left: list[RunEvent] = []  # read, but from the event on that is being prepared for
         self._state = log.load_snapshot(catalog) if use_snapshot else None
         self._suspended_at: float | None = None
 
@@ -162,7 +164,7 @@ class Replay:
             self._state, skipped = RunState.begin(self._catalog.plan(start.graph), start), 1
         state = self.state
         for place, event in enumerate(page[skipped:], skipped):
-            if type(event) is MapExpanded and not state.prepare_items(event.node, event.items):
+            if type(event) in MAY_NEED_PREPARING and not state.prepare_for(event):
                 self.page, self._left, is_last = page[:place], page[place:], False
                 break
             readied = len(state.graph.newly_ready)

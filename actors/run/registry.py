@@ -233,6 +233,8 @@ class RunRegistry:
                 self._lingering.pop(number, None)
             if (ref := self._refs.get(number)) is None or owned_by(ref):
                 pass
+            elif number in self.deferred.waiting.get(number, ()):
+                pass  # it goes on in a later turn, with what it has prepared
             elif upkeep:
                 self._lingering[number] = upkeep
             else:

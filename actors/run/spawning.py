@@ -16,6 +16,7 @@ from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.messages import check_same_run
 from perdure.storage.schema.events import SpawnsBuilt
 from perdure.storage.schema.spawns import unpack
+from perdure.storage.schema.values import Value
 from perdure.storage.table import u64
 
 
@@ -32,12 +33,12 @@ def store_ahead(run: RunInstance, execution: Execution, slices: list[bytes]) -> 
 
 def drop_unused(run: RunInstance, execution: Execution) -> None:
     """Delete what an execution that has ended stored ahead in vain."""
-    for blob in set(execution.stored_ahead).difference(run.state.spawns):
+    for blob in set(execution.stored_ahead).difference(run.state.spawns or ()):
         run.services.store.blobs.delete(run.key + u64(blob))
 
 
-def build_slice(run: RunInstance) -> None:
-    services, packed = run.services, run.state.spawns[0]
+def build_slice(run: RunInstance, packed: Value) -> None:
+    services = run.services
     for stored in unpack(run.fetch(packed)):
         if (clash := _clash(run, stored.id, stored.workflow)) is not None:
             message = "a spawn of run %r is dropped, since meanwhile %s"

@@ -33,7 +33,7 @@ from perdure.actors.run import actor as run_actor
 from perdure.actors.run import backlog, deferred_wakes, instance, log, recovery, windows
 from perdure.actors.run.actor import RunActor
 from perdure.actors.run.catalog import Catalog
-from perdure.actors.run.machine import readiness, repairs
+from perdure.actors.run.machine import items, repairs
 from perdure.actors.run.machine.fast_fold import apply_all
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.task_builder import function_of
@@ -63,7 +63,7 @@ SMALL_SIZES = [
     (spawns, "SLICE", 1),
     (instance, "CANCELS_PER_SLICE", 1),
     (deferred_wakes, "WOKEN_PER_BATCH", 1),
-    (readiness, "ITEMS_PER_PART", 2),
+    (items, "ITEMS_PER_PART", 2),
     (windows, "WINDOW", 2),
     (garbage_collector, "RUNS_PER_BATCH", 2),
     (garbage_collector, "KEYS_PER_BATCH", 12),

@@ -6,13 +6,11 @@ The first nodes are the graph's steps; items and clean-up are appended as they c
 
 import heapq
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import compress, count, islice, repeat, starmap
+from itertools import compress, count, repeat, starmap
 from operator import attrgetter
 
-from msgspec import Struct
-
+from perdure.actors.run.machine.items import Items, is_large, item_nodes, was_dispatched
 from perdure.actors.run.machine.node import (
-    COMPLETED,
     EXPANDED,
     FAILED,
     FIRST_SETTLED,
@@ -32,18 +30,7 @@ from perdure.storage.schema.events import UndoCall
 from perdure.storage.schema.graph import StepSpec
 from perdure.storage.schema.values import NONE, Value
 
-ITEMS_PER_PART = 5_000
-
 _phase_of, _is_running = attrgetter("phase"), attrgetter("running")
-
-
-class _Prepared(Struct):
-    """A map's nodes, made ahead. `ready` has the indexes that they get if they begin at `first`."""
-
-    first: int
-    arguments: Sequence[Value]
-    nodes: list[Node]
-    ready: dict[int, None]
 
 
 class Readiness:
@@ -61,11 +48,11 @@ class Readiness:
         self.asleep = 0  # nodes that wait for a timer or a child, and not for input
         self.timers: list[tuple[float, int]] = []
         self.dropped: list[object] = []  # by `settle_rest`, for its caller to free when it likes
-        self.spare_undos: list[Node] = []  # made with a large map's items, as they begin at once
         self._last_wait = 0
         self._first_undo = self._finish = -1
         self._call_undos: dict[int, list[int]] = {}  # by the step that made the calls
-        self._prepared: dict[int, _Prepared] | None = None  # by map
+        self._prepared: dict[int, Items] | None = None  # by the index of a map, or of its undo
+        self._undo_parts: Iterator[None] | None = None
 
     @classmethod
     def begin(cls, plan: Plan, settled: dict[int, Phase], at: float) -> "Readiness":
@@ -165,28 +152,35 @@ class Readiness:
 
         This changes nothing that can be seen. It spreads the cost of a large map over many calls.
         """
-        if len(arguments) <= ITEMS_PER_PART:
+        if not is_large(len(arguments)):
             return True
         self._prepared = self._prepared or {}
         if (made := self._prepared.get(index)) is None or made.arguments is not arguments:
-            made = self._prepared[index] = _Prepared(len(self.nodes), arguments, [], {})
-        return not self._make_items(index, made, done, ITEMS_PER_PART)
+            made = self._prepared[index] = Items(len(self.nodes), arguments)
+        return not made.add_part(index, done)
+
+    def prepare_undos(self, calls: int) -> bool:
+        """The same for the undos of maps, before `begin_cleanup` with this many `calls`."""
+        if not is_large(len(self.nodes) - len(self.plan.steps)):
+            return True
+        if self._undo_parts is None:
+            self._prepared = {}
+            self._undo_parts = _make_undos(self.plan, self.nodes, calls, self._prepared)
+        return next(self._undo_parts, True) is True
 
     def expand(self, index: int, items: Sequence[Value], done: dict[int, Value], at: float) -> None:
         """Do what `move` would for each of a map's items, and far quicker."""
-        first, made = len(self.nodes), self._prepared.pop(index, None) if self._prepared else None
+        made = self._prepared.pop(index, None) if self._prepared else None
         if made is None or len(made.arguments) != len(items):
-            made = _Prepared(first, items, [], {})
-        self._make_items(index, made, done, len(items))
+            made = Items(len(self.nodes), items)
+        while len(made.nodes) < len(items):
+            made.add_part(index, done)
         if made.arguments is not items:  # some have been stored as blobs since
             for node, argument in zip(made.nodes, items, strict=True):
                 node.argument = argument
         for node in compress(made.nodes, map(done.__contains__, count())) if done else ():
             node.ended_at = at
-        ready = made.ready
-        if made.first != first:  # another map has expanded since
-            ready = dict.fromkeys(map((first - made.first).__add__, ready))
-        self._append_items(index, made.nodes)
+        ready = made.ready_from(self._append_items(index, made.nodes))
         self.nodes[index].unmet = len(ready)
         self.unsettled -= len(items) - len(ready)
         self._enter(index, self.nodes[index], EXPANDED, at)
@@ -196,7 +190,7 @@ class Readiness:
     def keep_items(self, index: int, items: Sequence[Value], at: float) -> None:
         """Give a map that an earlier run completed its items, so that each can be undone."""
         unmet = self.nodes[index].unmet
-        first = self._append_items(index, self._items(index, range(len(items)), items))
+        first = self._append_items(index, item_nodes(index, range(len(items)), items))
         for item in range(first, len(self.nodes)):
             self.nodes[item].result = NONE
             self._enter(item, self.nodes[item], Phase.COMPLETED, at)
@@ -309,55 +303,20 @@ class Readiness:
 
     def _open_undo(self, index: int, node: Node) -> list[tuple[int, Phase]]:
         spec, done = self.plan.steps[node.step], self.nodes[node.step]
-        if spec.undoable and spec.over is None and _was_dispatched(done):
+        if spec.undoable and spec.over is None and was_dispatched(done):
             return [(index, READY)]
         if not spec.undoable or done.items is None:
             return [(index, Phase.PASSED_OVER)]
-        first = self._append_items(index, self._undos_of(index, *done.items))
-        if not (ready := [*reversed(range(first, len(self.nodes)))]):
-            node.items = None
+        if (made := self._prepared.pop(index, None) if self._prepared else None) is None:
+            made = Items(len(self.nodes))
+            for _ in made.add_undos(index, self.nodes, *done.items):
+                pass
+        if not made.nodes:
             return [(index, Phase.PASSED_OVER)]
-        self.ready.update(zip(ready, repeat(None)))
+        ready = made.ready_from(self._append_items(index, made.nodes))
+        self.ready |= ready
         self.newly_ready += ready
         return [(index, EXPANDED)]
-
-    def _undos_of(self, index: int, first: int, stop: int) -> Iterator[Node]:
-        """In one pass over the items, since with many the time goes to fetching them."""
-        self._make_spare_undos(stop - first - len(self.spare_undos))
-        take_spare = self.spare_undos.pop
-        for item in islice(self.nodes, first, stop):
-            if _was_dispatched(item):
-                undo = take_spare()
-                undo.step, undo.map = item.step, index
-                undo.item, undo.argument = item.item, item.argument
-                yield undo
-
-    def _items(
-        self,
-        index: int,
-        items: Iterable[int | None],
-        arguments: Iterable[Value | None],
-        phase: Phase = Phase.PENDING,
-    ) -> Iterable[Node]:
-        """New nodes for a map. It may have very many, so the loop is left to `map`."""
-        owner = self.nodes[index]
-        shared = owner.step, 0, owner.role, phase, None, index  # the fields before `item`
-        return map(Node, *map(repeat, shared), items, arguments)
-
-    def _make_items(self, index: int, made: _Prepared, done: dict[int, Value], most: int) -> int:
-        """Add to `made`, and say how many. Those that an earlier run has `done` are completed."""
-        part = range(len(made.arguments))[len(made.nodes) :][:most]
-        made.nodes += self._items(index, part, made.arguments[part.start : part.stop], READY)
-        made.ready |= dict.fromkeys(range(made.first + part.start, made.first + part.stop))
-        for item in filter(done.__contains__, part) if done else ():
-            made.nodes[item].phase, made.nodes[item].result = COMPLETED, done[item]
-            del made.ready[made.first + item]
-        if len(made.arguments) > ITEMS_PER_PART and self.spec(self.nodes[index]).undoable:
-            self._make_spare_undos(len(part))
-        return len(part)
-
-    def _make_spare_undos(self, count: int) -> None:
-        self.spare_undos += starmap(Node, repeat((0, 0, UNDO, READY), count))
 
     def _append_items(self, index: int, items: Iterable[Node]) -> int:
         owner, first = self.nodes[index], len(self.nodes)
@@ -376,6 +335,15 @@ class Readiness:
                 self._call_undos.setdefault(self.nodes[index].step, []).append(index)
 
 
-def _was_dispatched(node: Node) -> bool:
-    """A result that came from a checkpoint counts: its step ran, in an earlier run."""
-    return node.executions > 0 or node.result is not None
+def _make_undos(
+    plan: Plan, nodes: list[Node], calls: int, into: dict[int, Items]
+) -> Iterator[None]:
+    """Each map's are placed as if the clean-up went from the last step to the first."""
+    first_undo = len(nodes)
+    first = first_undo + len(plan.steps) + (plan.graph.on_finish is not None) + calls
+    for step in reversed(range(len(plan.steps))):
+        if plan.steps[step].undoable and (items := nodes[step].items) is not None:
+            made = Items(first)
+            yield from made.add_undos(first_undo + step, nodes, *items)
+            into[first_undo + step] = made
+            first += len(made.nodes)

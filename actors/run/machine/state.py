@@ -95,7 +95,7 @@ class RunState(Struct, eq=False, gc=False):
     # The nodes, and the keys of the calls, that have spent their attempts. Some may be over.
     exhausted: dict[tuple[int, str | None], None] = {}
     by_hand: dict[str, Value] = {}  # what people have settled, by `settlement_key`
-    spawns: tuple[Value, ...] = ()  # the slices of spawned runs that have yet to be built
+    spawns: deque[Value] | None = None  # the slices of spawned runs that have yet to be built
     cancels: Cancels | None = None
 
     @classmethod
@@ -120,10 +120,11 @@ class RunState(Struct, eq=False, gc=False):
         graph = Readiness.restore(plan, frozen.nodes)
         journals = Journals.restore(frozen.nodes, frozen.changes)
         state = cls(frozen.lifecycle, graph, plan, frozen.nodes, journals)
-        state.labels, state.undos, state.spawns = frozen.labels, frozen.undos, frozen.spawns
+        state.labels, state.undos = frozen.labels, frozen.undos
         state.exhausted, state.by_hand = dict.fromkeys(frozen.exhausted), frozen.by_hand
         state.inbox = {name: deque(values) for name, values in frozen.inbox.items()}
         state.children, state.first_failure = frozen.children, frozen.first_failure
+        state.spawns = deque(frozen.spawns) if frozen.spawns else None
         state.cancels = frozen.cancels
         return state
 
@@ -140,7 +141,7 @@ class RunState(Struct, eq=False, gc=False):
             self.undos,
             list(self.exhausted),
             self.by_hand,
-            self.spawns,
+            tuple(self.spawns or ()),
             self.cancels,
         )
         return msgspec.msgpack.encode(frozen)
@@ -176,6 +177,14 @@ class RunState(Struct, eq=False, gc=False):
         done = self.inherited(self.nodes[index].step).items
         return self.graph.prepare_items(index, arguments, done)
 
+    def prepare_for(self, event: events.Event) -> bool:
+        """Do ahead one part of what applying `event` takes. True if no more is to come."""
+        if type(event) is events.MapExpanded:
+            return self.prepare_items(event.node, event.items)
+        if type(event) is events.CleanupBegan and self.needs_undo:
+            return self.graph.prepare_undos(sum(each.has_begun for each in self.undos.values()))
+        return True
+
     def has_timers(self) -> bool:
         """False if no node and no call waits for a time, as in most runs."""
         return bool(self.graph.timers or self.journals.timers)
@@ -206,9 +215,10 @@ class RunState(Struct, eq=False, gc=False):
             case events.InputSent():
                 self._keep_input(event.name, event.value)
             case events.SpawnsStored():
-                self.spawns += tuple(event.slices)
-            case events.SpawnsBuilt():
-                self.spawns = self.spawns[1:]
+                self.spawns = self.spawns or deque()
+                self.spawns += event.slices
+            case events.SpawnsBuilt() if self.spawns:
+                self.spawns.popleft()
             case events.CancelsDeferred():
                 self.cancels = Cancels(list(self.children)[event.sent :], event.kill)
             case events.CancelsSent() if self.cancels is not None:

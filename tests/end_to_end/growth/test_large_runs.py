@@ -38,7 +38,7 @@ def test_a_large_map_is_run_read_and_loaded_again_a_part_at_a_time(
     open_system, directory, turns, monkeypatch
 ):
     monkeypatch.setattr("perdure.actors.run.log.MANY_NODES", ITEMS)
-    monkeypatch.setattr("perdure.actors.run.machine.readiness.ITEMS_PER_PART", 700)
+    monkeypatch.setattr("perdure.actors.run.machine.items.ITEMS_PER_PART", 700)
     with open_system() as system:
         system.start(mapping(), ITEMS, id="map").wait(timeout=DEADLINE)
     assert turns.most("offered") <= 600
@@ -62,7 +62,7 @@ def test_a_large_map_is_run_read_and_loaded_again_a_part_at_a_time(
 
 
 def test_a_large_map_is_read_a_part_at_a_time_for_its_retry(system, turns, monkeypatch):
-    monkeypatch.setattr("perdure.actors.run.machine.readiness.ITEMS_PER_PART", 700)
+    monkeypatch.setattr("perdure.actors.run.machine.items.ITEMS_PER_PART", 700)
     (run := system.start(mapping(), ITEMS)).wait(timeout=DEADLINE)
     turns.clear()
     with pytest.raises(perdure.RunNotClosed):
@@ -86,7 +86,7 @@ def undo_item(ctx, value):
 
 
 def test_each_item_of_a_large_map_is_undone_and_reads_the_same_later(open_system, monkeypatch):
-    monkeypatch.setattr("perdure.actors.run.machine.readiness.ITEMS_PER_PART", 70)
+    monkeypatch.setattr("perdure.actors.run.machine.items.ITEMS_PER_PART", 70)
     undone = mapping(same, undo=undo_item)
     undone.step(fail, after="item")
     with open_system() as system:
@@ -141,7 +141,7 @@ def test_a_large_map_that_was_ready_is_read_a_part_at_a_time_after_a_restart(
 
 
 def test_closing_waits_for_a_map_whose_nodes_are_being_made(open_system, monkeypatch):
-    monkeypatch.setattr("perdure.actors.run.machine.readiness.ITEMS_PER_PART", 1)
+    monkeypatch.setattr("perdure.actors.run.machine.items.ITEMS_PER_PART", 1)
     began, prepare = threading.Event(), Readiness.prepare_items
     monkeypatch.setattr(Readiness, "prepare_items", lambda *given: began.set() or prepare(*given))
     with open_system() as system:
