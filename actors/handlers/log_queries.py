@@ -133,5 +133,7 @@ class LogQueries:
                     yield
         replay.finish()  # the log may have grown meanwhile
         record = attribute_index.complete(self._store, self._store.runs.require(u64(number)))
-        info = views.info(record, state, self._delays(number))
+        delays = self._delays(number)  # of the same moment as the state and the record
+        counted = yield from views.count_large_maps(state)
+        info = views.info(record, state, delays, counted=counted)
         return replace(info, steps=info.steps | calls.steps(state)) if state.labels else info

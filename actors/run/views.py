@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import islice
 from operator import attrgetter
@@ -22,6 +22,7 @@ from perdure.actors.protocol.views import (
 )
 from perdure.actors.run.activity_views import ActivityViews
 from perdure.actors.run.machine.decide import label
+from perdure.actors.run.machine.items import is_large, parts
 from perdure.actors.run.machine.node import UNDOING, Node, Phase, Role
 from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema import events
@@ -86,17 +87,21 @@ def info(
     state: RunState,
     delays: Mapping[int, str] = {},
     log: Iterable[events.RunEvent] = (),
+    counted: Mapping[int, Counter[StepStatus]] = {},
 ) -> RunInfo:
-    """`delays` says, by node, why an executor holds it up. `log` is read only for activities."""
+    """`delays` says, by node, why an executor holds it up. `log` is read only for activities.
+
+    `counted` is what `count_large_maps` gave, if that was called.
+    """
     steps: dict[str, StepInfo] = {}
     cleanup: dict[str, StepInfo] = {}
-    for index, node in enumerate(state.nodes):
-        if node.map is not None and index not in delays:
-            continue
-        shown = steps if node.role is Role.STEP else cleanup
-        if node.map is None and (node.role is not Role.UNDO or state.graph.spec(node).undoable):
-            shown[label(state, node)] = step_info(state, node)
-        if index in delays and node.phase is Phase.READY:  # a map comes before its items
+    for index, node in state.graph.all_but_items():
+        if node.role is not Role.UNDO or state.graph.spec(node).undoable:
+            shown = steps if node.role is Role.STEP else cleanup
+            shown[label(state, node)] = step_info(state, node, counted.get(index))
+    for index in sorted(delays):
+        if index < len(state.nodes) and (node := state.nodes[index]).phase is Phase.READY:
+            shown = steps if node.role is Role.STEP else cleanup
             shown[label(state, node)] = replace(shown[label(state, node)], reason=delays[index])
     if state.labels:
         calls = ActivityViews()
@@ -112,6 +117,18 @@ def info(
         cleanup=cleanup,
         unread=state.unread,
     )
+
+
+def count_large_maps(state: RunState) -> Generator[None, None, dict[int, Counter[StepStatus]]]:
+    """By map, the statuses of its items. It yields after each part of them."""
+    counted: dict[int, Counter[StepStatus]] = {}
+    for index, node in state.graph.all_but_items():
+        if is_large(len(node.item_range)):
+            counted[index] = Counter()
+            for part in parts(node.item_range):
+                counted[index] += _count_statuses(state.nodes[part.start : part.stop])
+                yield
+    return counted
 
 
 def failures(state: RunState) -> list[Failure]:
@@ -187,20 +204,23 @@ def status_of(node: Node) -> StepStatus:
     return StepStatus.RUNNING if node.running else STATUS_OF_PHASE[node.phase]
 
 
-def _count_statuses(nodes: list[Node]) -> dict[StepStatus, int]:
+def _count_statuses(nodes: list[Node]) -> Counter[StepStatus]:
     """They may be very many, so most are counted by their phase alone."""
     special = [node for node in nodes if node.running or node.is_exhausted]
     phases = Counter(map(attrgetter("phase"), nodes)) - Counter(node.phase for node in special)
     counts = Counter(map(status_of, special))
     for phase, count in phases.items():
         counts[STATUS_OF_PHASE[phase]] += count
-    return {status: counts[status] for status in ORDER_OF_COUNTS if status in counts}
+    return counts
 
 
-def step_info(state: RunState, node: Node) -> StepInfo:
+def step_info(state: RunState, node: Node, counts: Counter[StepStatus] | None = None) -> StepInfo:
     spec, wait = state.graph.spec(node), node.wait
     awaited = None if wait is None else (node.journal or {}).get(wait.key)
-    items = None if node.items is None else _count_statuses(state.graph.items_of(node))
+    items = None
+    if node.items is not None:
+        counts = counts or _count_statuses(state.graph.items_of(node))
+        items = {status: counts[status] for status in ORDER_OF_COUNTS if status in counts}
     after = spec.after if node.role is Role.STEP else ()
     return StepInfo(
         name=label(state, node),

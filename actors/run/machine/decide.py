@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import cast
 
 from perdure.actors.protocol import tasks
+from perdure.actors.run.machine.items import parts
 from perdure.actors.run.machine.node import Node, Phase
 from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema import events, values
@@ -109,13 +110,10 @@ def on_gathered(
 ) -> RunEvent:
     """Settle a map whose items have all settled."""
     node = state.nodes[index]
-    encoded, size, items = [], 0, state.graph.items_of(node)
-    results = [item.result for item in items]
-    if len(items) >= MANY_ITEMS and set(map(type, results)) == {bytes}:  # none needs fetching
-        whole = values.encode_list(cast(list[bytes], results))
-        if len(whole) <= MAX_VALUE_SIZE:
-            return events.StepCompleted(now, index, stow(whole))
-    for item in items:
+    if len(node.item_range) >= MANY_ITEMS and (whole := _join_inline(state, node)) is not None:
+        return events.StepCompleted(now, index, stow(whole))
+    encoded, size = [], 0
+    for item in state.graph.items_of(node):
         if item.error is None or item.phase is not Phase.FAILED:
             encoded.append(values.NONE if item.result is None else fetch(item.result))
         elif state.graph.spec(node).collect:
@@ -153,6 +151,18 @@ def has_cleanup(state: RunState) -> bool:
 
 def label(state: RunState, node: Node) -> str:
     return state.graph.label(node)
+
+
+def _join_inline(state: RunState, node: Node) -> bytes | None:
+    """A map's result, if no item's needs fetching. It takes a part at a time, to stay in cache."""
+    results: list[Value | None] = []
+    for part in parts(node.item_range):
+        found = [item.result for item in state.nodes[part.start : part.stop]]
+        if set(map(type, found)) != {bytes}:
+            return None
+        results += found
+    whole = values.encode_list(cast(list[bytes], results))
+    return whole if len(whole) <= MAX_VALUE_SIZE else None
 
 
 def _give_up(state: RunState, index: int, raised: tasks.Raised, now: float) -> RunEvent:

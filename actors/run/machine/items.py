@@ -40,14 +40,14 @@ class Items(Struct):
 
     def add_undos(self, index: int, nodes: list[Node], first: int, stop: int) -> Iterator[None]:
         """For the node at `index`, which undoes a range of `nodes`. It yields after each part."""
-        for part in _parts(range(first, stop)):
+        for part in parts(range(first, stop)):
             self.nodes += [
                 Node(item.step, 0, UNDO, READY, None, index, item.item, item.argument)
                 for item in nodes[part.start : part.stop]
                 if was_dispatched(item)
             ]
             yield
-        for part in _parts(range(self.first, self.first + len(self.nodes))[::-1]):
+        for part in parts(range(self.first, self.first + len(self.nodes))[::-1]):
             self.ready |= dict.fromkeys(part)
             yield
 
@@ -69,5 +69,5 @@ def was_dispatched(node: Node) -> bool:
     return node.executions > 0 or node.result is not None
 
 
-def _parts(whole: range) -> Iterator[range]:
+def parts(whole: range) -> Iterator[range]:
     return (whole[start : start + ITEMS_PER_PART] for start in range(0, len(whole), ITEMS_PER_PART))

@@ -95,6 +95,10 @@ class Node(Struct, array_like=True, gc=False):
     is_exhausted: bool = False
     has_inherited: bool = False
 
+    @property
+    def item_range(self) -> range:
+        return range(*self.items or (0,))
+
 
 def apply(node: Node, event: events.NodeEvent) -> Phase | None:
     """Fold an event into a node, and return the phase that it must now enter, if any."""

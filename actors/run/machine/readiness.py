@@ -89,6 +89,16 @@ class Readiness:
     def items_of(self, node: Node) -> list[Node]:
         return [] if node.items is None else self.nodes[slice(*node.items)]
 
+    def all_but_items(self) -> Iterator[tuple[int, Node]]:
+        """The steps and the clean-up, with their indexes. Items are not even looked at."""
+        index = 0
+        while index < len(self.nodes):
+            if (node := self.nodes[index]).map is None:
+                yield index, node
+                index += 1
+            else:
+                index += len(self.nodes[node.map].item_range)
+
     def undo_of(self, step: int) -> Node | None:
         return None if self._first_undo < 0 else self.nodes[self._first_undo + step]
 

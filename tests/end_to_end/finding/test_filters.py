@@ -96,7 +96,14 @@ def test_the_runs_of_a_locked_or_purged_account_are_neither_found_nor_counted(cl
         settled(client.start("echoes", id=str(account), account=account, tags={"a": "b"}))
     client.gates.take("locked", "operator")
     client.purge("purged").result(DEADLINE)
-    for filters in ({}, {"status": "completed"}, {"tags": {"a": "b"}}):
+    both = {"workflow": "echoes", "status": "completed"}
+    for filters in (
+        {},
+        {"status": "completed"},
+        {"tags": {"a": "b"}},
+        {"workflow": "echoes"},
+        both,
+    ):
         assert found(client, **filters) == ["None"]
         assert found(client, account="purged", **filters) == []
         assert found(client, account="unknown", **filters) == []

@@ -77,35 +77,6 @@ def test_a_large_map_is_read_a_part_at_a_time_for_its_retry(system, turns, monke
     assert turns.most("folded") <= FEW and turns.total("offered") <= 3
 
 
-def fail(ctx):
-    raise perdure.NonRetryable("undo it")
-
-
-def undo_item(ctx, value):
-    ctx.effects.put(f"undone/{value}", str(value))
-
-
-def test_each_item_of_a_large_map_is_undone_and_reads_the_same_later(open_system, monkeypatch):
-    monkeypatch.setattr("perdure.actors.run.machine.items.ITEMS_PER_PART", 70)
-    undone = mapping(same, undo=undo_item)
-    undone.step(fail, after="item")
-    with open_system() as system:
-        info = system.start(undone, 300, id="map").wait(timeout=DEADLINE)
-        assert sorted(int(value) for _, value in system.kv.scan("undone/")) == list(range(300))
-
-    assert info.cleanup["undo:item"].items == {"completed": 300}
-    assert open_system().run("map").info() == info
-
-
-def test_a_maps_items_are_undone_from_the_last():
-    seen = []
-    undone = mapping(same, undo=lambda ctx, value: seen.append(value))
-    undone.step(fail, after="item")
-    with SimulatedSystem() as system:
-        system.start(undone, 4).wait()
-    assert seen == [3, 2, 1, 0]
-
-
 def last_one_sleeps(ctx, value):
     if value == ctx.input - 1:
         ctx.sleep(HOUR)

@@ -35,6 +35,13 @@ def test_no_turn_builds_more_than_a_few_slices(system, turns):
     assert turns.most("created") <= 400
 
 
+def test_a_parent_is_not_loaded_again_for_each_slice(turns, monkeypatch):
+    monkeypatch.setattr("perdure._step.spawns.SLICE", 1)
+    with SimulatedSystem([child]) as system:
+        system.start(parent, 200).result()
+    assert turns.total("folded") <= 10 * 200
+
+
 def spawn_large(ctx):
     for n in range(MANY):
         ctx.spawn(echo, f"<{ctx.attempt}:{n}>".ljust(BULKY))
@@ -131,7 +138,7 @@ def test_a_spawn_beyond_the_limit_fails_the_step(monkeypatch):
 @pytest.fixture
 def half_built(open_system, monkeypatch):
     """A system that is stuck after a step's first slice. One that is opened later is not."""
-    monkeypatch.setattr("perdure.actors.run.spawning.build_slice", lambda run: None)
+    monkeypatch.setattr("perdure.actors.run.spawning.build_slice", lambda *_: None)
     system = open_system(child)
     system.start(parent, MANY, id="parent", account="acme")
     eventually(lambda: system.count(workflow="child"))
