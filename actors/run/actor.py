@@ -249,8 +249,11 @@ class RunActor(Actor):
             self._alert()
 
     def _is_prepared_for(self, event: events.CleanupBegan) -> bool:
-        """A process that runs no steps has no later turn that it can count on."""
-        return not self._run.services.runs_steps or self._run.state.prepare_for(event)
+        """It does a part for each wake. A process that runs no steps cannot count on one."""
+        run = self._run
+        if not run.services.runs_steps:
+            return True
+        return not run.peers.will_wake(run.record.number) and run.state.prepare_for(event)
 
     def _can_tell_caller(self) -> bool:
         """A run's end commits with its caller's note of it, so it waits while that is loaded."""

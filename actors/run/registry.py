@@ -98,6 +98,10 @@ class RunRegistry:
     def wake_later(self, number: int) -> None:
         self.deferred.add(number, number)
 
+    def will_wake(self, number: int) -> bool:
+        """Whether a `wake_later` has yet to take effect."""
+        return number in self.deferred.waiting.get(number, ())
+
     def forget_read_ahead(self, number: int) -> None:
         self._replays.pop(number, None)
 
@@ -233,7 +237,7 @@ class RunRegistry:
                 self._lingering.pop(number, None)
             if (ref := self._refs.get(number)) is None or owned_by(ref):
                 pass
-            elif number in self.deferred.waiting.get(number, ()):
+            elif self.will_wake(number):
                 pass  # it goes on in a later turn, with what it has prepared
             elif upkeep:
                 self._lingering[number] = upkeep

@@ -4,7 +4,7 @@ Nothing that is made here can be seen until `Readiness` appends it to a run's no
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
+from itertools import accumulate, repeat
 
 from msgspec import Struct
 
@@ -38,22 +38,27 @@ class Items(Struct):
             del self.ready[self.first + item]
         return bool(part)
 
-    def add_undos(self, index: int, nodes: list[Node], first: int, stop: int) -> Iterator[None]:
-        """For the node at `index`, which undoes a range of `nodes`. It yields after each part."""
+    def add_undos(self, index: int, nodes: list[Node], first: int, stop: int) -> Iterator[int]:
+        """For the node at `index`, which undoes a range of `nodes`. It yields each part's size."""
         for part in parts(range(first, stop)):
             self.nodes += [
                 Node(item.step, 0, UNDO, READY, None, index, item.item, item.argument)
                 for item in nodes[part.start : part.stop]
                 if was_dispatched(item)
             ]
-            yield
+            yield len(part)
         for part in parts(range(self.first, self.first + len(self.nodes))[::-1]):
             self.ready |= dict.fromkeys(part)
-            yield
+            yield len(part)
 
 
 def is_large(count: int) -> bool:
     return count > ITEMS_PER_PART
+
+
+def do_part(work: Iterator[int]) -> bool:
+    """Go on with work that yields its sizes, until they make up one part. True if it has ended."""
+    return all(total < ITEMS_PER_PART for total in accumulate(work))
 
 
 def item_nodes(

@@ -97,7 +97,7 @@ class Node(Struct, array_like=True, gc=False):
 
     @property
     def item_range(self) -> range:
-        return range(*self.items or (0,))
+        return range(0) if self.items is None else range(*self.items)
 
 
 def apply(node: Node, event: events.NodeEvent) -> Phase | None:

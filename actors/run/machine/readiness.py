@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress, count, repeat, starmap
 from operator import attrgetter
 
-from perdure.actors.run.machine.items import Items, is_large, item_nodes, was_dispatched
+from perdure.actors.run.machine.items import Items, do_part, is_large, item_nodes, was_dispatched
 from perdure.actors.run.machine.node import (
     EXPANDED,
     FAILED,
@@ -52,7 +52,7 @@ class Readiness:
         self._first_undo = self._finish = -1
         self._call_undos: dict[int, list[int]] = {}  # by the step that made the calls
         self._prepared: dict[int, Items] | None = None  # by the index of a map, or of its undo
-        self._undo_parts: Iterator[None] | None = None
+        self._undo_parts: Iterator[int] | None = None
 
     @classmethod
     def begin(cls, plan: Plan, settled: dict[int, Phase], at: float) -> "Readiness":
@@ -70,7 +70,11 @@ class Readiness:
         self = cls(plan, nodes)
         self._last_wait = max(node.wait_order for node in nodes)
         self._find_cleanup(0)
-        for index in sorted(range(len(nodes)), key=lambda index: nodes[index].wait_order):
+        indexes = list(range(len(nodes)))
+        for _, node in self.all_but_items():
+            if node.role is UNDO and node.items is not None:  # whose items go from the last
+                indexes[slice(*node.items)] = reversed(node.item_range)
+        for index in sorted(indexes, key=lambda index: nodes[index].wait_order):
             self.unsettled += nodes[index].phase < FIRST_SETTLED
             self._index(index, nodes[index])
         return self
@@ -176,7 +180,7 @@ class Readiness:
         if self._undo_parts is None:
             self._prepared = {}
             self._undo_parts = _make_undos(self.plan, self.nodes, calls, self._prepared)
-        return next(self._undo_parts, True) is True
+        return do_part(self._undo_parts)
 
     def expand(self, index: int, items: Sequence[Value], done: dict[int, Value], at: float) -> None:
         """Do what `move` would for each of a map's items, and far quicker."""
@@ -345,10 +349,8 @@ class Readiness:
                 self._call_undos.setdefault(self.nodes[index].step, []).append(index)
 
 
-def _make_undos(
-    plan: Plan, nodes: list[Node], calls: int, into: dict[int, Items]
-) -> Iterator[None]:
-    """Each map's are placed as if the clean-up went from the last step to the first."""
+def _make_undos(plan: Plan, nodes: list[Node], calls: int, into: dict[int, Items]) -> Iterator[int]:
+    """It expects the clean-up to go from the last step to the first. Any other costs only time."""
     first_undo = len(nodes)
     first = first_undo + len(plan.steps) + (plan.graph.on_finish is not None) + calls
     for step in reversed(range(len(plan.steps))):

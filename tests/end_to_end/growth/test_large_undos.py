@@ -44,10 +44,16 @@ def undone(info):
 ALL_UNDONE = [{"completed": ITEMS}] * 2
 
 
-@pytest.mark.parametrize("chained", [False, True])
-def test_no_turn_makes_more_than_a_few_parts(open_system, turns, monkeypatch, chained):
+@pytest.fixture
+def turns(turns, monkeypatch):
+    """Also counts the undos that are made."""
     check = items.was_dispatched
     monkeypatch.setattr(items, "was_dispatched", lambda n: turns[-1].update(["made"]) or check(n))
+    return turns
+
+
+@pytest.mark.parametrize("chained", [False, True])
+def test_no_turn_makes_more_than_a_few_parts(open_system, turns, monkeypatch, chained):
     system = open_system()
     run = system.start(maps(chained=chained), id="maps")
     info, history = run.wait(DEADLINE), list(map(repr, run.history()))
@@ -68,6 +74,51 @@ def test_a_maps_items_are_undone_from_the_last(monkeypatch, chained, part):
     with SimulatedSystem() as system:
         system.start(maps(chained=chained, undo=lambda ctx, value: seen.append(value))).wait()
     assert seen == 2 * list(reversed(range(ITEMS)))
+
+
+def test_news_from_many_children_makes_no_more_parts(turns):
+    leaf = Workflow.sequence("leaf", [lambda ctx: ctx.wait("never")])
+    built = waiting_maps()
+    built.step(lambda ctx: list(range(30)), name="few")
+    built.map(lambda ctx, value: ctx.call(leaf), name="calls", over="few")
+    with SimulatedSystem([leaf]) as system:
+        run = system.start(built)
+        system.advance(1)
+        run.cancel()
+        assert undone(run.wait()) == ALL_UNDONE
+    assert turns.most("made") <= 3 * PART
+
+
+def test_small_maps_share_a_part(turns):
+    built = Workflow("small")
+    built.step(lambda ctx: [0], name="one")
+    for number in range(5 * PART):
+        built.map(lambda ctx, value: value, name=f"map{number}", over="one", undo=record_undo)
+    built.step(fail, after=[f"map{number}" for number in range(5 * PART)])
+    with SimulatedSystem() as system:
+        system.start(built).wait()
+    assert turns.most("made") >= PART // 2
+
+
+def test_undos_go_on_from_the_last_after_loading_a_snapshot(open_system, signals, monkeypatch):
+    monkeypatch.setattr("perdure.actors.run.log.FEWEST_EVENTS_PER_SNAPSHOT", 4)
+    monkeypatch.setattr("perdure.actors.run.log.SNAPSHOT_BYTES_PER_EVENT", 10**6)
+
+    def undo(ctx, value):
+        if value == ITEMS // 2:
+            signals.set("half-way")
+            signals.wait("go on")
+
+    built = maps(chained=True, undo=undo)
+    system = open_system(workers=1)
+    system.start(built, id="maps")
+    signals.wait("half-way")
+    system.close(0)
+    signals.set("go on")
+    (run := open_system(built, workers=1).run("maps")).wait(DEADLINE)
+    order = [e.item for e in run.history() if (e.kind, e.step) == ("step_completed", "undo:b")]
+    order.remove(ITEMS // 2)  # which was interrupted
+    assert len(order) == ITEMS - 1 and order == sorted(order, reverse=True)
 
 
 def test_a_run_stays_loaded_while_its_undos_are_made(monkeypatch):
