@@ -1,9 +1,9 @@
 """The one record of a task in flight, and the messages that are about it."""
 
 from collections import deque
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from perdure.actors.core.actor import ActorRef
 from perdure.actors.core.clock import Timer
@@ -48,6 +48,15 @@ class Placeholder(Ready, kw_only=True):
     route: Route
 
 
+class Needs(NamedTuple):
+    """What a ready node waits for."""
+
+    executor: str
+    is_async: bool
+    queue: str | None  # its own
+    awaited: str | None  # that of its next activity, or of a key
+
+
 class RunningCall(Struct):
     """What an activity holds while it runs inside an execution."""
 
@@ -75,6 +84,7 @@ class Execution(Ready, kw_only=True):
     queue: str | None = None  # the name of its own
     reserved_in: str | None = None  # and that of the queue in which it has waited for `reserved`
     stored_ahead: tuple[int, ...] = ()  # the blobs of spawns that it has sent before its outcome
+    needs: Needs | None = None  # if it was offered from a window
 
     launched: bool = False
     began_at: float | None = None
@@ -90,13 +100,21 @@ class Execution(Ready, kw_only=True):
 
 
 class Window(Struct, eq=False):
-    """A run's many ready nodes that need one executor and queue. Only the first are on offer."""
+    """A run's many ready nodes that have the same `Needs`. Only the first are on offer."""
 
     workflow: str
-    queue: str | None
-    offered: deque[Execution]
-    deferred: deque[int]
-    order: int = 0  # that of the first to be offered, which the others then share
+    queue: str | None  # in which they count as ready
+    offered: deque[Execution] = field(default_factory=deque)
+    deferred: deque[int] = field(default_factory=deque)
+    order: int = 0  # that of the first to be offered, for the deferred that have none
+
+
+class Windows(Struct, eq=False):
+    """Those of one run. There may be many, so only the ones that are `due` are looked at."""
+
+    by_needs: dict[Needs, Window] = {}
+    due: dict[Needs, None] = {}
+    holding: set[Needs] = set()  # those for a key that have deferred nodes
 
 
 class Reported(Struct, gc=False):

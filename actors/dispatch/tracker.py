@@ -19,6 +19,7 @@ from perdure.actors.dispatch.execution import (
     Reports,
     Revoke,
     Window,
+    Windows,
 )
 from perdure.actors.dispatch.key_queues import KeyQueues
 from perdure.actors.dispatch.parked import ParkedFunctions
@@ -62,8 +63,8 @@ class TaskTracker:
         self.watchdog = Watchdog(admission, timers, self._kill)
         self.parked = ParkedFunctions(executors)
         self.key_queues = KeyQueues(admission, timers)
-        self.windows: dict[ActorRef, dict[object, Window]] = {}  # and then by what they need
-        self._admit = admission.add
+        self.windows: dict[ActorRef, Windows] = {}
+        self.next_order, self._admit = admission.next_order, admission.add
         self.is_crowded = False  # as of the last offer
         self.has_unflushed = False  # an executor was given a task or a notice since `flush`
         self.is_closing = self._is_out_of_patience = False
@@ -118,6 +119,7 @@ class TaskTracker:
         queued_in_workers = False
         for execution in executions:
             self._admission.withdraw(execution)
+            self._leave_window(execution)
             if not execution.launched:
                 self.release(execution)
             elif execution.began_at is None:
@@ -188,7 +190,7 @@ class TaskTracker:
         return max(sum(map(len, self._by_owner.values())) - len(self._live), 0) + deferred
 
     def every_window(self) -> Iterator[Window]:
-        return itertools.chain.from_iterable(map(dict.values, self.windows.values()))
+        return (window for each in self.windows.values() for window in each.by_needs.values())
 
     def delays(self, owner: ActorRef) -> dict[int, str]:
         """By node, the reason that an executor gives for taking no step at all."""
@@ -240,6 +242,8 @@ class TaskTracker:
             return False
         execution.launched = self.has_unflushed = True
         self._live[token] = execution
+        if execution.needs is not None:
+            self._leave_window(execution)
         if execution.lease is not None:
             self.watchdog.launched(execution)
         return True
@@ -306,6 +310,10 @@ class TaskTracker:
             passed.append(Reported(live[token], began))
         if passed:
             self._fences.tell(Reports(passed))
+
+    def _leave_window(self, execution: Execution) -> None:
+        if execution.needs is not None and execution.owner in self.windows:
+            self.windows[execution.owner].due[execution.needs] = None
 
     def _begin(self, execution: Execution, worker: str) -> None:
         execution.began_at = self._clock.now()

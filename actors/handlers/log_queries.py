@@ -4,8 +4,6 @@ from collections.abc import Callable, Generator
 from functools import partial
 from typing import TypeAlias, TypeVar
 
-from msgspec.structs import replace
-
 from perdure.actors.core.clock import Timers
 from perdure.actors.core.jobs import BackgroundJobs, Batches
 from perdure.actors.core.replies import Then
@@ -136,4 +134,8 @@ class LogQueries:
         delays = self._delays(number)  # of the same moment as the state and the record
         counted = yield from views.count_large_maps(state)
         info = views.info(record, state, delays, counted=counted)
-        return replace(info, steps=info.steps | calls.steps(state)) if state.labels else info
+        for count, (label, shown) in enumerate(calls.labelled(state), 1):
+            info.steps[label] = shown
+            if count % MANY_NODES == 0:
+                yield
+        return info

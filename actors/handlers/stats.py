@@ -100,8 +100,8 @@ class StatsReader(Struct, frozen=True):
             elif self.tracker.is_live(execution):
                 figures.running += 1
         for window in self.tracker.every_window():
-            figures = _figures(queues, window.workflow, window.queue)
-            figures.add_ready(len(window.deferred), now - window.order / 1e6)
+            age = now - window.order / 1e6 if window.order else 0.0  # those on offer are older
+            _figures(queues, window.workflow, window.queue).add_ready(len(window.deferred), age)
         return queues
 
     def _add_backlog(self, queues: Queues) -> int:

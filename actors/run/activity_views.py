@@ -1,5 +1,6 @@
 """Shows the calls of activities as steps. It reads the log, since journals are dropped."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -33,13 +34,14 @@ class ActivityViews:
         self.workers: dict[int, str] = {}  # by node, where it last started
 
     def steps(self, state: RunState) -> dict[str, StepInfo]:
-        """By label. A call that its caller has left behind is shown as cancelled."""
-        return {
-            shown.name: shown
-            if shown.status in OVER or state.journals.entry(*call) is not None
-            else replace(shown, status=StepStatus.CANCELLED, wake_at=None)
-            for call, shown in self._calls.items()
-        }
+        return dict(self.labelled(state))
+
+    def labelled(self, state: RunState) -> Iterator[tuple[str, StepInfo]]:
+        """A call that its caller has left behind is shown as cancelled."""
+        for call, shown in self._calls.items():
+            if shown.status not in OVER and state.journals.entry(*call) is None:
+                shown = replace(shown, status=StepStatus.CANCELLED, wake_at=None)
+            yield shown.name, shown
 
     def follow(self, event: RunEvent) -> tuple[StepInfo, str | None] | None:
         """For an event about an activity's call: that call, and the kind of event to show."""

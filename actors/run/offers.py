@@ -43,6 +43,8 @@ def follow_state(run: RunInstance) -> Places:
     if may_dispatch and state.lifecycle.blocked is None:  # offering may have blocked it
         if not (services.tracker.is_crowded and services.tracker.must_all_wait(run.ref)):
             return ()
+        if windows.is_any_held(run):
+            return ()
         places = _places_of(run)
     run.is_offering = False
     if services.tracker.windows or services.tracker.owned_by(run.ref):
@@ -52,9 +54,11 @@ def follow_state(run: RunInstance) -> Places:
 
 def _leave_queue(run: RunInstance, index: int) -> None:
     """A step with a new answer goes on without a place in its activity's queue, in its old turn."""
-    run.queues.pop(index, None)
-    execution = run.services.tracker.owned_by(run.ref).get(index)
-    if execution is not None and execution.reserved and not execution.launched:
+    was_deferred = run.queues.pop(index, None) is not None
+    if (execution := run.services.tracker.owned_by(run.ref).get(index)) is None:
+        if was_deferred and index in run.state.graph.ready:
+            run.state.graph.newly_ready.append(index)
+    elif execution.reserved and not execution.launched:
         run.services.tracker.take_back(execution)
         run.orders[index] = execution.order
         run.state.graph.newly_ready.append(index)
@@ -64,7 +68,7 @@ def _offer(run: RunInstance, candidates: Sequence[int]) -> None:
     run.is_offering = True
     called, is_committed = _take_from_backlog(run) if run.record.backlog else ((), False)
     offered: Iterable[int] = candidates
-    if len(candidates) > windows.WINDOW:
+    if windows.are_many(run, candidates):
         offered = chain(windows.defer(run, candidates), windows.refill(run))
     _offer_each(run, offered, called, is_committed)
 
@@ -126,14 +130,12 @@ def _places_of(run: RunInstance) -> Places:
     by_route: dict[Route, list[Execution]] = {}
     for execution in run.services.tracker.owned_by(run.ref).values():
         by_route.setdefault(route_of(run.state, execution), []).append(execution)
-    deferred = windows.deferred_by_route(run)
-    return tuple(
-        BacklogPlace(
-            route,
-            executions[0].priority,
-            min(execution.order for execution in executions),
-            (*(execution.node for execution in executions), *deferred.get(route, ())),
-            {each.node: each.reserved_for for each in executions if each.reserved_for} or None,
-        )
-        for route, executions in by_route.items()
-    )
+    deferred, places = windows.deferred_by_route(run), []
+    for route, executions in by_route.items():
+        calls = {each.node: each.reserved_for for each in executions}
+        for index in deferred.get(route, ()):
+            calls[index] = run.queues[index][1] if index in run.queues else None
+        order = min(execution.order for execution in executions)
+        named = {index: call for index, call in calls.items() if call}
+        places.append(BacklogPlace(route, executions[0].priority, order, (*calls,), named or None))
+    return tuple(places)
