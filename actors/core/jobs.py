@@ -38,10 +38,10 @@ class BackgroundJobs:
         """A job that does not need commits goes on while they fail, too."""
         self._jobs.append(_Job(batches, reply, needs_commits))
 
-    def free_gradually(self, objects: list[Any]) -> None:
-        """Empty a list that nothing will read again, if freeing it at once would take long."""
-        if len(objects) > OBJECTS_PER_BATCH:
-            self.add(_free(objects), needs_commits=False)
+    def free_gradually(self, *containers: list[Any] | dict[Any, Any]) -> None:
+        """Empty what nothing will read again, if freeing it at once would take long."""
+        if large := [each for each in containers if len(each) > OBJECTS_PER_BATCH]:
+            self.add(_free(large), needs_commits=False)
 
     @property
     def may_run(self) -> bool:
@@ -83,10 +83,13 @@ class BackgroundJobs:
         return None if self._work.needs_write else self._jobs[0]
 
 
-def _free(objects: list[Any]) -> Batches:
-    while objects:
-        del objects[-OBJECTS_PER_BATCH:]
-        yield
+def _free(containers: list[list[Any] | dict[Any, Any]]) -> Batches:
+    for objects in containers:
+        remove_last = objects.popitem if isinstance(objects, dict) else objects.pop
+        while objects:
+            for _ in range(min(len(objects), OBJECTS_PER_BATCH)):
+                remove_last()
+            yield
 
 
 def _advance(job: _Job) -> None:

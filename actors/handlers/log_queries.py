@@ -67,7 +67,7 @@ class LogQueries:
         if len(replay.state.nodes) >= MANY_NODES:
             yield  # looking through so many takes a turn
         found = yield from self._answer_from(replay, query, number)
-        self._jobs.free_gradually(replay.state.nodes)
+        self._jobs.free_gradually(*replay.state.containers())
         return found
 
     def _answer_from(
@@ -91,7 +91,7 @@ class LogQueries:
         replay = yield from self._replay(require_run(self._store, wait.run).number)
         log, step = replay.log, step_of(replay.state, wait.step)
         value, unbuilt = replay.state.nodes[step].result, len(replay.state.spawns or ())
-        self._jobs.free_gradually(replay.state.nodes)
+        self._jobs.free_gradually(*replay.state.containers())
 
         def check() -> queries.StepResult | None:
             nonlocal value, unbuilt

@@ -72,10 +72,9 @@ class RunActor(Actor):
             self._refresh()
 
     def on_stop(self) -> None:
-        state = self._run.state
-        if len(state.nodes) >= LARGE_RUN:
-            for objects in (state.nodes, state.graph.dropped):
-                self._run.services.jobs.free_gradually(objects)
+        run = self._run
+        if len(run.state.nodes) >= LARGE_RUN:
+            run.services.jobs.free_gradually(*run.state.containers(), run.queues, run.orders)
 
     def on_receive(self, message: object) -> object:
         run = self._run

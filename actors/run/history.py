@@ -67,4 +67,4 @@ class Histories:
 
     def _drop(self, place: tuple[int, int]) -> None:
         if (reader := self._readers.pop(place, None)) is not None:
-            self._jobs.free_gradually(reader.replay.state.nodes)
+            self._jobs.free_gradually(*reader.replay.state.containers())

@@ -55,7 +55,7 @@ class Retries:
         fetch, lifecycle = partial(self._store.fetch, u64(old.number)), past.state.lifecycle
         start = lifecycle.start
         step = repairs.failed_undo(past.state)
-        self._jobs.free_gradually(past.state.nodes)  # from a later turn on
+        self._jobs.free_gradually(*past.state.containers())  # from a later turn on
         return NewRun(
             run_id,
             self._catalog.resolve(old.workflow),

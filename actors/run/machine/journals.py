@@ -7,6 +7,7 @@ number, which is how a replay learns in what order the answers came.
 
 import heapq
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -42,6 +43,9 @@ class Journals(Struct, eq=False, gc=False):
         for _, index, key, entry in sorted(entries):
             self._index(index, key, entry)
         return self
+
+    def containers(self) -> list[list[Any] | dict[Any, Any]]:
+        return [self._open, self.timers, *self._listeners.values()]
 
     def entry(self, index: int, key: str) -> Entry | None:
         journal = self._nodes[index].journal

@@ -4,6 +4,7 @@ from bisect import insort
 from collections import deque
 from collections.abc import Sequence
 from operator import itemgetter
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -184,6 +185,10 @@ class RunState(Struct, eq=False, gc=False):
         if type(event) is events.CleanupBegan and self.needs_undo:
             return self.graph.prepare_undos(sum(each.has_begun for each in self.undos.values()))
         return True
+
+    def containers(self) -> list[list[Any] | dict[Any, Any]]:
+        """Those that grow with the run, for whoever is done with it and must free them in parts."""
+        return [*self.graph.containers(), *self.journals.containers(), self.children, self.undos]
 
     def has_timers(self) -> bool:
         """False if no node and no call waits for a time, as in most runs."""
