@@ -1,7 +1,9 @@
 """The workflows whose cost must not grow faster than their work."""
 
 from benchmarks.workflows import FIXED, count_to, item
-from perdure import Context, NonRetryable, Queue, Workflow
+from perdure import Context, NonRetryable, Queue, Workflow, activity
+
+ONE_A_DAY = Queue("one-a-day", rate=1, per=86_400)
 
 
 def increment(ctx: Context[int]) -> None:
@@ -32,6 +34,15 @@ def call_map(ctx: Context[int]) -> object:
     return ctx.call(CALLING_MAP, ctx.input)
 
 
+@activity(queue=ONE_A_DAY)
+def rated(value: int) -> int:
+    return value
+
+
+def call_rated(ctx: Context[int], value: int) -> int:
+    return rated(value)
+
+
 def _map(name: str, function: object, **options: object) -> Workflow:
     workflow = Workflow(name)
     workflow.step(count_to)
@@ -44,6 +55,7 @@ SPAWNING = Workflow.sequence("spawning", [spawn_all])
 WAITING_MAP = _map("waiting-map", all_but_last)  # its last item waits for input
 CALLING_MAP = _map("calling-map", call_one)  # each item has a child that waits for input
 CALLER_OF_MAP = Workflow.sequence("caller-of-map", [call_map])
-RATED_MAP = _map("rated-map", item, queue=Queue("one-a-day", rate=1, per=86_400))
+RATED_MAP = _map("rated-map", item, queue=ONE_A_DAY)
+QUEUING_MAP = _map("queuing-map", call_rated)  # each item waits for its activity's queue
 UNDONE_MAP = _map("undone-map", item, undo=item)
 UNDONE_MAP.step(fail, after="item")

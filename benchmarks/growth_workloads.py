@@ -83,6 +83,20 @@ WORKLOADS = {
         ),
         ("A map of {} items: Python's longest collection", "ms", "collection", None),
     ),
+    "queued-items": at_sizes(
+        "queued_items",
+        (10_000, 100_000),
+        300,
+        *(
+            (
+                f"{{}} items wait for an activity's queue, {a}: the longest turn",
+                "ms",
+                a,
+                LONGEST_TURN,
+            )
+            for a in ("running", "reading", "pausing", "cancelling")
+        ),
+    ),
     "children": at_sizes(
         "children",
         (5_000, 50_000),

@@ -11,6 +11,7 @@ from benchmarks.growth_workflows import (
     CALLER_OF_MAP,
     CALLING_MAP,
     COUNTING,
+    QUEUING_MAP,
     RATED_MAP,
     SPAWNING,
     UNDONE_MAP,
@@ -129,6 +130,28 @@ def large_map(trial: Trial) -> Metrics:
             undone = system.start(UNDONE_MAP, size)
             during("undoing", lambda: undone.wait().cleanup["undo:item"].items, {"completed": size})
     return {**longest, "collection": 1000 * turns.longest_collection}
+
+
+def queued_items(trial: Trial) -> Metrics:
+    """Each item of a map runs up to an activity, whose queue is full."""
+    size, longest = trial.size, Metrics()
+    all_wait = f'steps_ready{{workflow="queuing-map",queue="one-a-day"}} {size - 1}\n'
+    with watching_turns() as turns, ActorSystem(trial.directory / "store") as system:
+        check(system.start(FIXED["single"], 0).result(), 1)
+        turns.take_longest()
+        run = system.start(QUEUING_MAP, size)
+        actions = {
+            "running": lambda: wait_until(lambda: all_wait in system.stats().prometheus()),
+            "reading": lambda: check(run.info().steps["item"].items["pending"], size - 1),
+            "pausing": lambda: (run.pause(), run.resume()),
+            "cancelling": lambda: check(run.cancel(), True),
+        }
+        for what, action in actions.items():
+            action()
+            system.flush()
+            system.flush()  # so that the action's last turn is over
+            longest[what] = turns.take_longest()
+    return longest
 
 
 def children(trial: Trial) -> Metrics:

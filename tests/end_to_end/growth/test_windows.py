@@ -1,0 +1,106 @@
+"""Only the first of a large run's ready nodes have executions, whatever they wait for."""
+
+import asyncio
+
+import pytest
+
+from perdure import Continue, Queue, Workflow, activity, current
+from perdure.actors.dispatch.tracker import TaskTracker
+from perdure.testing import SimulatedSystem
+from tests.support import DEADLINE, eventually
+
+ITEMS, WINDOW = 200, 8
+DAILY = Queue("daily", rate=1, per=86_400)
+
+
+@pytest.fixture(autouse=True)
+def small_windows(monkeypatch):
+    monkeypatch.setattr("perdure.actors.run.windows.WINDOW", WINDOW)
+
+
+def mapping(item, items=ITEMS, **options):
+    built = Workflow("map")
+    built.step(lambda ctx: list(range(items)), name="numbers")
+    built.map(item, over="numbers", name="item", **options)
+    return built
+
+
+@activity(queue=DAILY)
+def rated(value):
+    return value
+
+
+def test_items_that_wait_for_an_activitys_queue_have_few_executions(anywhere, monkeypatch):
+    offer, held = TaskTracker.offer, []
+
+    def counted(tracker, execution, *arguments, **options):
+        offer(tracker, execution, *arguments, **options)
+        held.append(len(tracker.owned_by(execution.owner)))
+
+    monkeypatch.setattr(TaskTracker, "offer", counted)
+    with SimulatedSystem() as system:
+        run = system.start(mapping(lambda ctx, value: rated(value) if value % 2 else value))
+        system.advance(1)
+        assert run.info().steps["item"].items == {"completed": 101, "pending": 99}
+        ready = 'perdure_workflow_steps_ready{workflow="map",queue="daily"} 99\n'
+        assert ready in system.stats().prometheus()
+        run.pause()
+        run.resume()
+        assert run.result() == list(range(ITEMS))
+    assert max(held) <= 5 * WINDOW
+
+
+def test_they_go_on_after_a_restart(anywhere, open_system):
+    def calling(queue):
+        call = activity(queue=queue, name="rated")(lambda value: value)
+        return mapping(lambda ctx, value: call(value), items=40)
+
+    with open_system() as system:
+        system.start(calling(DAILY), id="map")
+        eventually(lambda: 'queue="daily"} 39\n' in system.stats().prometheus())
+
+    run = open_system(calling(Queue("daily", concurrency=2))).run("map")
+    assert run.result(timeout=DEADLINE) == list(range(40))
+
+
+@activity(queue=DAILY)
+async def slow(value):
+    return value
+
+
+def test_a_deferred_item_leaves_the_queue_when_another_branch_has_its_answer(anywhere):
+    async def race(ctx, value):
+        branches = [asyncio.create_task(each) for each in (slow(value), current().aio.sleep(60))]
+        await asyncio.wait(branches, return_when=asyncio.FIRST_COMPLETED)
+        for branch in branches:
+            branch.cancel()
+
+    with SimulatedSystem() as system:
+        run = system.start(mapping(race, items=40))
+        system.advance(61)
+        assert (run.status, system.stats().steps_ready) == ("completed", 0)
+
+
+def test_items_that_loop_do_not_keep_their_windows_turn():
+    ended = []
+    looping = mapping(lambda ctx, value: None if ended or ctx.round == 20 else Continue(), items=40)
+    other = Workflow.sequence("other", [lambda ctx: ended.append(True)])
+    looping.step(lambda ctx: ctx.spawn(other), name="starter", after="numbers")
+    with SimulatedSystem([other]) as system:
+        (run := system.start(looping)).wait()
+        rounds = sum(event.kind == "step_continued" for event in run.history())
+    assert 0 < rounds <= 3 * 40
+
+
+def test_a_map_holds_back_its_items_while_many_wait_for_a_key(anywhere, system):
+    begun, ahead = set(), []
+
+    async def count(ctx, value):
+        begun.add(value)
+        total = int(await ctx.aio.kv.get("total") or 0)
+        ahead.append(len(begun) - total)
+        ctx.effects.put("total", str(total + 1))
+
+    system.start(mapping(count, executor="threads")).result(timeout=DEADLINE)
+    assert system.kv.get("total") == b"%d" % ITEMS
+    assert WINDOW < max(ahead) <= 8 * WINDOW
