@@ -104,3 +104,12 @@ def test_a_map_holds_back_its_items_while_many_wait_for_a_key(anywhere, system):
     system.start(mapping(count, executor="threads")).result(timeout=DEADLINE)
     assert system.kv.get("total") == b"%d" % ITEMS
     assert WINDOW < max(ahead) <= 8 * WINDOW
+
+
+def test_maps_that_contest_one_key_all_finish(anywhere, system):
+    async def count(ctx, value):
+        ctx.effects.put("total", str(int(await ctx.aio.kv.get("total") or 0) + 1))
+
+    for run in system.start_many(mapping(count, items=60, executor="threads"), range(4)):
+        run.result(timeout=DEADLINE)
+    assert system.kv.get("total") == b"240" and system.stats().actor_restarts == 0
