@@ -123,6 +123,8 @@ class Audit:
             self.world.note("quarantined", trail)
         for event in trail.follower.new_events():
             self._record(trail, event)
+        for standings in trail.looks.values():
+            standings.append(trail.standing())
         audit_events.check_record(trail, before)
         self.finding.check_record(trail)
         self._check_replay(trail)

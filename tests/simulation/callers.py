@@ -219,11 +219,17 @@ class Callers:
 
     async def look(self, trail):
         with self._run(trail) as run, self._gated(trail.record.account):
-            info = await run.info()
-            require(info.status is trail.record.status, "G1", "{} was shown as {}", trail, info)
-            for name, step in info.steps.items():
-                same = (step.status == "completed") == trail.has_completed(name)
-                require(same, "G1", "{} was shown with {}", trail, step)
+            standings = trail.looks[call := object()] = [trail.standing()]
+            try:
+                info = await run.info()
+            finally:
+                del trail.looks[call]
+            done = {name for name, step in info.steps.items() if step.status == "completed"}
+            was_so = any(
+                (info.status, done) == (s, all_done & info.steps.keys())
+                for s, all_done in standings
+            )
+            require(was_so, "G1", "{} was shown as {}", trail, info)
             whole = [(event.number, event.kind) for event in await run.history()]
             page = [(event.number, event.kind) for event in await run.history(after=1, limit=2)]
             require(page[: len(whole[1:3])] == whole[1:3], "G1", "{} has the page {}", trail, page)

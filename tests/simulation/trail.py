@@ -52,6 +52,7 @@ class Trail:
         self.tags, self.former_tags = {}, set()  # the second has every pair that it has had
         self.by_hand = set()  # the steps and values that people have asked to settle
         self.hurries = 0  # calls of `retry_now` that are under way
+        self.looks = {}  # by call of `info` under way: each `standing` since it began
         self.activities = {}  # the latest entry of each call, by label
         self.call_undos = {}  # by function
         self.owed_undos = []  # the functions of those whose calls have begun, oldest first
@@ -79,6 +80,11 @@ class Trail:
             is_sound = entry.verdict is None or entry.verdict.status == "completed"
             return entry.is_answered and entry.error is None and is_sound
         return self.nodes[name, None].settled == "completed"
+
+    def standing(self):
+        """Its status, and the steps and calls that have completed."""
+        names = {*self.activities, *(name for name, item in self.nodes if item is None)}
+        return self.record.status, set(filter(self.has_completed, names))
 
     def resting_nodes(self):
         return [node for node in self.live_nodes() if node.resting]
