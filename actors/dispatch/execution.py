@@ -51,10 +51,11 @@ class Placeholder(Ready, kw_only=True):
 class Needs(NamedTuple):
     """What a ready node waits for."""
 
-    executor: str
-    is_async: bool
+    lane: Lane
     queue: str | None  # its own
     awaited: str | None  # that of its next activity, or of a key
+    undoes_call: bool  # which has another route in the backlog
+    map: int | None  # if it is an item of a large one
 
 
 class RunningCall(Struct):
@@ -105,8 +106,7 @@ class Window(Struct, eq=False):
     workflow: str
     queue: str | None  # in which they count as ready
     offered: deque[Execution] = field(default_factory=deque)
-    deferred: deque[int] = field(default_factory=deque)
-    order: int = 0  # that of the first to be offered, for the deferred that have none
+    deferred: dict[int, int] = {}  # each node's order, oldest first
 
 
 class Windows(Struct, eq=False):

@@ -100,8 +100,9 @@ class StatsReader(Struct, frozen=True):
             elif self.tracker.is_live(execution):
                 figures.running += 1
         for window in self.tracker.every_window():
-            age = now - window.order / 1e6 if window.order else 0.0  # those on offer are older
-            _figures(queues, window.workflow, window.queue).add_ready(len(window.deferred), age)
+            if oldest := next(iter(window.deferred.values()), None):
+                figures = _figures(queues, window.workflow, window.queue)
+                figures.add_ready(len(window.deferred), now - oldest / 1e6)
         return queues
 
     def _add_backlog(self, queues: Queues) -> int:

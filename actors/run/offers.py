@@ -43,7 +43,7 @@ def follow_state(run: RunInstance) -> Places:
     if may_dispatch and state.lifecycle.blocked is None:  # offering may have blocked it
         if not (services.tracker.is_crowded and services.tracker.must_all_wait(run.ref)):
             return ()
-        if windows.is_any_held(run):
+        if windows.keep_from_backlog(run):
             return ()
         places = _places_of(run)
     run.is_offering = False
@@ -54,11 +54,12 @@ def follow_state(run: RunInstance) -> Places:
 
 def _leave_queue(run: RunInstance, index: int) -> None:
     """A step with a new answer goes on without a place in its activity's queue, in its old turn."""
-    was_deferred = run.queues.pop(index, None) is not None
-    if (execution := run.services.tracker.owned_by(run.ref).get(index)) is None:
-        if was_deferred and index in run.state.graph.ready:
-            run.state.graph.newly_ready.append(index)
-    elif execution.reserved and not execution.launched:
+    execution = run.services.tracker.owned_by(run.ref).get(index)
+    if execution is None and index in run.queues and index in run.state.graph.ready:
+        windows.remove(run, index)
+        run.state.graph.newly_ready.append(index)
+    run.queues.pop(index, None)
+    if execution is not None and execution.reserved and not execution.launched:
         run.services.tracker.take_back(execution)
         run.orders[index] = execution.order
         run.state.graph.newly_ready.append(index)

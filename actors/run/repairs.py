@@ -5,6 +5,7 @@ from functools import partial
 from perdure.actors.protocol import commands
 from perdure.actors.protocol.calls import RunRef
 from perdure.actors.protocol.errors import RunConflict
+from perdure.actors.run import windows
 from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.machine import partial_work, repairs
 from perdure.actors.run.machine.state import settlement_key
@@ -74,6 +75,8 @@ def complete_step(run: RunInstance, command: commands.CompleteStep) -> bytes | N
     for child, call in list(state.children.items()):
         if call[0] == index and key in (None, call[1]):
             run.cancel_child(child, f"its call in run {run.record.id!r} was completed by hand")
+    if key is None:
+        windows.remove(run, index)
     run.emit(events.StepSettled(run.now, index, run.stow(command.value), key))
     if state.lifecycle.closed_at is not None:
         for retry in run.services.retries.descendants(run.record):

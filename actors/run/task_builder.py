@@ -46,14 +46,19 @@ def code_of(state: RunState, node: Node) -> tuple[str, str]:
     return own or workflow, own or state.plan.steps[node.step].name
 
 
+def is_split(state: RunState, node: Node) -> bool:
+    """Whether it is a map whose execution would only list its items."""
+    return node.map is None and state.graph.spec(node).over is not None
+
+
 def route_of(state: RunState, execution: Execution) -> Route:
     node = state.nodes[execution.node]
-    is_split, undo = execution.task.split is not None, node.undo
+    splits, undo = execution.task.split is not None, node.undo
     return Route(
         state.plan.graph.workflow,
         *code_of(state, node),
-        node.alone or is_split or (undo is not None and not undo.is_async),
-        not is_split and undo is None,
+        node.alone or splits or (undo is not None and not undo.is_async),
+        not splits and undo is None,
         execution.reserved_in or (None if undo is None else execution.queue),
     )
 

@@ -6,39 +6,55 @@ them are given executions, and the others are deferred until those have been lau
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 from perdure.actors.dispatch.execution import Needs, Window, Windows
-from perdure.actors.protocol.code import KEY_QUEUE
+from perdure.actors.protocol.code import KEY_QUEUE, FunctionSpec
 from perdure.actors.run.instance import RunInstance
-from perdure.actors.run.task_builder import route_of
+from perdure.actors.run.machine.items import is_large
+from perdure.actors.run.machine.node import Node
+from perdure.actors.run.task_builder import is_split, route_of
 from perdure.storage.schema.records import Route
 
 WINDOW = 256  # executions that wait to be launched
+SHARED_UP_TO = 4  # windows' worth of items; a larger map has windows of its own
 
 
 def are_many(run: RunInstance, ready: Sequence[int]) -> bool:
-    return len(ready) + len(run.services.tracker.owned_by(run.ref)) > WINDOW
+    """Whether these nodes must go through windows, where others may be waiting already."""
+    tracker = run.services.tracker
+    return len(ready) + len(tracker.owned_by(run.ref)) > WINDOW or run.ref in tracker.windows
 
 
 def defer(run: RunInstance, ready: Sequence[int]) -> list[int]:
-    """Put nodes behind their windows. The result is one that has no code, if there is such."""
-    services, nodes = run.services, run.state.nodes
+    """Put nodes behind their windows. The result is those that fit none, and go at once."""
+    services, at_once = run.services, list[int]()
     windows = services.tracker.windows.setdefault(run.ref, Windows())
-    if len(ready) <= WINDOW:  # or those that keep coming back would keep their window's order
-        for index in (each for each in ready if _is_unoffered(run, each)):
-            run.orders.setdefault(index, services.tracker.next_order(run.now))
     for like in _alike(run, ready):
-        function = services.task_builder.find_code(run.state, nodes[like[0]])
+        function = services.task_builder.find_code(run.state, node := run.state.nodes[like[0]])
         if isinstance(function, str):
-            return [like[0]]
-        queue = None if function.queue is None else function.queue.name
+            return [like[0]]  # which blocks the run
+        if is_split(run.state, node):  # which waits for no queue
+            at_once += like
+            continue
         for awaited, some in _by_awaited_queue(run, like).items():
-            needs = Needs(function.executor, function.is_async, queue, awaited)
-            if needs not in windows.by_needs:
-                windows.by_needs[needs] = Window(run.record.workflow, awaited or queue)
-            windows.by_needs[needs].deferred.extend(some)
+            if (needs := _needs_of(run, node, function, awaited)) not in windows.by_needs:
+                windows.by_needs[needs] = Window(run.record.workflow, awaited or needs.queue)
+            _extend(windows.by_needs[needs], dict.fromkeys(some, _order_for(run, needs)))
             windows.due[needs] = None
-    return []
+    return at_once
+
+
+def remove(run: RunInstance, index: int) -> None:
+    """Take a node out of its window, if it is deferred. Call it before its needs change."""
+    if (windows := run.services.tracker.windows.get(run.ref)) is None:
+        return
+    function = run.services.task_builder.find_code(run.state, node := run.state.nodes[index])
+    if not isinstance(function, str):
+        needs = _needs_of(run, node, function, _awaited_by(run, index))
+        if needs in windows.by_needs:
+            windows.by_needs[needs].deferred.pop(index, None)
+            windows.due[needs] = None
 
 
 def refill(run: RunInstance) -> Iterator[int]:
@@ -51,7 +67,8 @@ def refill(run: RunInstance) -> Iterator[int]:
             window = windows.by_needs[needs]
             if needs not in map(_held_by, windows.holding):
                 yield from _fill(run, window, needs)
-            if window.deferred and (needs.awaited or "").startswith(KEY_QUEUE):
+            is_for_key = (needs.awaited or "").startswith(KEY_QUEUE)
+            if is_for_key and window.deferred and needs.map is not None:
                 windows.holding.add(needs)
             elif needs in windows.holding:
                 windows.holding.remove(needs)
@@ -62,18 +79,48 @@ def refill(run: RunInstance) -> Iterator[int]:
         del run.services.tracker.windows[run.ref]
 
 
-def is_any_held(run: RunInstance) -> bool:
-    windows = run.services.tracker.windows.get(run.ref)
-    return windows is not None and bool(windows.holding)
+def keep_from_backlog(run: RunInstance) -> bool:
+    """A held window would have no place there, and very many nodes take long to go and return."""
+    tracker = run.services.tracker
+    if (windows := tracker.windows.get(run.ref)) is None:
+        return False
+    is_costly = is_large(len(run.state.graph.ready)) and not tracker.is_overcrowded
+    return is_costly or bool(windows.holding)
 
 
 def deferred_by_route(run: RunInstance) -> dict[Route, list[int]]:
-    """For the backlog, where they wait with the first of their window. None may be held."""
+    """For the backlog, where they wait with the first of their window."""
     found = defaultdict[Route, list[int]](list)
     for needs, window in run.services.tracker.windows.get(run.ref, Windows()).by_needs.items():
         if nodes := [index for index in window.deferred if _is_deferred(run, index, needs)]:
             found[route_of(run.state, window.offered[0])] += nodes
     return found
+
+
+def _needs_of(run: RunInstance, node: Node, function: FunctionSpec, awaited: str | None) -> Needs:
+    items = 0 if node.map is None else len(run.state.nodes[node.map].item_range)
+    return Needs(
+        (function.executor, function.is_async),
+        None if function.queue is None else function.queue.name,
+        awaited,
+        node.undo is not None,
+        node.map if items > SHARED_UP_TO * WINDOW else None,
+    )
+
+
+def _order_for(run: RunInstance, needs: Needs) -> int:
+    """The one that their executions would get, were they offered now."""
+    before = run.forerunner
+    if before is not None and before.lane == needs.lane and needs.queue in (None, before.queue):
+        return before.order
+    return run.services.tracker.next_order(run.now)
+
+
+def _extend(window: Window, more: dict[int, int]) -> None:
+    if window.deferred:
+        window.deferred |= more
+    else:  # a whole map's items are not copied
+        window.deferred = more
 
 
 def _fill(run: RunInstance, window: Window, needs: Needs) -> Iterator[int]:
@@ -83,32 +130,35 @@ def _fill(run: RunInstance, window: Window, needs: Needs) -> Iterator[int]:
     if len(offered) > WINDOW // 2:
         return
     while deferred and len(offered) < WINDOW:
-        if _is_deferred(run, index := deferred.popleft(), needs):
-            run.orders.setdefault(index, window.order)
-            yield index
-            if (execution := run.services.tracker.owned_by(run.ref).get(index)) is not None:
-                offered.append(execution)
-                execution.needs, window.order = needs, window.order or execution.order
-    if not deferred:
-        window.order = 0
+        for index in list(islice(deferred, WINDOW - len(offered))):
+            order = deferred.pop(index)
+            if _is_deferred(run, index, needs):
+                run.orders.setdefault(index, order)
+                yield index
+                if (execution := run.services.tracker.owned_by(run.ref).get(index)) is not None:
+                    offered.append(execution)
+                    execution.needs = needs
 
 
 def _is_deferred(run: RunInstance, index: int, needs: Needs) -> bool:
     """Whether a node in this window still waits there. It may be over, or in another by now."""
-    awaited = run.queues[index][0].name if index in run.queues else None
-    return awaited == needs.awaited and _is_unoffered(run, index)
-
-
-def _is_unoffered(run: RunInstance, index: int) -> bool:
-    return index in run.state.graph.ready and index not in run.services.tracker.owned_by(run.ref)
+    return (
+        index in run.state.graph.ready
+        and index not in run.services.tracker.owned_by(run.ref)
+        and _awaited_by(run, index) == needs.awaited
+    )
 
 
 def _held_by(for_key: Needs) -> Needs:
-    """While many nodes wait for a key, those like them stay deferred.
+    """While many of a map's items wait for a key, the rest stay deferred.
 
     They would most likely conflict too, and so do their outside work long before they could commit.
     """
     return for_key._replace(awaited=None)
+
+
+def _awaited_by(run: RunInstance, index: int) -> str | None:
+    return run.queues[index][0].name if index in run.queues else None
 
 
 def _by_awaited_queue(run: RunInstance, nodes: Sequence[int]) -> Mapping[str | None, Sequence[int]]:

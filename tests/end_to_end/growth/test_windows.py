@@ -1,12 +1,14 @@
 """Only the first of a large run's ready nodes have executions, whatever they wait for."""
 
 import asyncio
+import re
 
 import pytest
 
 from perdure import Continue, Queue, Workflow, activity, current
 from perdure.actors.dispatch.tracker import TaskTracker
 from perdure.testing import SimulatedSystem
+from tests.end_to_end.dispatch.conftest import shrink
 from tests.support import DEADLINE, eventually
 
 ITEMS, WINDOW = 200, 8
@@ -92,8 +94,81 @@ def test_items_that_loop_do_not_keep_their_windows_turn():
     assert 0 < rounds <= 3 * 40
 
 
-def test_a_map_holds_back_its_items_while_many_wait_for_a_key(anywhere, system):
-    begun, ahead = set(), []
+def test_items_reach_an_activitys_queue_in_their_order():
+    served = []
+
+    @activity(queue=DAILY)
+    async def serve(value):
+        served.append(value)
+
+    async def item(ctx, value):
+        await serve(value)
+
+    with SimulatedSystem() as system:
+        system.start(mapping(item)).result()
+    assert served == list(range(ITEMS))
+
+
+def test_items_that_wake_together_neither_starve_another_run_nor_seem_to_wait_for_ever():
+    queue = Queue("slow", rate=1, per=4)  # so 40 items take 160 s
+    polling = mapping(lambda ctx, value: Continue(delay=60 - clock() % 60), items=40, queue=queue)
+    other = Workflow("other")
+    other.step(lambda ctx: None, name="only", queue=queue)
+    with SimulatedSystem() as system:
+
+        def clock():
+            return system.now.timestamp()
+
+        system.start(polling)
+        system.advance(1000)
+        age = re.search(
+            r"\nperdure_oldest_ready_step_age_seconds (.*)", system.stats().prometheus()
+        )
+        assert 0 < float(age[1]) <= 160
+        run = system.start(other)
+        system.advance(170)
+        assert run.status == "completed"
+
+
+def test_deferred_items_count_once_however_often_they_wake_and_not_once_settled():
+    async def item(ctx, value):
+        async def beat():
+            while value == 30:
+                await ctx.aio.sleep(60)
+
+        await asyncio.gather(slow(value), beat())
+
+    with SimulatedSystem() as system:
+        run = system.start(mapping(item, items=40))
+        system.advance(630)
+        assert system.stats().steps_ready == 39
+        run.complete_step("item", None, item=35)
+        assert system.stats().steps_ready == 38
+
+
+def test_a_map_is_split_without_waiting_for_its_items_queue():
+    built = mapping(lambda ctx, value: value, queue=DAILY, items=3 * WINDOW)
+    for name in "xy":
+        built.step(lambda ctx: None, name=name, after="numbers", queue=DAILY)
+    built.step(lambda ctx: ctx.sleep(5) or [], name="none")
+    built.map(lambda ctx, value: value, over="none", name="empty", queue=DAILY)
+    with SimulatedSystem() as system:
+        run = system.start(built)
+        system.advance(10)
+        assert run.info().steps["empty"].status == "completed"
+
+
+def test_a_run_with_very_many_ready_items_stays_loaded_in_a_crowd(monkeypatch, work):
+    shrink(monkeypatch, loaded=0)
+    monkeypatch.setattr("perdure.actors.run.machine.items.ITEMS_PER_PART", 2 * WINDOW)
+    monkeypatch.setattr("perdure.actors.run.actor.LARGE_RUN", 2 * ITEMS)  # else it lingers
+    with SimulatedSystem() as system:
+        system.start(mapping(lambda ctx, value: rated(value))).result()
+    assert work["folded"] <= 10 * ITEMS
+
+
+def test_a_map_holds_back_its_own_items_while_many_wait_for_a_key(anywhere):
+    begun, ahead, beside = set(), [], []
 
     async def count(ctx, value):
         begun.add(value)
@@ -101,9 +176,17 @@ def test_a_map_holds_back_its_items_while_many_wait_for_a_key(anywhere, system):
         ahead.append(len(begun) - total)
         ctx.effects.put("total", str(total + 1))
 
-    system.start(mapping(count, executor="threads")).result(timeout=DEADLINE)
-    assert system.kv.get("total") == b"%d" % ITEMS
+    async def other(ctx, value):
+        beside.append(len(begun))
+
+    built = mapping(count)
+    built.step(lambda ctx: list(range(20)), name="more", after="numbers")
+    built.map(other, over="more")
+    with SimulatedSystem() as system:
+        system.start(built).wait()
+        assert system.kv.get("total") == b"%d" % ITEMS
     assert WINDOW < max(ahead) <= 8 * WINDOW
+    assert len(beside) == 20 and max(beside) < ITEMS / 2
 
 
 def test_maps_that_contest_one_key_all_finish(anywhere, system):
