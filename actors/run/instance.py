@@ -14,6 +14,7 @@ from perdure.actors.protocol.code import QueueSpec
 from perdure.actors.run.failure_log import may_be_failure
 from perdure.actors.run.log import RunLog
 from perdure.actors.run.machine import decide
+from perdure.actors.run.machine.items import is_large
 from perdure.actors.run.machine.node import Node, Phase, Role
 from perdure.actors.run.machine.state import RunState
 from perdure.actors.run.services import Peers, RunServices
@@ -122,7 +123,9 @@ class RunInstance:
         if self.record.number in tracker.parked.by_run:
             self.services.work.after_commit(partial(tracker.parked.drop, self.record.number))
         if children := self.state.children:
-            has_room = self.services.store.mark() < MOST_STAGED or self.must_tell_at_once
+            # Settling a large run's nodes has taken this turn already.
+            is_full = self.services.store.mark() >= MOST_STAGED or is_large(len(self.state.nodes))
+            has_room = self.must_tell_at_once or not is_full
             if (sent := self.cancel_children(children, kill) if has_room else 0) < len(children):
                 self.emit(events.CancelsDeferred(self.now, sent, kill))
 

@@ -1,6 +1,6 @@
 """Offers a run's ready nodes for dispatch, takes them back, or leaves them in the backlog."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable
 from itertools import chain
 
 from perdure.actors.dispatch.execution import Execution
@@ -9,6 +9,8 @@ from perdure.actors.run.instance import RunInstance
 from perdure.actors.run.machine.node import READY
 from perdure.actors.run.task_builder import route_of
 from perdure.storage.schema.records import BacklogPlace, Route
+
+OFFERS_PER_TURN = 10_000  # of one run
 
 Places = tuple[BacklogPlace, ...]
 
@@ -33,11 +35,15 @@ def follow_state(run: RunInstance) -> Places:
         ready = state.graph.ready.keys() - state.journals.answered
         places = tuple(place for place in run.record.backlog if ready >= set(place.nodes))
     elif may_dispatch and (state.graph.newly_ready or not run.is_offering):
-        _offer(run, state.graph.newly_ready if run.is_offering else list(state.graph.ready))
+        _offer(run)
     if services.tracker.windows and state.lifecycle.may_dispatch:
         _offer_each(run, windows.refill(run), (), False)
-    state.graph.newly_ready.clear()
     run.forerunner = None
+    if not (run.is_offering and state.lifecycle.may_dispatch):
+        state.graph.newly_ready.clear()
+    elif state.graph.newly_ready:
+        run.peers.wake_later(run.record.number)
+        return ()
     if not run.is_offering:
         return places
     if may_dispatch and state.lifecycle.blocked is None:  # offering may have blocked it
@@ -65,8 +71,15 @@ def _leave_queue(run: RunInstance, index: int) -> None:
         run.state.graph.newly_ready.append(index)
 
 
-def _offer(run: RunInstance, candidates: Sequence[int]) -> None:
-    run.is_offering = True
+def _offer(run: RunInstance) -> None:
+    """Take the first of `newly_ready`. If they are very many, the rest are left for later turns."""
+    graph = run.state.graph
+    if not run.is_offering:
+        run.is_offering, graph.newly_ready = True, list(graph.ready)
+    elif len(graph.newly_ready) > OFFERS_PER_TURN and run.peers.will_wake(run.record.number):
+        return
+    candidates = graph.newly_ready[:OFFERS_PER_TURN]
+    del graph.newly_ready[:OFFERS_PER_TURN]
     called, is_committed = _take_from_backlog(run) if run.record.backlog else ((), False)
     offered: Iterable[int] = candidates
     if windows.are_many(run, candidates):

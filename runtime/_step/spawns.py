@@ -7,7 +7,7 @@ from perdure.storage.schema.spawns import StoredSpawn, pack
 from perdure.storage.schema.values import Value
 
 MAX_SPAWNS = 1_000_000
-SLICE = 50  # so many are built in one turn of the engine
+SLICE = 25  # so many are built in one turn of the engine
 MOST_HELD = 2**18  # bytes of slices; then they are stored ahead, to keep the outcome small
 
 

@@ -30,7 +30,7 @@ from perdure.actors.protocol.errors import NotMigrated
 from perdure.actors.protocol.options import Options
 from perdure.actors.purge.actor import PurgeActor
 from perdure.actors.run import actor as run_actor
-from perdure.actors.run import backlog, deferred_wakes, instance, log, recovery, windows
+from perdure.actors.run import backlog, deferred_wakes, instance, log, offers, recovery, windows
 from perdure.actors.run.actor import RunActor
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.machine import items, repairs
@@ -65,6 +65,7 @@ SMALL_SIZES = [
     (deferred_wakes, "WOKEN_PER_BATCH", 1),
     (items, "ITEMS_PER_PART", 2),
     (windows, "WINDOW", 2),
+    (offers, "OFFERS_PER_TURN", 3),
     (garbage_collector, "RUNS_PER_BATCH", 2),
     (garbage_collector, "KEYS_PER_BATCH", 12),
     (copy, "RECORDS_PER_BATCH", 30),

@@ -204,8 +204,7 @@ class Readiness:
         self.nodes[index].unmet = len(ready)
         self.unsettled -= len(items) - len(ready)
         self._enter(index, self.nodes[index], EXPANDED, at)
-        self.ready |= ready
-        self.newly_ready += ready
+        self._add_ready(ready)
 
     def keep_items(self, index: int, items: Sequence[Value], at: float) -> None:
         """Give a map that an earlier run completed its items, so that each can be undone."""
@@ -334,9 +333,15 @@ class Readiness:
         if not made.nodes:
             return [(index, Phase.PASSED_OVER)]
         ready = made.ready_from(self._append_items(index, made.nodes))
-        self.ready |= ready
-        self.newly_ready += ready
+        self._add_ready(ready)
         return [(index, EXPANDED)]
+
+    def _add_ready(self, ready: dict[int, None]) -> None:
+        self.newly_ready += ready
+        if self.ready:
+            self.ready |= ready
+        else:  # as it mostly is, so very many need not be copied
+            self.ready = ready
 
     def _append_items(self, index: int, items: Iterable[Node]) -> int:
         owner, first = self.nodes[index], len(self.nodes)

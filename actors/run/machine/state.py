@@ -3,6 +3,7 @@
 from bisect import insort
 from collections import deque
 from collections.abc import Sequence
+from itertools import islice
 from operator import itemgetter
 from typing import Any
 
@@ -225,7 +226,7 @@ class RunState(Struct, eq=False, gc=False):
             case events.SpawnsBuilt() if self.spawns:
                 self.spawns.popleft()
             case events.CancelsDeferred():
-                self.cancels = Cancels(list(self.children)[event.sent :], event.kill)
+                self.cancels = Cancels(list(islice(self.children, event.sent, None)), event.kill)
             case events.CancelsSent() if self.cancels is not None:
                 del self.cancels.children[: event.count]
                 self.cancels = self.cancels if self.cancels.children else None

@@ -55,7 +55,7 @@ def test_bulky_spawns_are_stored_ahead_in_parts(open_system, turns):
 
     inputs = [run.result(timeout=DEADLINE) for run in system.runs(workflow="echo")]
     assert inputs == [f"<1:{n}>" for n in reversed(range(MANY))]
-    assert turns.most("blobs") <= 2 * 50  # a run's input is one too
+    assert turns.most("blobs") <= 2 * 25  # a run's input is one too
 
 
 def test_what_a_failed_attempt_stored_ahead_is_deleted(open_system, directory):
@@ -142,7 +142,7 @@ def half_built(open_system, monkeypatch):
     system = open_system(child)
     system.start(parent, MANY, id="parent", account="acme")
     eventually(lambda: system.count(workflow="child"))
-    assert (system.count(workflow="child"), system.run("parent").status) == (50, "running")
+    assert (system.count(workflow="child"), system.run("parent").status) == (25, "running")
     return system
 
 
