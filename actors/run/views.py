@@ -23,7 +23,7 @@ from perdure.actors.protocol.views import (
 from perdure.actors.run.activity_views import ActivityViews
 from perdure.actors.run.machine.decide import label
 from perdure.actors.run.machine.items import is_large, parts
-from perdure.actors.run.machine.node import UNDOING, Node, Phase, Role
+from perdure.actors.run.machine.node import FIRST_SETTLED, UNDOING, Node, Phase, Role
 from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema import events
 from perdure.storage.schema.records import RunRecord
@@ -215,7 +215,8 @@ def _count_statuses(nodes: list[Node]) -> Counter[StepStatus]:
 
 
 def step_info(state: RunState, node: Node, counts: Counter[StepStatus] | None = None) -> StepInfo:
-    spec, wait = state.graph.spec(node), node.wait
+    spec = state.graph.spec(node)
+    wait, wake_at = (node.wait, node.wake_at) if node.phase < FIRST_SETTLED else (None, None)
     awaited = None if wait is None else (node.journal or {}).get(wait.key)
     items = None
     if node.items is not None:
@@ -237,7 +238,7 @@ def step_info(state: RunState, node: Node, counts: Counter[StepStatus] | None = 
         reason=node.reason,
         waiting_for=None if wait is None else wait.input,
         child=None if awaited is None else awaited.child,
-        wake_at=moment(node.wake_at),
+        wake_at=moment(wake_at),
         items=items,
     )
 

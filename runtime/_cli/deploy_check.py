@@ -139,9 +139,12 @@ def _values(state: RunState) -> Iterator[Value]:
     found = [state.lifecycle.start.input, *(owed.result for owed in state.undos.values())]
     found += [value for kept in state.inbox.values() for _, value in kept]
     for node in state.nodes:
-        found += node.result, node.state, node.argument
+        found += node.result, node.argument
+        if node.phase >= FIRST_SETTLED:
+            continue
+        found.append(node.state)
         entries = [*(node.journal or {}).values()]
-        if node.phase < FIRST_SETTLED and (work := state.partial_work(node)) is not None:
+        if (work := state.partial_work(node)) is not None:
             entries += filter(None, (call.answer for call in work.earlier.values()))
             if partial_work.to_inherit(state, node) is not None:
                 found.append(work.state)

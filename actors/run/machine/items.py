@@ -5,6 +5,7 @@ Nothing that is made here can be seen until `Readiness` appends it to a run's no
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, repeat
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
@@ -12,6 +13,8 @@ from perdure.actors.run.machine.node import COMPLETED, READY, STEP, UNDO, Node, 
 from perdure.storage.schema.values import Value
 
 ITEMS_PER_PART = 5_000
+
+Container: TypeAlias = list[Any] | dict[Any, Any]  # that may be large, and so is freed in parts
 
 
 class Items(Struct):

@@ -6,13 +6,13 @@ number, which is how a replay learns in what order the answers came.
 """
 
 import heapq
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from perdure.actors.protocol.journal_keys import RAISED, parts_of
+from perdure.actors.run.machine.items import Container
 from perdure.actors.run.machine.node import FIRST_SETTLED, Node
 from perdure.storage.schema.events import Entry
 
@@ -20,8 +20,8 @@ from perdure.storage.schema.events import Entry
 class Journals(Struct, eq=False, gc=False):
     """Changes the nodes' journals, and indexes their open entries.
 
-    A journal is dropped whole when its node settles or begins a round, so the indexes may list
-    entries that are gone. Those are pruned as they are met.
+    A journal is over when its node settles or begins a round, so the indexes may list
+    entries that no longer count. Those are pruned as they are met.
     """
 
     _nodes: list[Node]
@@ -37,6 +37,7 @@ class Journals(Struct, eq=False, gc=False):
         entries = [
             (entry.order, index, key, entry)
             for index, node in enumerate(nodes)
+            if node.phase < FIRST_SETTLED
             for key, entry in (node.journal or {}).items()
             if _is_awaited(entry)
         ]
@@ -44,12 +45,14 @@ class Journals(Struct, eq=False, gc=False):
             self._index(index, key, entry)
         return self
 
-    def containers(self) -> list[list[Any] | dict[Any, Any]]:
+    def containers(self) -> list[Container]:
         return [self._open, self.timers, *self._listeners.values()]
 
     def entry(self, index: int, key: str) -> Entry | None:
-        journal = self._nodes[index].journal
-        return None if journal is None else journal.get(key)
+        node = self._nodes[index]
+        return (
+            None if node.journal is None or node.phase >= FIRST_SETTLED else node.journal.get(key)
+        )
 
     def record(self, index: int, key: str, entry: Entry) -> bool:
         """Put an entry in its node's journal. True if that lets the node go on."""
@@ -84,7 +87,7 @@ class Journals(Struct, eq=False, gc=False):
 
     def awaited(self, index: int) -> list[tuple[str, Entry]]:
         """A node's entries that have no answer yet, and are not cancelled."""
-        if index not in self._open:
+        if index not in self._open or self._nodes[index].phase >= FIRST_SETTLED:
             return []
         journal = self._nodes[index].journal or {}
         found = [(key, journal[key]) for key in self._open[index] if key in journal]
@@ -103,6 +106,12 @@ class Journals(Struct, eq=False, gc=False):
     def listeners(self, name: str) -> Iterator[tuple[int, str]]:
         """The node and key of each wait for input under `name`, the longest waiting first."""
         return (wait for wait in self._listeners.get(name, ()) if self.entry(*wait) is not None)
+
+    def drop_timers(self, keep: Collection[int]) -> Container:
+        """Those of all other nodes, which may be too many to prune. It gives the old heap."""
+        old = self.timers
+        self.timers = sorted(timer for timer in old if timer[1] in keep) if keep else []
+        return old
 
     def next_timer(self) -> tuple[float, int, str] | None:
         """The time, node and key of the first entry that time alone will change."""

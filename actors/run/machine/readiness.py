@@ -8,9 +8,15 @@ import heapq
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress, count, repeat, starmap
 from operator import attrgetter
-from typing import Any
 
-from perdure.actors.run.machine.items import Items, do_part, is_large, item_nodes, was_dispatched
+from perdure.actors.run.machine.items import (
+    Container,
+    Items,
+    do_part,
+    is_large,
+    item_nodes,
+    was_dispatched,
+)
 from perdure.actors.run.machine.node import (
     EXPANDED,
     FAILED,
@@ -48,7 +54,7 @@ class Readiness:
         self.listeners: dict[str, dict[int, None]] = {}  # by input name, longest waiting first
         self.asleep = 0  # nodes that wait for a timer or a child, and not for input
         self.timers: list[tuple[float, int]] = []
-        self._dropped: list[object] = []  # by `settle_rest`, which has no time to free them
+        self.dropped: list[Container] = []  # by `settle_rest`, which has no time to free them
         self._last_wait = 0
         self._first_undo = self._finish = -1
         self._call_undos: dict[int, list[int]] = {}  # by the step that made the calls
@@ -114,9 +120,9 @@ class Readiness:
     def has_failed_node(self) -> bool:
         return FAILED in map(_phase_of, self.nodes)
 
-    def containers(self) -> list[list[Any] | dict[Any, Any]]:
+    def containers(self) -> list[Container]:
         prepared = (made.nodes for made in (self._prepared or {}).values())
-        return [self.nodes, self._dropped, self.timers, *prepared]
+        return [self.nodes, self.timers, *self.dropped, *prepared]
 
     def next_timer(self) -> tuple[float, int] | None:
         timers = self.timers
@@ -150,19 +156,20 @@ class Readiness:
             self.move(index, Phase.COMPLETED, at)
 
     def settle_rest(self, phase: Phase, at: float, keep: Collection[int] = ()) -> None:
-        """The nodes may be very many, so they are spared `_enter`, and the indexes start anew."""
-        nodes, drop = self.nodes, self._dropped.append
+        """The nodes may be very many, so they are spared `_enter`, and the indexes start anew.
+
+        They keep their journals and waits, which take long to free. Nothing reads those any more.
+        """
+        nodes = self.nodes
         rest = [node for index, node in enumerate(nodes) if index not in keep] if keep else nodes
         for node in rest:
             if node.phase < FIRST_SETTLED:
                 node.phase, node.running, node.ended_at = phase, False, at
-                if node.journal is not None or node.state or node.wait or node.wake_at:
-                    drop(node.journal)
-                    node.journal = node.state = node.wait = node.wake_at = None
-        drop(self.ready)
+        self.dropped += self.ready, self.timers, *self.listeners.values()
         kept = [index for index in keep if nodes[index].phase < FIRST_SETTLED]
         self.ready = {index: None for index in self.ready if index in keep} if keep else {}
         self.unsettled, self.gathered, self.listeners, self.asleep = len(kept), {}, {}, 0
+        self.timers = []
         for index in kept:
             if index not in self.ready:
                 self._index(index, nodes[index])

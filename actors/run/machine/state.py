@@ -2,16 +2,16 @@
 
 from bisect import insort
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 from operator import itemgetter
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from perdure.actors.protocol.journal_keys import calls_in, parts_of
 from perdure.actors.run.machine import node as node_machine
+from perdure.actors.run.machine.items import Container
 from perdure.actors.run.machine.journals import Journals
 from perdure.actors.run.machine.lifecycle import Lifecycle
 from perdure.actors.run.machine.node import FAILED, FIRST_SETTLED, READY, STEP, Node, Phase, Role
@@ -187,7 +187,7 @@ class RunState(Struct, eq=False, gc=False):
             return self.graph.prepare_undos(sum(each.has_begun for each in self.undos.values()))
         return True
 
-    def containers(self) -> list[list[Any] | dict[Any, Any]]:
+    def containers(self) -> list[Container]:
         """Those that grow with the run, for whoever is done with it and must free them in parts."""
         return [*self.graph.containers(), *self.journals.containers(), self.children, self.undos]
 
@@ -217,7 +217,7 @@ class RunState(Struct, eq=False, gc=False):
         match event:
             case events.RunDecided() | events.RunClosed():
                 if self.graph.unsettled:
-                    self.graph.settle_rest(Phase.CANCELLED, event.at)
+                    self._settle_rest(Phase.CANCELLED, event.at)
             case events.InputSent():
                 self._keep_input(event.name, event.value)
             case events.SpawnsStored():
@@ -231,7 +231,7 @@ class RunState(Struct, eq=False, gc=False):
                 del self.cancels.children[: event.count]
                 self.cancels = self.cancels if self.cancels.children else None
             case events.ResultChosen():
-                self.graph.settle_rest(Phase.PASSED_OVER, event.at, keep=set(event.in_flight))
+                self._settle_rest(Phase.PASSED_OVER, event.at, keep=set(event.in_flight))
             case events.CleanupBegan():
                 begun = (each for each in self.undos.values() if each.has_begun)
                 owed = [(each.step, each.undo, each.result) for each in begun]
@@ -243,6 +243,10 @@ class RunState(Struct, eq=False, gc=False):
     @property
     def needs_undo(self) -> bool:
         return (self.plan.has_undo or bool(self.undos)) and self.status is not RunStatus.COMPLETED
+
+    def _settle_rest(self, phase: Phase, at: float, keep: Collection[int] = ()) -> None:
+        self.graph.settle_rest(phase, at, keep)
+        self.graph.dropped.append(self.journals.drop_timers(keep))
 
     def _inherit_calls(self, inherited: dict[int, Inherited]) -> None:
         """Take over the undos, labels and inputs that must be there before any step runs."""

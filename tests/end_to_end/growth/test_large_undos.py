@@ -142,3 +142,16 @@ def test_undoing_begins_after_a_restart(open_system, directory, monkeypatch, hos
             assert client.run("maps").cancel() == (host == "is absent")
 
     assert undone(open_system(waiting_maps()).run("maps").wait(DEADLINE)) == ALL_UNDONE
+
+
+def test_what_a_cancelled_step_waited_for_is_neither_shown_nor_woken_while_undos_run():
+    built = maps(undo=lambda ctx, value: ctx.sleep(60), last=lambda ctx: ctx.wait("go", timeout=30))
+    with SimulatedSystem() as system:
+        run = system.start(built)
+        system.advance(1)
+        assert run.info().steps["last"].waiting_for == "go"
+        run.cancel()
+        last = (info := run.wait()).steps["last"]
+        kinds = [event.kind for event in run.history() if event.step == "last"]
+    assert (last.status, last.waiting_for, last.wake_at) == ("cancelled", None, None)
+    assert undone(info) == ALL_UNDONE and kinds == ["step_started", "step_waiting"]

@@ -7,6 +7,7 @@ import pytest
 
 from perdure import Continue, Queue, Workflow, activity, current
 from perdure.actors.dispatch.tracker import TaskTracker
+from perdure.actors.run import windows
 from perdure.testing import SimulatedSystem
 from tests.end_to_end.dispatch.conftest import shrink
 from tests.support import DEADLINE, eventually
@@ -196,3 +197,22 @@ def test_maps_that_contest_one_key_all_finish(anywhere, system):
     for run in system.start_many(mapping(count, items=60, executor="threads"), range(4)):
         run.result(timeout=DEADLINE)
     assert system.kv.get("total") == b"240" and system.stats().actor_restarts == 0
+
+
+def test_very_many_ready_items_are_sorted_into_windows_over_several_turns(turns, monkeypatch):
+    monkeypatch.setattr("perdure.actors.run.offers.OFFERS_PER_TURN", 20)
+    defer = windows.defer
+    monkeypatch.setattr(
+        windows,
+        "defer",
+        lambda run, ready: turns[-1].update(sorted=len(ready)) or defer(run, ready),
+    )
+    with SimulatedSystem() as system:
+        run = system.start(mapping(lambda ctx, value: value, queue=DAILY))
+        system.advance(1)
+        run.pause()
+        run.resume()
+        system.advance(1)
+        assert system.stats().steps_ready == ITEMS - 1
+        assert run.result() == list(range(ITEMS))
+    assert turns.most("sorted") <= 3 * 20
