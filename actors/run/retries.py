@@ -3,17 +3,30 @@
 from collections.abc import Iterator
 from functools import partial
 
+from msgspec import Struct
+
 from perdure.actors.core.jobs import BackgroundJobs
 from perdure.actors.run.catalog import Catalog
 from perdure.actors.run.log import Replay, RunLog
 from perdure.actors.run.machine import inheritance, repairs
+from perdure.actors.run.machine.items import do_part
 from perdure.actors.run.machine.partial_work import PastRecorder
 from perdure.actors.run.messages import NewRun
 from perdure.storage import attribute_index, run_index
 from perdure.storage.schema.events import FailedUndo
 from perdure.storage.schema.records import RunRecord
+from perdure.storage.schema.values import Value
 from perdure.storage.store import Store
 from perdure.storage.table import u64
+
+
+class _Reading(Struct):
+    """How far a closed run has been read for its retry."""
+
+    replay: Replay
+    recorder: PastRecorder
+    done_items: dict[int, dict[int, Value]] = {}
+    collecting: Iterator[int] | None = None  # those, once the log has been folded
 
 
 class Retries:
@@ -29,7 +42,7 @@ class Retries:
     ) -> None:
         self._store, self._committed, self._catalog, self._salts = store, committed, catalog, salts
         self._jobs = jobs
-        self._partly_read: dict[int, tuple[Replay, PastRecorder]] = {}  # by run
+        self._partly_read: dict[int, _Reading] = {}  # by run
 
     def read_ahead(self, number: int) -> bool:
         """Fold one more page of a closed run's log for `describe`. True if none is left.
@@ -39,19 +52,25 @@ class Retries:
         if self._committed.runs.require(u64(number)).closed_at is None:
             return True
         earlier = self._partly_read.pop(number, None)
-        replay, recorder = earlier or self._begin_reading(number)
-        is_last = replay.advance()
-        self._partly_read[number] = replay, recorder
-        return is_last and not (earlier and replay.page)  # a long log's end has a turn of its own
+        reading = earlier or self._begin_reading(number)
+        is_last = reading.replay.advance()
+        self._partly_read[number] = reading
+        if not is_last or (earlier and reading.replay.page):  # a long log's end has its own turn
+            return False
+        if reading.collecting is None:
+            state = reading.replay.state
+            reading.collecting = inheritance.collect_done_items(state, reading.done_items)
+        return do_part(reading.collecting)
 
     def forget_read_ahead(self, number: int) -> None:
         self._partly_read.pop(number, None)
 
     def describe(self, old: RunRecord, run_id: str, from_step: str | None = None) -> NewRun:
-        earlier = self._partly_read.pop(old.number, None)
-        replay, recorder = earlier or self._begin_reading(old.number)
-        replay.log = replay.log.continued_in(self._store)
-        past = recorder.past(replay.finish())
+        reading = self._partly_read.pop(old.number, None) or self._begin_reading(old.number)
+        reading.replay.log = reading.replay.log.continued_in(self._store)
+        past = reading.recorder.past(reading.replay.finish())._replace(
+            done_items=reading.done_items
+        )
         fetch, lifecycle = partial(self._store.fetch, u64(old.number)), past.state.lifecycle
         start = lifecycle.start
         step = repairs.failed_undo(past.state)
@@ -104,9 +123,10 @@ class Retries:
             return None
         return repairs.failed_undo(RunLog(self._store, failed.number).replay(self._catalog)) is None
 
-    def _begin_reading(self, number: int) -> tuple[Replay, PastRecorder]:
+    def _begin_reading(self, number: int) -> _Reading:
         log, recorder = RunLog(self._committed, number), PastRecorder()
-        return Replay(log, self._catalog, use_snapshot=False, watch=recorder.note), recorder
+        replay = Replay(log, self._catalog, use_snapshot=False, watch=recorder.note)
+        return _Reading(replay, recorder)
 
     def _with_retries(self, found: list[RunRecord]) -> list[RunRecord]:
         for run in found:  # which grows meanwhile

@@ -1,7 +1,7 @@
 """What passes from one run to another, through a checkpoint or a retry."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import cast
 
 from msgspec.structs import replace
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from perdure.actors.protocol.errors import BadArgument
 from perdure.actors.protocol.journal_keys import round_of
 from perdure.actors.run.machine import partial_work
+from perdure.actors.run.machine.items import is_large, parts
 from perdure.actors.run.machine.node import Node, Phase, Role
 from perdure.actors.run.machine.partial_work import Past
 from perdure.actors.run.machine.plan import Plan
@@ -61,6 +62,17 @@ def for_retry(past: Past, from_step: str | None, salt: int, fetch: Fetch) -> dic
         if brought != NOTHING_INHERITED:
             inherited[spec.name] = _with_calls(brought, fetch)
     return inherited
+
+
+def collect_done_items(state: RunState, into: dict[int, dict[int, Value]]) -> Iterator[int]:
+    """Work out `Past.done_items` ahead of `for_retry`. It yields the size of each part."""
+    for step, node in enumerate(state.nodes[: len(state.plan.steps)]):
+        if is_large(len(node.item_range)) and node.phase not in DONE:
+            done: dict[int, Value] = {}
+            for part in parts(node.item_range):
+                done |= _results_of(state.nodes[part.start : part.stop])
+                yield len(part)
+            into[step] = done
 
 
 def place(
@@ -132,7 +144,7 @@ def _as_unfinished(
     past: Past, step: int, calls_anew: dict[int, set[str]], salt: int, fetch: Fetch
 ) -> Inherited:
     state, node = past.state, past.state.nodes[step]
-    before, done = state.inherited(step), _done_items(state, node, fetch)
+    before, done = state.inherited(step), _done_items(past, node, fetch)
     partial = dict(before.partial)
     nodes = range(*node.items or (step, step + 1))
     fewer, more = sorted((nodes, past.rounds.keys()), key=len)
@@ -193,12 +205,14 @@ def _decider(state: RunState) -> set[int]:
     return set() if index is None else {state.nodes[index].step}
 
 
-def _done_items(state: RunState, node: Node, fetch: Fetch) -> dict[int, Value]:
-    done = {
-        place: item.result or NONE
-        for place, item in enumerate(state.graph.items_of(node))
-        if item.phase in DONE
-    }
+def _results_of(items: list[Node]) -> dict[int, Value]:
+    return {item.item or 0: item.result or NONE for item in items if item.phase in DONE}
+
+
+def _done_items(past: Past, node: Node, fetch: Fetch) -> dict[int, Value]:
+    state = past.state
+    if (done := past.done_items.get(node.step)) is None:
+        done = _results_of(state.graph.items_of(node))
     if node.items and (decider := state.lifecycle.ended_early_by) is not None:
         done.pop(decider - node.items[0], None)
     if earlier := state.inherited(node.step).items:

@@ -37,7 +37,7 @@ from perdure.storage.schema.events import UndoCall
 from perdure.storage.schema.graph import StepSpec
 from perdure.storage.schema.values import NONE, Value
 
-_phase_of, _is_running = attrgetter("phase"), attrgetter("running")
+_is_running = attrgetter("running")
 
 
 class Readiness:
@@ -54,6 +54,7 @@ class Readiness:
         self.listeners: dict[str, dict[int, None]] = {}  # by input name, longest waiting first
         self.asleep = 0  # nodes that wait for a timer or a child, and not for input
         self.timers: list[tuple[float, int]] = []
+        self.has_had_failure = False  # of any node, which a person may have completed since
         self.dropped: list[Container] = []  # by `settle_rest`, which has no time to free them
         self._last_wait = 0
         self._first_undo = self._finish = -1
@@ -83,6 +84,7 @@ class Readiness:
                 indexes[slice(*node.items)] = reversed(node.item_range)
         for index in sorted(indexes, key=lambda index: nodes[index].wait_order):
             self.unsettled += nodes[index].phase < FIRST_SETTLED
+            self.has_had_failure |= nodes[index].phase is FAILED
             self._index(index, nodes[index])
         return self
 
@@ -116,9 +118,6 @@ class Readiness:
     def running(self) -> Iterator[int]:
         """The ready nodes that have begun. They may be very many, so the loop is left to `map`."""
         return compress(self.ready, map(_is_running, map(self.nodes.__getitem__, self.ready)))
-
-    def has_failed_node(self) -> bool:
-        return FAILED in map(_phase_of, self.nodes)
 
     def containers(self) -> list[Container]:
         prepared = (made.nodes for made in (self._prepared or {}).values())
@@ -257,6 +256,8 @@ class Readiness:
             node.ended_at = at
             node.journal = node.state = node.wait = node.wake_at = None
             self.unsettled -= 1
+            if phase is FAILED:
+                self.has_had_failure = True
             return
         if phase is WAITING or phase is RETRYING:
             node.wait_order = self._last_wait = self._last_wait + 1

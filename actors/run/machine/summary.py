@@ -82,7 +82,7 @@ def summarise(
 def _failures(state: RunState) -> dict[str, int] | None:
     """Those that a completed run's status does not tell of."""
     found: dict[str, int] = {}
-    for node in state.nodes if state.graph.has_failed_node() else ():
+    for node in state.nodes if state.graph.has_had_failure else ():
         if node.phase is Phase.FAILED and (node.map is not None or node.role is not Role.STEP):
             label = state.graph.label(node)
             found[label] = found.get(label, 0) + (node.map is not None)
