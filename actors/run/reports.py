@@ -29,11 +29,8 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
     if wanted and not node.running and execution.began_at is not None:
         run.emit_status(events.StepStarted(execution.began_at, index, execution.worker))
     if type(report) is tasks.Ended:
-        if (
-            type(outcome := report.outcome) is tasks.Split
-            and wanted
-            and not run.state.prepare_items(index, outcome.items)
-        ):
+        outcome = report.outcome
+        if wanted and not _is_prepared_for(run, index, outcome):
             tracker.report_again(execution, report)
             return False
         if current:
@@ -63,6 +60,14 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
     elif wanted and type(report) is tasks.Emitted:
         effects.append_to_stream(run, index, report.value, report.call)
     return False
+
+
+def _is_prepared_for(run: RunInstance, index: int, outcome: tasks.Outcome) -> bool:
+    """A large map's beginning and end take several turns, each of which does a part."""
+    if type(outcome) is tasks.Returned:
+        owner = run.state.nodes[index].map
+        return owner is None or decide.prepare_to_gather(run.state, owner)
+    return type(outcome) is not tasks.Split or run.state.prepare_items(index, outcome.items)
 
 
 def _answer(run: RunInstance, execution: Execution, asked: tasks.Asked, *, wanted: bool) -> None:

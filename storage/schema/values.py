@@ -62,5 +62,19 @@ def encode_list(items: Iterable[bytes]) -> bytes:
     return LIST + msgspec.msgpack.encode(list(items))
 
 
+def encode_piece(items: list[bytes]) -> bytes:
+    """Some neighbouring items of a list, for `join_list`."""
+    return msgspec.msgpack.encode(items)[len(_list_header(len(items))) :]
+
+
+def join_list(count: int, pieces: Iterable[bytes]) -> bytes:
+    """What `encode_list` gives for the `count` items of `pieces`."""
+    return b"".join([LIST, _list_header(count), *pieces])
+
+
+def _list_header(count: int) -> bytes:
+    return msgspec.msgpack.encode([None] * count).removesuffix(b"\xc0" * count)
+
+
 def encode_error(error: ErrorInfo) -> bytes:
     return ERROR + msgspec.msgpack.encode(error)

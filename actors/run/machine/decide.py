@@ -6,11 +6,12 @@ before it asks for the next.
 
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import islice, zip_longest
 from typing import cast
 
 from perdure.actors.protocol import tasks
-from perdure.actors.run.machine.items import parts
-from perdure.actors.run.machine.node import Node, Phase
+from perdure.actors.run.machine.items import is_large, parts
+from perdure.actors.run.machine.node import Node, Phase, Role
 from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema import events, values
 from perdure.storage.schema.events import RunEvent, RunStatus, Verdict
@@ -20,7 +21,6 @@ from perdure.storage.schema.values import MAX_VALUE_SIZE, ErrorInfo, Value
 Events = Iterator[RunEvent]
 
 DONE = tasks.Ending.DONE
-MANY_ITEMS = 1_000
 
 
 def on_return(
@@ -101,6 +101,17 @@ def on_deadline(state: RunState, gated_for: float, gated: bool, now: float) -> E
         yield events.RunDecided(now, Verdict(RunStatus.FAILED, reason=str(error), error=error))
 
 
+def prepare_to_gather(state: RunState, index: int) -> bool:
+    """With one item left, encode ahead a part of a large map's results. True if none is to come."""
+    node = state.nodes[index]
+    if node.unmet != 1 or node.role is not Role.STEP or not is_large(len(node.item_range)):
+        return True
+    encoded = state.graph.encoded.setdefault(index, [])
+    if (part := next(islice(parts(node.item_range), len(encoded), None), None)) is not None:
+        encoded.append(_encode_part(state, part))
+    return part is None
+
+
 def on_gathered(
     state: RunState,
     index: int,
@@ -110,7 +121,7 @@ def on_gathered(
 ) -> RunEvent:
     """Settle a map whose items have all settled."""
     node = state.nodes[index]
-    if len(node.item_range) >= MANY_ITEMS and (whole := _join_inline(state, node)) is not None:
+    if is_large(len(node.item_range)) and (whole := _join_inline(state, index)) is not None:
         return events.StepCompleted(now, index, stow(whole))
     encoded, size = [], 0
     for item in state.graph.items_of(node):
@@ -153,16 +164,19 @@ def label(state: RunState, node: Node) -> str:
     return state.graph.label(node)
 
 
-def _join_inline(state: RunState, node: Node) -> bytes | None:
-    """A map's result, if no item's needs fetching. It takes a part at a time, to stay in cache."""
-    results: list[Value | None] = []
-    for part in parts(node.item_range):
-        found = [item.result for item in state.nodes[part.start : part.stop]]
-        if set(map(type, found)) != {bytes}:
-            return None
-        results += found
-    whole = values.encode_list(cast(list[bytes], results))
-    return whole if len(whole) <= MAX_VALUE_SIZE else None
+def _join_inline(state: RunState, index: int) -> bytes | None:
+    """A large map's result, if no item's needs fetching."""
+    items, ahead = state.nodes[index].item_range, state.graph.encoded.pop(index, ())
+    pieces = [done or _encode_part(state, part) for part, done in zip_longest(parts(items), ahead)]
+    whole = values.join_list(len(items), pieces) if all(pieces) else None
+    return whole if whole and len(whole) <= MAX_VALUE_SIZE else None
+
+
+def _encode_part(state: RunState, part: range) -> bytes:
+    """Empty unless each of these items has an inline result."""
+    results = [item.result for item in state.nodes[part.start : part.stop]]
+    is_inline = set(map(type, results)) == {bytes}
+    return values.encode_piece(cast(list[bytes], results)) if is_inline else b""
 
 
 def _give_up(state: RunState, index: int, raised: tasks.Raised, now: float) -> RunEvent:

@@ -54,6 +54,7 @@ class Readiness:
         self.listeners: dict[str, dict[int, None]] = {}  # by input name, longest waiting first
         self.asleep = 0  # nodes that wait for a timer or a child, and not for input
         self.timers: list[tuple[float, int]] = []
+        self.encoded: dict[int, list[bytes]] = {}  # by map, the parts of its result made ahead
         self.has_had_failure = False  # of any node, which a person may have completed since
         self.dropped: list[Container] = []  # by `settle_rest`, which has no time to free them
         self._last_wait = 0

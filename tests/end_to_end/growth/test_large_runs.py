@@ -7,6 +7,7 @@ import pytest
 import perdure
 from perdure import Queue, Workflow
 from perdure.actors.run.machine.readiness import Readiness
+from perdure.storage.schema import values
 from perdure.testing import SimulatedSystem
 from tests.support import DEADLINE, eventually
 
@@ -151,3 +152,15 @@ def test_starts_from_many_threads_are_spread_over_turns(system, turns):
         thread.join()
 
     assert (turns.total("created"), turns.most("created")) == (1500, 250)
+
+
+@pytest.mark.parametrize("odd_one", [7, b"x" * 100_000], ids=["inline", "in a blob"])
+@pytest.mark.parametrize("part", [3, 20])
+def test_a_large_maps_result_is_encoded_a_part_at_a_time(turns, monkeypatch, part, odd_one):
+    monkeypatch.setattr("perdure.actors.run.machine.items.ITEMS_PER_PART", part)
+    encode = values.encode_piece
+    monkeypatch.setattr(values, "encode_piece", lambda x: turns[-1].update(["parts"]) or encode(x))
+    with SimulatedSystem() as system:
+        run = system.start(mapping(lambda ctx, value: odd_one if value == 7 else value), 192)
+        assert run.result() == [*range(7), odd_one, *range(8, 192)]
+    assert turns.total("parts") >= 192 // part - 1 and turns.most("parts") <= 2
