@@ -211,7 +211,7 @@ def _results_of(items: list[Node]) -> dict[int, Value]:
 
 def _done_items(past: Past, node: Node, fetch: Fetch) -> dict[int, Value]:
     state = past.state
-    if (done := past.done_items.get(node.step)) is None:
+    if (done := (past.done_items or {}).get(node.step)) is None:
         done = _results_of(state.graph.items_of(node))
     if node.items and (decider := state.lifecycle.ended_early_by) is not None:
         done.pop(decider - node.items[0], None)

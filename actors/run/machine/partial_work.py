@@ -7,8 +7,7 @@ and all calls of a graph's step, it is free to make or not.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -53,7 +52,7 @@ class Past(NamedTuple):
     state: RunState
     rounds: dict[int, dict[int, Round]]  # by node and number
     failed_by: dict[int, str]  # by node, the key of the call whose error ended it
-    done_items: Mapping[int, dict[int, Value]] = MappingProxyType({})  # by map, if read ahead
+    done_items: dict[int, dict[int, Value]] | None = None  # by map, of those that were read ahead
 
     def entries(self, index: int) -> dict[str, Entry]:
         """A node's calls in all its rounds."""
