@@ -68,9 +68,7 @@ class Retries:
     def describe(self, old: RunRecord, run_id: str, from_step: str | None = None) -> NewRun:
         reading = self._partly_read.pop(old.number, None) or self._begin_reading(old.number)
         reading.replay.log = reading.replay.log.continued_in(self._store)
-        past = reading.recorder.past(reading.replay.finish())._replace(
-            done_items=reading.done_items
-        )
+        past = reading.recorder.past(reading.replay.finish(), reading.done_items)
         fetch, lifecycle = partial(self._store.fetch, u64(old.number)), past.state.lifecycle
         start = lifecycle.start
         step = repairs.failed_undo(past.state)

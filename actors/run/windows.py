@@ -40,7 +40,7 @@ def defer(run: RunInstance, ready: Sequence[int]) -> list[int]:
         for awaited, some in _by_awaited_queue(run, like).items():
             if (needs := _needs_of(run, node, function, awaited)) not in windows.by_needs:
                 windows.by_needs[needs] = Window(run.record.workflow, awaited or needs.queue)
-            _extend(windows.by_needs[needs], dict.fromkeys(some, _order_for(run, needs)))
+            windows.by_needs[needs].deferred |= dict.fromkeys(some, _order_for(run, needs))
             windows.due[needs] = None
     return at_once
 
@@ -116,13 +116,6 @@ def _order_for(run: RunInstance, needs: Needs) -> int:
     return run.services.tracker.next_order(run.now)
 
 
-def _extend(window: Window, more: dict[int, int]) -> None:
-    if window.deferred:
-        window.deferred |= more
-    else:  # a whole map's items are not copied
-        window.deferred = more
-
-
 def _fill(run: RunInstance, window: Window, needs: Needs) -> Iterator[int]:
     offered, deferred = window.offered, window.deferred
     while offered and (offered[0].launched or not offered[0].wanted):
@@ -162,11 +155,11 @@ def _awaited_by(run: RunInstance, index: int) -> str | None:
 
 
 def _by_awaited_queue(run: RunInstance, nodes: Sequence[int]) -> Mapping[str | None, Sequence[int]]:
-    if not (queues := run.queues):
+    if not run.queues:
         return {None: nodes}
     found = defaultdict[str | None, list[int]](list)
     for index in nodes:
-        found[queues[index][0].name if index in queues else None].append(index)
+        found[_awaited_by(run, index)].append(index)
     return found
 
 

@@ -77,8 +77,8 @@ class PastRecorder:
                 kept = Round(node.state, node.journal or {})
                 self._rounds.setdefault(event.node, {})[node.round] = kept
 
-    def past(self, final: RunState) -> Past:
-        return Past(final, self._rounds, self._failed_by)
+    def past(self, final: RunState, done_items: dict[int, dict[int, Value]] | None = None) -> Past:
+        return Past(final, self._rounds, self._failed_by, done_items)
 
 
 def of_node(past: Past, index: int, anew: Collection[str], salt: int) -> PartialWork | None:
