@@ -99,6 +99,10 @@ class Execution(Ready, kw_only=True):
     calls: dict[str, RunningCall] | None = None  # by key
     contested: str | None = None  # the queue of the last key that it conflicted on or waited for
 
+    def has_waited_for(self, lane: Lane, queue: str | None) -> bool:
+        """Whether a step with these needs no executor or queue that this one did not."""
+        return lane == self.lane and queue in (None, self.queue)
+
 
 class Window(Struct, eq=False):
     """A run's many ready nodes that have the same `Needs`. Only the first are on offer."""

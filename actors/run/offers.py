@@ -108,14 +108,10 @@ def _offer_each(
         if index in called:
             execution.has_turn = True
         # A run that has had its turn is finished first, since loading it costs as much as a step.
-        if (before := run.forerunner) is not None and _waits_no_more(execution, before):
+        before = run.forerunner
+        if before is not None and before.has_waited_for(execution.lane, execution.queue):
             execution.order, execution.has_turn = order or before.order, not tracker.is_overcrowded
         tracker.offer(execution, run.now, is_committed=is_committed)
-
-
-def _waits_no_more(execution: Execution, before: Execution) -> bool:
-    """Whether it needs no executor or queue that the one before it did not."""
-    return execution.lane == before.lane and execution.queue in (None, before.queue)
 
 
 def _take_from_backlog(run: RunInstance) -> tuple[set[int], bool]:

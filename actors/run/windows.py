@@ -111,7 +111,7 @@ def _needs_of(run: RunInstance, node: Node, function: FunctionSpec, awaited: str
 def _order_for(run: RunInstance, needs: Needs) -> int:
     """The one that their executions would get, were they offered now."""
     before = run.forerunner
-    if before is not None and before.lane == needs.lane and needs.queue in (None, before.queue):
+    if before is not None and before.has_waited_for(needs.lane, needs.queue):
         return before.order
     return run.services.tracker.next_order(run.now)
 

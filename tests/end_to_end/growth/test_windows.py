@@ -190,6 +190,22 @@ def test_a_map_holds_back_its_own_items_while_many_wait_for_a_key(anywhere):
     assert len(beside) == 20 and max(beside) < ITEMS / 2
 
 
+def test_a_map_that_is_held_back_for_a_key_stays_so_in_a_crowd(monkeypatch):
+    shrink(monkeypatch, loaded=0)
+    begun, ahead = set(), []
+
+    async def count(ctx, value):
+        begun.add(value)
+        total = int(await ctx.aio.kv.get("total") or 0)
+        ahead.append(len(begun) - total)
+        ctx.effects.put("total", str(total + 1))
+
+    with SimulatedSystem() as system:
+        system.start(mapping(count, queue=Queue("slow", rate=50, per=1))).wait()
+        assert system.kv.get("total") == b"%d" % ITEMS
+    assert WINDOW < max(ahead) <= 5 * WINDOW
+
+
 def test_maps_that_contest_one_key_all_finish(anywhere, system):
     async def count(ctx, value):
         ctx.effects.put("total", str(int(await ctx.aio.kv.get("total") or 0) + 1))
