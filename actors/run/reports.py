@@ -64,7 +64,7 @@ def receive(run: RunInstance, execution: Execution, report: tasks.Report) -> boo
 
 def _is_prepared_for(run: RunInstance, index: int, outcome: tasks.Outcome) -> bool:
     """A large map's beginning and end take several turns, each of which does a part."""
-    if type(outcome) is tasks.Returned:
+    if type(outcome) is tasks.Returned or type(outcome) is tasks.Raised:
         owner = run.state.nodes[index].map
         return owner is None or decide.prepare_to_gather(run.state, owner)
     return type(outcome) is not tasks.Split or run.state.prepare_items(index, outcome.items)

@@ -11,7 +11,7 @@ from typing import cast
 
 from perdure.actors.protocol import tasks
 from perdure.actors.run.machine.items import is_large, parts
-from perdure.actors.run.machine.node import Node, Phase, Role
+from perdure.actors.run.machine.node import FIRST_SETTLED, Node, Phase, Role
 from perdure.actors.run.machine.state import RunState
 from perdure.storage.schema import events, values
 from perdure.storage.schema.events import RunEvent, RunStatus, Verdict
@@ -125,12 +125,10 @@ def on_gathered(
         return events.StepCompleted(now, index, stow(whole))
     encoded, size = [], 0
     for item in state.graph.items_of(node):
-        if item.error is None or item.phase is not Phase.FAILED:
-            encoded.append(values.NONE if item.result is None else fetch(item.result))
-        elif state.graph.spec(node).collect:
-            encoded.append(values.encode_error(item.error))
-        else:
+        if (value := _gathered_as(state, item)) is None:
+            assert item.error is not None
             return events.StepFailed(now, index, item.error, item.exception)
+        encoded.append(fetch(value))
         size += len(encoded[-1])
         if size > MAX_VALUE_SIZE:
             message = (
@@ -173,10 +171,20 @@ def _join_inline(state: RunState, index: int) -> bytes | None:
 
 
 def _encode_part(state: RunState, part: range) -> bytes:
-    """Empty unless each of these items has an inline result."""
-    results = [item.result for item in state.nodes[part.start : part.stop]]
+    """Empty unless each of these items is gathered as an inline value."""
+    items = state.nodes[part.start : part.stop]
+    results = [item.result or _gathered_as(state, item) for item in items]
     is_inline = set(map(type, results)) == {bytes}
     return values.encode_piece(cast(list[bytes], results)) if is_inline else b""
+
+
+def _gathered_as(state: RunState, item: Node) -> Value | None:
+    """What stands for an item in its map's result. None if it is unsettled, or fails the map."""
+    if item.phase < FIRST_SETTLED:
+        return None
+    if item.error is None or item.phase is not Phase.FAILED:
+        return values.NONE if item.result is None else item.result
+    return values.encode_error(item.error) if state.graph.spec(item).collect else None
 
 
 def _give_up(state: RunState, index: int, raised: tasks.Raised, now: float) -> RunEvent:

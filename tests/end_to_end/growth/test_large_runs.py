@@ -164,3 +164,26 @@ def test_a_large_maps_result_is_encoded_a_part_at_a_time(turns, monkeypatch, par
         run = system.start(mapping(lambda ctx, value: odd_one if value == 7 else value), 192)
         assert run.result() == [*range(7), odd_one, *range(8, 192)]
     assert turns.total("parts") >= 192 // part - 1 and turns.most("parts") <= 2
+
+
+@pytest.mark.parametrize("failing", [0, 1], ids=["the last returns", "the last fails"])
+def test_so_is_one_with_failed_and_skipped_items(turns, monkeypatch, failing):
+    def item(ctx, value):
+        if value == 191:
+            ctx.sleep(HOUR)
+        if value % 2 == failing:
+            raise ValueError(value)
+        return perdure.Skip() if value % 3 == 0 else value
+
+    def gathered():
+        once = perdure.Retry(attempts=1)
+        with SimulatedSystem() as system:
+            run = system.start(mapping(item, on_error="collect", retry=once), 192)
+            return [repr(each) for each in run.result()]
+
+    in_one_turn = gathered()
+    monkeypatch.setattr("perdure.actors.run.machine.items.ITEMS_PER_PART", 20)
+    encode = values.encode_piece
+    monkeypatch.setattr(values, "encode_piece", lambda x: turns[-1].update(["parts"]) or encode(x))
+    assert gathered() == in_one_turn
+    assert turns.total("parts") == 10 and turns.most("parts") <= 2
