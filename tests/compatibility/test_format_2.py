@@ -79,3 +79,14 @@ def test_an_activity_that_was_cut_short_keeps_its_key_and_a_blocked_one_is_resum
     eventually(lambda: system.run("booking").status == "blocked")
     system.run("booking").resume()
     assert result(system.run("booking")) == ("old", "new")
+
+
+def test_spawns_that_were_half_built_are_each_built_once(system):
+    ids = result(system.run("spawner"))
+    assert [result(system.run(each)) for each in ids] == list(range(format_2.SPAWNS))
+    assert system.count(workflow="spawned") == format_2.SPAWNS
+
+
+def test_children_that_were_half_cancelled_are_all_cancelled(system):
+    eventually(lambda: system.count(parent="family", status="cancelled") == format_2.CHILDREN)
+    assert system.run("family").status == "cancelled"
