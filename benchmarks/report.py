@@ -5,6 +5,7 @@ from pathlib import Path
 from benchmarks.engines import DBOS_POSTGRES, DBOS_SQLITE, HUEY, PERDURE, TEMPORAL, TITLES
 from benchmarks.figures import Comparison, Figure, OnPostgres, Round, Summary, Target, summarise
 from benchmarks.results import Results
+from benchmarks.workloads import FLOOR
 
 BEGIN, END = "<!-- results: begin -->", "<!-- results: end -->"
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -21,8 +22,10 @@ def render(results: Results) -> str:
         "On PostgreSQL": [_on_postgres(*figure) for figure in results.figures(OnPostgres)],
         "On its own": [_alone(*figure) for figure in results.figures(Figure)],
     }
-    rounds = max(map(len, results.rounds.values()), default=0)
-    parts = [f"`{results.command}` on {results.date}; rounds: {rounds}.\n{results.machine}."]
+    # The floor is measured again in each part of a run.
+    counts = [len(each) for name, each in results.rounds.items() if name != FLOOR]
+    rounds = max(counts, default=len(results.rounds.get(FLOOR, ())))
+    parts = [f"`{results.command}` on {results.date}; rounds: up to {rounds}.\n{results.machine}."]
     if results.quick:
         parts.append("Quick run: sizes are far below those in the titles, so verdicts mean little.")
     parts += [f"### {title}\n\n{_table(rows)}" for title, rows in sections.items() if rows]
