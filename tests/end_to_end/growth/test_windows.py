@@ -168,8 +168,8 @@ def test_a_run_with_very_many_ready_items_stays_loaded_in_a_crowd(monkeypatch, w
     assert work["folded"] <= 10 * ITEMS
 
 
-def test_a_map_holds_back_its_own_items_while_many_wait_for_a_key(anywhere):
-    begun, ahead, beside = set(), [], []
+def counting(begun, ahead):
+    """An item that increments one key, and notes how many have begun but not committed."""
 
     async def count(ctx, value):
         begun.add(value)
@@ -177,10 +177,16 @@ def test_a_map_holds_back_its_own_items_while_many_wait_for_a_key(anywhere):
         ahead.append(len(begun) - total)
         ctx.effects.put("total", str(total + 1))
 
+    return count
+
+
+def test_a_map_holds_back_its_own_items_while_many_wait_for_a_key(anywhere):
+    begun, ahead, beside = set(), [], []
+
     async def other(ctx, value):
         beside.append(len(begun))
 
-    built = mapping(count)
+    built = mapping(counting(begun, ahead))
     built.step(lambda ctx: list(range(20)), name="more", after="numbers")
     built.map(other, over="more")
     with SimulatedSystem() as system:
@@ -194,14 +200,8 @@ def test_a_map_that_is_held_back_for_a_key_stays_so_in_a_crowd(monkeypatch):
     shrink(monkeypatch, loaded=0)
     begun, ahead = set(), []
 
-    async def count(ctx, value):
-        begun.add(value)
-        total = int(await ctx.aio.kv.get("total") or 0)
-        ahead.append(len(begun) - total)
-        ctx.effects.put("total", str(total + 1))
-
     with SimulatedSystem() as system:
-        system.start(mapping(count, queue=Queue("slow", rate=50, per=1))).wait()
+        system.start(mapping(counting(begun, ahead), queue=Queue("slow", rate=50, per=1))).wait()
         assert system.kv.get("total") == b"%d" % ITEMS
     assert WINDOW < max(ahead) <= 5 * WINDOW
 
